@@ -1,0 +1,1 @@
+"""The supervisor: observe, decide, act."""

@@ -1,0 +1,1 @@
+"""An example app that stores document edits in Postgres, and a producer for it."""

@@ -1,0 +1,1 @@
+"""Honest health for one process, whichever queue library feeds it."""

@@ -1,0 +1,94 @@
+"""Keeps the latest word on one dependency, checked from a thread of its own."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from ..contract import Dependency
+from ..text import describe
+
+log = logging.getLogger("stalldog")
+
+TIMEOUT_S = 2.0
+_HANGING_AFTER_S = TIMEOUT_S + 1
+
+
+class Probe:
+    """Calls `check` again and again. To raise, or to hang, is to say the dependency is down."""
+
+    def __init__(self, name: str, check: Callable[[], object], every_s: float) -> None:
+        self.name = name
+        self._check = check
+        self._every_s = every_s
+        self._result: Dependency | None = None
+        self._checking_since: float | None = None
+        self._down_at = -math.inf
+        self._wanted = threading.Event()
+        self._next_check: Future[None] = _uncancellable()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name=f"stalldog-{self.name}", daemon=True).start()
+
+    @property
+    def ok(self) -> bool:
+        return self._result is not None and self._result.ok and not self._hanging()
+
+    def down_since(self, moment: float) -> bool:
+        """Is it down, or has it been at any time after `moment` on the monotonic clock?"""
+        return not self.ok or self._down_at >= moment
+
+    def check_soon(self) -> Future[None]:
+        """Resolves when a check that starts after this call has ended."""
+        check = self._next_check
+        self._wanted.set()
+        return check
+
+    def read(self) -> Dependency | None:
+        """None until the first check ends."""
+        if self._hanging():
+            return Dependency(ok=False, error="the check hangs", last_down_age_s=0.0)
+        result, down_at = self._result, self._down_at
+        if result is None or not result.ok or down_at == -math.inf:
+            return result
+        age_s = round(time.monotonic() - down_at, 3)
+        return Dependency(ok=True, latency_ms=result.latency_ms, last_down_age_s=age_s)
+
+    def _hanging(self) -> bool:
+        since = self._checking_since
+        return since is not None and time.monotonic() - since > _HANGING_AFTER_S
+
+    def _run(self) -> None:
+        while True:
+            self._wanted.clear()
+            check, self._next_check = self._next_check, _uncancellable()
+            self._check_once()
+            check.set_result(None)
+            self._wanted.wait(self._every_s)
+
+    def _check_once(self) -> None:
+        was_down = self._result is not None and not self._result.ok
+        self._checking_since = started = time.monotonic()
+        try:
+            self._check()
+        except Exception as error:
+            result = Dependency(ok=False, error=describe(error), last_down_age_s=0.0)
+            if not was_down:
+                log.warning("%s is down: %s", self.name, result.error)
+        else:
+            result = Dependency(ok=True, latency_ms=round((time.monotonic() - started) * 1000, 1))
+            if was_down:
+                log.info("%s is back", self.name)
+        if was_down or not result.ok or (self._result and self._hanging()):
+            self._down_at = time.monotonic()
+        self._result = result
+        self._checking_since = None
+
+
+def _uncancellable() -> Future[None]:
+    """Many callers share one future, so that one of them gives up must not cancel it."""
+    future: Future[None] = Future()
+    future.set_running_or_notify_cancel()
+    return future

@@ -1,0 +1,36 @@
+"""The three answers of a replica: `/health`, `/health/ready` and `/metrics`."""
+
+from http import HTTPStatus
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from ..serve import Response, Routes
+
+if TYPE_CHECKING:
+    from .monitor import Monitor
+
+
+def routes(monitor: "Monitor") -> Routes:
+    def health() -> Response:
+        document = monitor.health()
+        return _verdict(document.local.ok, document)
+
+    def ready() -> Response:
+        document = monitor.health()
+        phase, shared = document.replica.phase, document.shared
+        is_ready = phase == "running" and shared.ok
+        body = {"ready": is_ready, "phase": phase, "dependencies": shared.dependencies}
+        return _verdict(is_ready, body)
+
+    def metrics() -> Response:
+        from .metrics import render  # Not on the way to the first job.
+
+        return render(monitor.health())
+
+    return {"/health": health, "/health/ready": ready, "/metrics": metrics}
+
+
+def _verdict(ok: bool, body: object) -> Response:
+    status = HTTPStatus.OK if ok else HTTPStatus.SERVICE_UNAVAILABLE
+    return Response(status, msgspec.json.encode(body))

@@ -1,0 +1,1 @@
+"""Runs an app's tasks as BullMQ jobs."""

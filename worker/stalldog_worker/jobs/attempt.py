@@ -1,0 +1,86 @@
+"""One run of one handler."""
+
+import asyncio
+import inspect
+import json
+import time
+from concurrent.futures import Executor
+from enum import Enum, auto
+from typing import Any
+
+from .task import Job, Task
+
+
+class Stop(Enum):
+    TIMEOUT = auto()
+    LOST = auto()
+    """Another replica has the job now."""
+    DRAIN = auto()
+
+
+class Attempt:
+    def __init__(self, task: Task, job: Job) -> None:
+        self.task = task
+        self.job = job
+        self.started_at = time.monotonic()
+        self.stopped: Stop | None = None
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self._handler: asyncio.Task[None] | None = None
+
+    def stop(self, why: Stop) -> None:
+        """Ask the handler to stop. The first reason stands, unless the job is lost."""
+        if self.stopped is None or why is Stop.LOST:
+            self.stopped = why
+        self.job.cancelled = True
+        if self._handler:
+            self._handler.cancel()
+
+    async def run(self, threads: Executor) -> None:
+        """Returns when the handler really has, however long after a `stop` that is."""
+        loop, timeout_s = asyncio.get_running_loop(), self.task.timeout_s
+        timer = None if timeout_s is None else loop.call_later(timeout_s, self.stop, Stop.TIMEOUT)
+        try:
+            if self.task.is_async:
+                await self._await(self.task.handler, self.job)
+            else:
+                await loop.run_in_executor(threads, self._call)
+                if inspect.isawaitable(self.result):  # An async handler behind a plain decorator.
+                    await self._await(lambda it: it, self.result)
+        finally:
+            if timer:
+                timer.cancel()
+        self._check_result()
+
+    def _call(self) -> None:
+        try:
+            self.result = self.task.handler(self.job)
+        except BaseException as error:  # Even SystemExit ends only this attempt.
+            self.error = error
+
+    async def _await(self, function: Any, argument: Any) -> None:
+        async def guarded() -> None:
+            try:
+                self.result = await function(argument)
+            except BaseException as error:
+                self.error = error
+
+        self._handler = asyncio.create_task(guarded())
+        try:
+            await self._handler
+        except asyncio.CancelledError as error:
+            if self.stopped is None:
+                raise
+            self.error = error  # It was stopped before its first step.
+
+    def _check_result(self) -> None:
+        # A handler that returns after it was told to stop may have given up half-way.
+        if self.stopped is Stop.TIMEOUT:
+            self.error = TimeoutError(f"timed out after {self.task.timeout_s:g}s")
+        elif self.stopped:
+            self.error = self.error or asyncio.CancelledError()
+        elif self.error is None and self.result is not None:
+            try:
+                json.dumps(self.result, allow_nan=False)
+            except (TypeError, ValueError, RecursionError) as error:
+                self.error = TypeError(f"the handler's result is not JSON: {error}")

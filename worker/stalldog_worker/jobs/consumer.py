@@ -1,0 +1,218 @@
+"""One queue's fetch loop, and what becomes of each job that it takes."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from bullmq import UnrecoverableError
+
+from ..health.monitor import Monitor
+from ..text import clean, describe
+from .attempt import Attempt, Stop
+from .bull import MAX_INTERRUPTIONS, REDIS_ERRORS, RETRY_S, BullQueue, Empty, Taken
+from .gate import Gate
+from .task import Job, Task
+
+log = logging.getLogger("stalldog")
+
+FETCH_EVERY_S = 1.0
+_BLOCK_S = 0.8  # Redis ends a blocking call up to 0.1 s late.
+_HOLD_POLL_S = 0.05
+_LONGEST_BACKOFF_S = 86400.0
+
+
+class Consumer:
+    def __init__(
+        self,
+        queue: BullQueue,
+        tasks: Mapping[str, Task],
+        concurrency: int,
+        monitor: Monitor,
+        gate: Gate,
+    ) -> None:
+        self.queue = queue
+        self.meter = monitor.consumer(
+            queue.name, concurrency=concurrency, fetch_every_s=FETCH_EVERY_S
+        )
+        self.attempts: set[Attempt] = set()
+        self._tasks = tasks
+        self._heartbeat = monitor.heartbeat
+        self._gate = gate
+        self._threads = ThreadPoolExecutor(concurrency, thread_name_prefix=f"{queue.name}-handler")
+        self._workers: set[asyncio.Task[None]] = set()
+        self._slot_freed = asyncio.Event()
+
+    async def run(self) -> None:
+        self.meter.fetched()
+        try:
+            while not self._gate.draining:
+                await self._fetch_once()
+        except Exception:
+            log.exception("the consumer of %s has stopped", self.queue.name)
+        finally:
+            self.meter.running = self._gate.draining
+
+    async def _fetch_once(self) -> None:
+        if len(self._workers) >= self.meter.concurrency:
+            self._slot_freed.clear()
+            await self._slot_freed.wait()
+            return
+        if reason := self._gate.shut_because:
+            self.meter.pause(reason, FETCH_EVERY_S)
+            await asyncio.sleep(_HOLD_POLL_S)
+            return
+
+        token = self._heartbeat.new_token()
+        self._gate.fetches += 1
+        try:
+            reply = await self.queue.fetch(token)
+        except REDIS_ERRORS as error:
+            log.debug("fetch from %s failed: %s", self.queue.name, describe(error))
+            await asyncio.sleep(RETRY_S)
+            await self.queue.release(token)
+            return
+        finally:
+            self._gate.fetches -= 1
+            self._gate.notify()
+        self._heard(reply)
+        if isinstance(reply, Taken):
+            self._start(self._work(reply))
+        else:
+            await self._wait_for_job(reply)
+
+    def _heard(self, reply: Taken | Empty) -> None:
+        self.meter.fetched()
+        if isinstance(reply, Empty) and reply.rate_limited_s:
+            self.meter.pause("rate_limit", min(reply.rate_limited_s, 2 * FETCH_EVERY_S))
+        else:
+            self.meter.resume()
+
+    async def _wait_for_job(self, empty: Empty) -> None:
+        if empty.rate_limited_s:
+            await asyncio.sleep(min(empty.rate_limited_s, _BLOCK_S))
+            return
+        timeout_s = _BLOCK_S if empty.next_due_s is None else min(empty.next_due_s, _BLOCK_S)
+        try:
+            await self.queue.wait_for_job(timeout_s)
+        except REDIS_ERRORS:
+            await asyncio.sleep(RETRY_S)
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        def ended(worker: asyncio.Task[None]) -> None:
+            self._workers.discard(worker)
+            self._gate.workers -= 1
+            self._gate.notify()
+            self._slot_freed.set()
+            if not worker.cancelled() and (error := worker.exception()):
+                log.error("a job of %s is left to BullMQ's lock", self.queue.name, exc_info=error)
+
+        worker = asyncio.create_task(work)
+        self._workers.add(worker)
+        self._gate.workers += 1
+        worker.add_done_callback(ended)
+
+    async def _work(self, taken: Taken) -> None:
+        """Hold one slot for as long as each completion brings another job."""
+        while True:
+            reply = await self._handle(taken)
+            if reply is not None:
+                self._heard(reply)
+            if not isinstance(reply, Taken):
+                return
+            taken = reply
+
+    async def _handle(self, taken: Taken) -> Taken | Empty | None:
+        job, gate = taken.job, self._gate
+        task = self._tasks.get(job.name)
+        if gate.shut_because:  # It shut while the fetch was under way.
+            await self.queue.release(taken.claim.token)
+        elif (refusal := _refusal(job, task)) or task is None:
+            log.error("job %s of %s failed: %s", clean(job.id), self.queue.name, refusal)
+            await self.queue.fail(taken, UnrecoverableError(refusal))
+        elif job.stalledCounter < MAX_INTERRUPTIONS - 1:
+            return await self._attempt(taken, task)
+        else:
+            await self._attempt_alone(taken, task)
+        return None
+
+    async def _attempt_alone(self, taken: Taken, task: Task) -> None:
+        """If the process dies once more, this job is to blame, and no neighbour."""
+        gate = self._gate
+        gate.reserved = True
+        self._heartbeat.hold(taken.claim, on_lost=lambda: None)
+        log.warning("job %s of %s will run alone", clean(taken.job.id), self.queue.name)
+        try:
+            await gate.until(lambda: gate.draining or (gate.workers, gate.fetches) == (1, 0))
+            if not gate.draining:
+                await self._attempt(taken, task)
+        finally:
+            gate.reserved = False
+
+    async def _attempt(self, taken: Taken, task: Task) -> Taken | Empty | None:
+        job, loop = taken.job, asyncio.get_running_loop()
+        attempt = Attempt(
+            task, Job(job.id, job.name, self.queue.name, job.data, job.attemptsMade + 1)
+        )
+        self._heartbeat.hold(
+            taken.claim, on_lost=lambda: loop.call_soon_threadsafe(attempt.stop, Stop.LOST)
+        )
+        running = self.meter.job_taken(job.id, job.name, task.timeout_s)
+        self.attempts.add(attempt)
+        try:
+            await attempt.run(self._threads)
+        finally:
+            self.attempts.discard(attempt)
+            self.meter.job_ended(running)
+
+        if attempt.stopped is Stop.LOST:
+            log.warning("job %s of %s was taken over; stopped", clean(job.id), self.queue.name)
+        elif attempt.error is None:
+            has_room = len(self._workers) <= self.meter.concurrency
+            fetch = has_room and not self._gate.shut_because
+            return await self.queue.complete(taken, attempt.result, fetch=fetch)
+        elif attempt.stopped is not Stop.DRAIN:  # The departure hands that one back.
+            await self._failed(taken, attempt, attempt.error)
+        return None
+
+    async def _failed(self, taken: Taken, attempt: Attempt, error: BaseException) -> None:
+        job, task, number = taken.job, attempt.task, attempt.job.attempt
+        what = f"job {clean(job.id)} ({task.name}) of {self.queue.name}"
+        if dependency := await self._gate.outage_since(attempt.started_at):
+            log.warning("%s failed while %s was down; no attempt is used", what, dependency)
+            self._heartbeat.drop(taken.claim)
+            await self.queue.release(taken.claim.token)
+            return
+        own_attempts = job.opts.get("attempts")
+        attempts = own_attempts if isinstance(own_attempts, int) and own_attempts else task.attempts
+        if number < attempts and not isinstance(error, UnrecoverableError):
+            log.warning("%s failed attempt %d of %d: %s", what, number, attempts, describe(error))
+            delay_s = _backoff_s(job.opts.get("backoff"), task, number)
+            await self.queue.retry_later(taken, error, delay_s)
+        else:
+            log.error("%s failed for good: %s", what, describe(error), exc_info=error)
+            await self.queue.fail(taken, error)
+
+
+def _refusal(job: Any, task: Task | None) -> str | None:
+    """Why this job fails without being run."""
+    if job.stalledCounter >= MAX_INTERRUPTIONS:
+        cause = "each process that ran it died or had to be stopped"
+        return f"interrupted {job.stalledCounter} times: {cause}"
+    if job.deferredFailure:
+        return str(job.deferredFailure)
+    if task is None:
+        return f"no task is named {clean(repr(job.name), 200)} in this queue"
+    if job.stalledCounter and task.on_interrupt == "fail":
+        return "interrupted: its process died, and the task asks not to be run again"
+    return None
+
+
+def _backoff_s(own: object, task: Task, failures: int) -> float:
+    base_s, doubles = task.backoff_s, True
+    if isinstance(own, dict) and isinstance(own.get("delay"), int | float):
+        base_s, doubles = max(0, own["delay"]) / 1000, own.get("type") != "fixed"
+    if not doubles:
+        return base_s
+    return min(base_s * 2.0 ** min(failures - 1, 64), max(base_s, _LONGEST_BACKOFF_S))

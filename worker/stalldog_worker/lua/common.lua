@@ -1,0 +1,96 @@
+-- Functions put before every script in this folder.
+--
+-- A "queue" is BullMQ's key prefix for it, such as "bull:store:". A job's lock holds a token that
+-- starts with "stalldog:<boot id>:", which is how we know its owner at no extra write.
+
+local call = redis.call
+local MAX_INTERRUPTIONS = 3
+
+local function now_ms()
+  local time = call("TIME")
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+local function owned_by(token, boot_id)
+  local prefix = "stalldog:" .. boot_id .. ":"
+  return token and string.sub(token, 1, #prefix) == prefix
+end
+
+-- A lock can expire in an outage, or be evicted. The job is then still the claimant's if it is
+-- active and nobody has started it since: BullMQ counts starts in "ats".
+local function still_claimed(claim)
+  local token = call("GET", claim.queue .. claim.id .. ":lock")
+  if token then
+    return token == claim.token
+  end
+  return tonumber(call("HGET", claim.queue .. claim.id, "ats")) == claim.starts
+    and call("LPOS", claim.queue .. "active", claim.id) ~= false
+end
+
+local function renew_lock(claim, lock_ms)
+  if not still_claimed(claim) then
+    return false
+  end
+  call("SET", claim.queue .. claim.id .. ":lock", claim.token, "PX", lock_ms)
+  call("SREM", claim.queue .. "stalled", claim.id)
+  return true
+end
+
+-- Move an active job to the head of its queue. Without its lock the old owner can neither complete
+-- nor fail it. An interruption is counted in BullMQ's own "stc"; the last one sets "defa", which
+-- makes whichever worker takes the job next fail it, with its parent and its events in order.
+local function requeue(queue, id, interrupted)
+  if call("LREM", queue .. "active", 1, id) == 0 then
+    return false
+  end
+  call("DEL", queue .. id .. ":lock")
+  call("SREM", queue .. "stalled", id)
+  if call("EXISTS", queue .. id) == 0 then
+    return false
+  end
+  if interrupted then
+    local count = call("HINCRBY", queue .. id, "stc", 1)
+    if count >= MAX_INTERRUPTIONS then
+      call("HSET", queue .. id, "defa",
+        "interrupted " .. count .. " times: each process that ran it died or had to be stopped")
+    end
+  end
+  local meta = call("HMGET", queue .. "meta", "paused", "opts.maxLenEvents")
+  if meta[1] then
+    -- Resuming in BullMQ 5 overwrites "wait" with "paused"; version 6 merges the two.
+    call("RPUSH", queue .. "paused", id)
+  else
+    call("RPUSH", queue .. "wait", id)
+    call("ZADD", queue .. "marker", 0, "0")
+  end
+  local events, most = queue .. "events", meta[2] or 10000
+  call("XADD", events, "MAXLEN", "~", most, "*", "event", "waiting", "jobId", id, "prev", "active")
+  if interrupted then
+    call("XADD", events, "MAXLEN", "~", most, "*", "event", "stalled", "jobId", id)
+  end
+  return true
+end
+
+-- Requeue every job of a process that will run no more, and forget the process. `record` is its
+-- entry in the claims hash, decoded. Returns the keys of the jobs moved.
+local function requeue_all(boot_id, record, was_interrupted)
+  local listed, moved = {}, {}
+  for _, claim in ipairs(record.claims) do
+    listed[claim.queue .. claim.id] = claim
+  end
+  for _, queue in ipairs(record.queues) do
+    -- Newest first, so that the oldest ends up at the very head.
+    for _, id in ipairs(call("LRANGE", queue .. "active", 0, -1)) do
+      local key = queue .. id
+      local owned = owned_by(call("GET", key .. ":lock"), boot_id)
+        or (listed[key] and still_claimed(listed[key]))
+      if owned and requeue(queue, id, was_interrupted(key)) then
+        table.insert(moved, key)
+      end
+    end
+  end
+  call("ZREM", KEYS[1], boot_id)
+  call("HDEL", KEYS[2], boot_id)
+  return moved
+end
+

@@ -1,0 +1,85 @@
+"""A small read-only HTTP server on threads of its own, so it answers when the event loop hangs."""
+
+import contextlib
+import socket
+import socketserver
+import threading
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import Any, NamedTuple
+
+from .values import ConfigError
+
+
+class Response(NamedTuple):
+    status: int
+    body: bytes
+    content_type: str = "application/json"
+
+
+Routes = Mapping[str, Callable[[], Response]]
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+class Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+    block_on_close = False
+    request_queue_size = 1024
+
+    def __init__(self, host: str, port: int, routes: Routes, *, setting: str) -> None:
+        """Listen and serve. An empty `host` means every address, of both IP versions."""
+        self.routes = routes
+        if ":" in host or (not host and socket.has_dualstack_ipv6()):
+            self.address_family = socket.AF_INET6
+        try:
+            super().__init__((host, port), _Handler)
+        except OSError as error:
+            problem = f"cannot listen on {host or '*'}:{port}: {error.strerror}"
+            raise ConfigError(f"{setting}: {problem}; choose another port") from None
+        threading.Thread(target=self._accept, name="stalldog-http", daemon=True).start()
+
+    def server_bind(self) -> None:
+        if self.address_family == socket.AF_INET6:
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        super().server_bind()
+
+    def _accept(self) -> None:
+        # `serve_forever` would wake twice a second to see whether it should stop. We never stop.
+        while True:
+            self.handle_request()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Server
+    timeout = 10
+    wbufsize = -1
+
+    def handle(self) -> None:
+        with contextlib.suppress(OSError):  # The caller gave up, as it does while we are frozen.
+            super().handle()
+
+    def finish(self) -> None:
+        with contextlib.suppress(OSError):
+            super().finish()
+
+    def do_GET(self) -> None:
+        route = self.server.routes.get(self.path.partition("?")[0].rstrip("/") or "/")
+        response = route() if route else Response(HTTPStatus.NOT_FOUND, b'{"error":"not found"}')
+        self.send_response_only(response.status)
+        self.send_header("Content-Type", response.content_type)
+        self.send_header("Content-Length", str(len(response.body)))
+        self.send_header("Cache-Control", "no-store")
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(response.body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """A line for each probe would drown the app's own log."""

@@ -1,0 +1,79 @@
+"""A replica's settings, read from its environment."""
+
+import os
+import socket
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from .contract import DEFAULT_PORT
+from .rule import Timings
+from .urls import as_postgres_url, as_redis_url
+from .values import (
+    Mode,
+    as_count,
+    as_duration,
+    as_mode,
+    as_name,
+    as_port,
+    as_seconds,
+    as_text,
+    setting,
+    variable,
+)
+from .wire import DEFAULT_NAMESPACE
+
+T = TypeVar("T")
+
+DOCKER_STOP_GRACE_S = 10.0
+
+_TIMING_VARIABLES: dict[str, tuple[str, Callable[[object], float]]] = {
+    "interval_s": ("WATCHDOG_INTERVAL", as_duration),
+    "failures": ("WATCHDOG_FAILURES", as_count),
+    "stall_after_s": ("WATCHDOG_STALL_AFTER", as_duration),
+    "frozen_after_s": ("WATCHDOG_FROZEN_AFTER", as_duration),
+    "settle_s": ("WATCHDOG_SETTLE", as_seconds),
+    "start_grace_s": ("WATCHDOG_START_GRACE", as_duration),
+}
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    replica_id: str
+    service: str
+    namespace: str
+    mode: Mode
+    health_host: str
+    health_port: int
+    redis_url: str | None
+    database_url: str | None
+    stop_grace_s: float
+    heartbeat_lease_s: float | None
+    own_timings: dict[str, Any]
+    """The timings set on this replica. The rest follow the watchdog's."""
+
+    @classmethod
+    def from_environment(cls, environ: Mapping[str, str] = os.environ) -> "Settings":
+        def read(name: str, parse: Callable[[object], T]) -> T | None:
+            value = variable(environ, name)
+            return None if value is None else setting(name, parse, value)
+
+        timings = {field: read(*source) for field, source in _TIMING_VARIABLES.items()}
+        return cls(
+            replica_id=read("REPLICA_ID", as_name) or socket.gethostname(),
+            service=read("WATCHDOG_SERVICE", as_name) or "worker",
+            namespace=read("WATCHDOG_NAMESPACE", as_name) or DEFAULT_NAMESPACE,
+            mode=read("WATCHDOG_MODE", as_mode) or Mode.ALERT_ONLY,
+            health_host=read("HEALTH_HOST", as_text) or "",
+            health_port=read("HEALTH_PORT", as_port) or DEFAULT_PORT,
+            redis_url=read("REDIS_URL", as_redis_url),
+            database_url=read("DATABASE_URL", as_postgres_url),
+            stop_grace_s=read("WATCHDOG_STOP_GRACE", as_duration) or DOCKER_STOP_GRACE_S,
+            heartbeat_lease_s=read("WATCHDOG_HEARTBEAT_LEASE", as_duration),
+            own_timings={field: value for field, value in timings.items() if value is not None},
+        )
+
+
+def timing_variables(timings: Timings) -> dict[str, str]:
+    """The environment that gives a replica these timings."""
+    return {name: str(getattr(timings, field)) for field, (name, _) in _TIMING_VARIABLES.items()}

@@ -1,0 +1,51 @@
+"""Makes outside text safe to show: no passwords, no control characters."""
+
+import logging
+import re
+
+# Greedy up to the last "@", since people paste passwords with "@", "/" and "#" unescaped.
+_URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)\S*@")
+_BARE_PASSWORD = re.compile(r"(?<![^\s'\"=])([\w.+-]*:)(?!//)[^\s@]\S*@(?=[\w\[])")
+_NAMED_SECRET = re.compile(r"(?i)((?:password|passwd|token|secret)=)('[^']*'|[^\s&]+)")
+
+
+def redact(text: str) -> str:
+    text = _URL_PASSWORD.sub(r"\1***@", text)
+    text = _BARE_PASSWORD.sub(r"\1***@", text)
+    return _NAMED_SECRET.sub(r"\1***", text)
+
+
+def clean(text: str, limit: int = 2000) -> str:
+    """One printable line with no password in it."""
+    line = " ".join(redact(text).split())
+    if not line.isprintable():
+        line = "".join(c if c.isprintable() else "\ufffd" for c in line)
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def describe(error: BaseException) -> str:
+    return clean(str(error), 300) or type(error).__name__
+
+
+def span(seconds: float) -> str:
+    """A duration for people: 4.2s, 12m05s, 3h20m, 2d04h."""
+    whole = round(seconds)
+    if seconds < 59.95:
+        return f"{seconds:.1f}".removesuffix(".0") + "s"
+    if whole < 3600:
+        return f"{whole // 60}m{whole % 60:02}s"
+    if whole < 86400:
+        return f"{whole // 3600}h{whole % 3600 // 60:02}m"
+    return f"{whole // 86400}d{whole % 86400 // 3600:02}h"
+
+
+class _Redacting(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return redact(super().format(record))
+
+
+def log_to_stderr() -> None:
+    """Give the root logger a handler that redacts, unless the app has set up its own."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Redacting("%(asctime)s %(levelname)-7s %(message)s"))
+    logging.basicConfig(level=logging.INFO, handlers=[handler])

@@ -1,0 +1,69 @@
+"""Checks URLs at start-up and rewrites them into the form that the client libraries take."""
+
+import re
+from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urlsplit
+
+from .values import ConfigError, as_text
+
+# Prisma and other ORMs add these to DATABASE_URL, and libpq refuses a URL that has them.
+_NOT_FOR_LIBPQ = {
+    "connection_limit",
+    "max_connection_lifetime",
+    "max_idle_connection_lifetime",
+    "pgbouncer",
+    "pool_timeout",
+    "schema",
+    "socket_timeout",
+    "sslaccept",
+    "sslidentity",
+    "statement_cache_size",
+}
+
+
+def as_redis_url(value: object) -> str:
+    example = "redis://[:password@]host:6379[/db]"
+    url = _split(as_text(value), ("redis", "rediss", "unix"), example)
+    if url.scheme != "unix" and not (url.hostname and re.fullmatch(r"/?\d*/?", url.path)):
+        raise ConfigError(f"write it as {example}")
+    return _join(url)
+
+
+def as_postgres_url(value: object) -> str:
+    text = re.sub(r"(?i)^(postgres(?:ql)?)\+\w+:", r"\1:", as_text(value))
+    url = _split(text, ("postgresql", "postgres"), "postgresql://user:password@host:5432/database")
+    kept = [(key, item) for key, item in parse_qsl(url.query) if key not in _NOT_FOR_LIBPQ]
+    return _join(url._replace(query=urlencode(kept, quote_via=quote)))
+
+
+def as_http_url(value: object) -> str:
+    example = "http://host:port/path"
+    url = _split(as_text(value), ("http", "https"), example)
+    if not url.hostname:
+        raise ConfigError(f"write it as {example}")
+    return _join(url)
+
+
+def _split(text: str, schemes: tuple[str, ...], example: str) -> SplitResult:
+    # The parsers' own messages quote parts of the URL, which may be parts of the password.
+    advice = f"write it as {example}"
+    if "@" in text:
+        advice += ", with any / ? # in the password percent-encoded"
+    try:
+        url = urlsplit(text)
+        for host in url.netloc.rpartition("@")[2].split(","):
+            if urlsplit(f"//{host}").port == 0:
+                raise ValueError(host)
+            host.encode("idna")
+    except ValueError:
+        raise ConfigError(advice) from None
+    cut_password = "@" in url.fragment or ("@" in url.path and not url.scheme.startswith("http"))
+    if url.scheme not in schemes or "://" not in text or cut_password or re.search(r"\s", text):
+        raise ConfigError(advice)
+    return url
+
+
+def _join(url: SplitResult) -> str:
+    login, _, hosts = url.netloc.rpartition("@")
+    user, _, password = (quote(unquote(part), safe="") for part in login.partition(":"))
+    login = f"{user}:{password}@" if password else f"{user}@" if user else ""
+    return f"{url.scheme}://{login}{hosts}{url.path}" + (f"?{url.query}" if url.query else "")
