@@ -1,0 +1,1 @@
+"""Carries out what was decided and recorded. Nothing here decides anything."""

@@ -1,0 +1,107 @@
+"""The two slow steps of a heal: the last look before acting, and the restart call."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from stalldog_worker.text import describe
+
+from ..background import Errands
+from ..decide.facts import Observation, Replica, RestartReport
+from ..decide.heals import Heal, Stage
+from ..decide.round import Decision
+from ..observe.observer import Observer
+from ..store import records
+from ..store.database import StoreError
+from ..store.lease import Lease, LeaseLost
+
+_LOGS_LIMIT_S = 2.0
+_LOGS_KEPT = 64 * 1024
+
+
+class Healer:
+    def __init__(
+        self,
+        observer: Observer,
+        lease: Lease,
+        clock: Callable[[], float],
+        wake: Callable[[], object],
+    ) -> None:
+        self._observer = observer
+        self._lease = lease
+        self._clock = clock
+        self._wake = wake
+        self._rechecks = Errands()
+        self._restarts = Errands()
+        self._rechecked: dict[str, float] = {}
+        self._reports: dict[str, RestartReport] = {}
+
+    @property
+    def rechecked(self) -> list[str]:
+        return list(self._rechecked)
+
+    def add_news(self, seen: Observation) -> Observation:
+        return replace(
+            seen,
+            rechecked=dict(self._rechecked),
+            restarting=frozenset(self._restarts.running),
+            reports=dict(self._reports),
+        )
+
+    def carry_out(self, decision: Decision) -> None:
+        """The decision must be stored already."""
+        stages = {heal.key: heal for heal in decision.memory.heals if heal.outcome is None}
+
+        def is_in(key: str, stage: Stage) -> bool:
+            return key in stages and stages[key].stage is stage
+
+        self._reports = {k: it for k, it in self._reports.items() if is_in(k, Stage.RESTARTING)}
+        self._rechecked = {
+            key: at
+            for key, at in self._rechecked.items()
+            if is_in(key, Stage.CHECKING) and at >= stages[key].stage_at
+        }
+        for key, heal in stages.items():
+            if heal.stage is Stage.CHECKING and key not in self._rechecked:
+                replica = decision.diagnoses[key].replica
+                self._rechecks.start(key, partial(self._recheck, heal, replica))
+        for heal in decision.entering(Stage.RESTARTING):
+            replica = decision.diagnoses[heal.key].replica
+            self._restarts.start(heal.key, partial(self._restart, heal, replica))
+
+    def close(self) -> None:
+        self._rechecks.cancel()
+        self._restarts.cancel()
+
+    async def _recheck(self, heal: Heal, replica: Replica) -> None:
+        begun_at, replica = self._clock(), self._observer.find(replica)
+        logs, _ = await asyncio.gather(self._logs(replica), self._observer.recheck(replica))
+        health = self._observer.last_health.get(replica.key)
+        with contextlib.suppress(StoreError, LeaseLost):  # The next round finds that out too.
+            with self._lease.write() as connection:
+                answer = msgspec.json.encode(health) if health else None
+                records.write_evidence(connection, heal, answer, logs[-_LOGS_KEPT:])
+            self._rechecked[heal.key] = begun_at
+            self._wake()
+
+    async def _logs(self, replica: Replica) -> str:
+        runtime = self._observer.runtime_of(replica.key)
+        with contextlib.suppress(TimeoutError):
+            if runtime:
+                return await asyncio.wait_for(runtime.logs(replica.key), _LOGS_LIMIT_S)
+        return "(the logs could not be read in time)"
+
+    async def _restart(self, heal: Heal, replica: Replica) -> None:
+        runtime = self._observer.runtime_of(replica.key)
+        report = RestartReport("it has gone", restarted=False)
+        try:
+            if runtime:
+                report = await runtime.restart(replica, heal.stop_s)
+        except Exception as error:
+            report = RestartReport(describe(error), restarted=False)
+        self._reports[heal.key] = report
+        self._wake()

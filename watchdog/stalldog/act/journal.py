@@ -1,0 +1,54 @@
+"""The log: a line for each alert, each step of a heal, and each change of verdict that matters."""
+
+import logging
+
+from stalldog_worker.text import clean
+
+from ..decide.heals import Stage
+from ..decide.round import Decision
+from ..decide.tracks import FAULTS, Verdict
+
+log = logging.getLogger("stalldog")
+
+_NORMAL = (Verdict.BUSY, Verdict.WORKING, Verdict.IDLE)
+_STAGE_NEWS = {
+    Stage.CHECKING: "checking again before a {method}",
+    Stage.GRANTED: "granted it leave to exit",
+    Stage.LEAVING: "it is exiting",
+    Stage.RESTARTING: "restarting it, with {stop_s:g}s to stop in",
+    Stage.VERIFYING: "waiting to see the new process fetch steadily",
+}
+
+
+class Journal:
+    def __init__(self) -> None:
+        self._said: dict[str, str] = {}
+
+    def note(self, decision: Decision) -> None:
+        self._note_verdicts(decision)
+        for alert in decision.alerts:
+            level = logging.INFO if alert.event == "resolved" else logging.WARNING
+            log.log(level, "%s %s: %s", alert.event.upper(), alert.incident.kind, alert.text)
+        for heal in decision.changed_heals:
+            news = _STAGE_NEWS[heal.stage].format(method=heal.method, stop_s=heal.stop_s)
+            if heal.outcome:
+                news = f"{heal.method} {heal.outcome}: {heal.ending}"
+            log.info("%s", clean(f"heal of {heal.name}: {news}"))
+
+    def _note_verdicts(self, decision: Decision) -> None:
+        said = {}
+        for key, diagnosis in decision.diagnoses.items():
+            finding, hold = diagnosis.finding, decision.holds.get(key)
+            if hold:
+                gist, news = hold.reason, f"is {finding.verdict} and left alone: {hold.text}"
+            elif finding.verdict in _NORMAL:
+                gist, news = "well", "is well"
+            else:
+                gist, news = finding.verdict, f"is {finding.verdict}: {finding.text}"
+            before = self._said.get(key, "")
+            told_elsewhere = not hold and finding.verdict in {*FAULTS, Verdict.STARTING}
+            in_doubt = gist == "well" and diagnosis.doubtful
+            said[key] = before if in_doubt else gist
+            if said[key] != before and not told_elsewhere:
+                log.info("%s", clean(f"{diagnosis.replica.name} {news}"))
+        self._said = said

@@ -1,0 +1,80 @@
+"""The `watchdog` command. Each command imports what it needs, so that the small ones start fast."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from stalldog_worker.text import clean, log_to_stderr
+from stalldog_worker.values import ConfigError
+
+from ..config import Config
+from ..store.database import StoreError
+from . import policy, status
+from .options import with_config
+
+app = typer.Typer(
+    name="watchdog",
+    help="Brings back a queue-worker replica that has stopped taking jobs.",
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"stalldog {version('stalldog')}")
+        raise typer.Exit
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+        raise typer.Exit(2)
+
+
+@app.command()
+@with_config()
+def run(config: Config) -> None:
+    """Watch replicas, and alert or heal as the mode allows.
+
+    Each option is also the variable WATCHDOG_<NAME> and a key of watchdog.toml.
+    """
+    from .. import process
+
+    log_to_stderr()
+    process.run(config)
+
+
+@app.command()
+def demo() -> None:
+    """Park a real worker, stop its database, and see what happens. Needs no Docker."""
+    from ..demo.script import run_demo
+
+    raise typer.Exit(run_demo())
+
+
+app.command()(status.status)
+app.add_typer(policy.app, name="policy")
+
+
+def main() -> None:
+    try:
+        sys.exit(app(prog_name="watchdog", standalone_mode=False))
+    except ConfigError as error:
+        message, code = str(error), 2
+    except StoreError as error:
+        message, code = f"cannot use the state: {error}", 1
+    except typer.TyperException as error:
+        message, code = error.format_message(), error.exit_code
+    print(f"watchdog: {clean(message)}", file=sys.stderr)
+    sys.exit(code)

@@ -1,0 +1,47 @@
+"""Turns the table of settings into flags, so that each is declared once."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from stalldog_worker.values import as_bool
+
+from ..config import OPTIONS, Option, load
+
+Command = Callable[..., None]
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def with_config(*names: str) -> Callable[[Command], Command]:
+    """Give a command these settings' flags, or all, and pass it the `Config` that results."""
+    options = [option for option in OPTIONS if not names or option.name in names]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def wrapper(**arguments: Any) -> None:
+            flags = {option.name: arguments.pop(option.name) for option in options}
+            command(load(flags, os.environ), **arguments)
+
+        own = list(inspect.signature(command).parameters.values())[1:]
+        parameters = [*own, *map(_parameter, options)]
+        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {it.name: it.annotation for it in parameters}
+        return wrapper
+
+    return decorate
+
+
+def _parameter(option: Option) -> inspect.Parameter:
+    kind: Any = list[str] | None if option.many else str | None
+    flag = typer.Option(option.flag, metavar=option.metavar, help=option.help, show_default=False)
+    if option.parse is as_bool:
+        both = f"{option.flag}/--no-{option.flag[2:]}"
+        kind, flag = bool | None, typer.Option(both, help=option.help, show_default=False)
+    return inspect.Parameter(
+        option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, flag]
+    )

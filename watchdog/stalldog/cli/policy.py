@@ -1,0 +1,226 @@
+"""`watchdog policy`. It goes through the state database, so it works while Redis is down."""
+
+import difflib
+import getpass
+import os
+import socket
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import typer
+from msgspec.structs import replace
+
+from stalldog_worker.text import clean, span
+from stalldog_worker.values import Mode, as_duration, as_mode, as_name, setting
+
+from ..config import Config
+from ..decide.policy import Change, Layer
+from ..status import ReplicaStatus
+from ..store import records
+from .options import JsonFlag, with_config
+from .output import print_json, print_table, warn
+from .state import State
+
+app = typer.Typer(help="Choose the mode, and see where it comes from.", rich_markup_mode=None)
+
+Service = Annotated[str | None, typer.Option(metavar="NAME", help="Only this service.")]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why; kept with who and when.")]
+
+
+@app.command("set")
+@with_config("state", "config")
+def set_mode(
+    config: Config,
+    mode: Annotated[
+        str, typer.Argument(metavar="MODE", help="alert-only, self-exit, restart or auto.")
+    ],
+    service: Service = None,
+    duration: Annotated[
+        str | None, typer.Option("--for", metavar="TIME", help="Go back after this long.")
+    ] = None,
+    reason: Reason = "",
+) -> None:
+    """Set the mode, for all services or for one. Nothing needs a restart."""
+    chosen = setting("MODE", as_mode, mode)
+    for_s = None if duration is None else setting("--for", as_duration, duration)
+    _change_mode(State(config), "set", service, reason, chosen, for_s)
+
+
+@app.command()
+@with_config("state", "config")
+def clear(config: Config, service: Service = None, reason: Reason = "") -> None:
+    """Undo `policy set`, for all services or for one."""
+    _change_mode(State(config), "clear", service, reason)
+
+
+@app.command()
+@with_config("state", "config")
+def reset(config: Config, service: Service = None, reason: Reason = "") -> None:
+    """Arm the watchdog again after it gave up: a full budget, and no back-off."""
+    state = State(config)
+    change = _record(state, "reset", service, reason)
+    print(f"{_scope(change.service)}: the budget is full again, by {change.who}")
+    for warning in _misdirected(state, change.service):
+        warn(warning)
+
+
+@app.command()
+@with_config("state", "config")
+def show(config: Config, as_json: JsonFlag = False) -> None:
+    """Show each mode, where it comes from, and which replicas have picked it up."""
+    state = State(config)
+    replicas = [it for it in _replicas(state, None) if it.verdict != "ignored"]
+    named = {it.service for it in state.policy.changes if it.service and it.mode}
+    services = {
+        name: _describe_service(state, name, [it for it in replicas if it.service == name])
+        for name in sorted(named | {it.service for it in replicas})
+    }
+    default = _describe(state, state.policy.layers(state.now, None))
+    if as_json:
+        print_json({"default": default, "services": services})
+    else:
+        rows = [_row("(default)", default), *(_row(name, it) for name, it in services.items())]
+        print_table(["SERVICE", "MODE", "PICKED UP BY", "FROM"], rows)
+    if state.absence:
+        warn(state.absence)
+
+
+def _record(
+    state: State,
+    verb: Literal["set", "clear", "reset"],
+    service: str | None,
+    reason: str,
+    mode: Mode | None = None,
+    for_s: float | None = None,
+) -> Change:
+    name = None if service is None else setting("--service", as_name, service)
+    with state.database.write() as connection:
+        state.now = now = state.database.clock()
+        until = None if for_s is None else now + for_s
+        change = Change(
+            verb=verb, service=name, mode=mode, at=now, until=until, who=_who(), why=clean(reason)
+        )
+        records.write_policy_change(connection, change)
+    state.policy = replace(state.policy, changes=(*state.policy.changes, change))
+    return change
+
+
+def _change_mode(
+    state: State,
+    verb: Literal["set", "clear"],
+    service: str | None,
+    reason: str,
+    mode: Mode | None = None,
+    for_s: float | None = None,
+) -> None:
+    old_policy = state.policy
+    change = _record(state, verb, service, reason, mode, for_s)
+    label = _common_label(_replicas(state, change.service)) if change.service else None
+    before = old_policy.layers(state.now, change.service, label)[0].mode
+    after = _describe(state, state.policy.layers(state.now, change.service, label))
+    print(clean(f"{_scope(change.service)}: {before} -> {after['mode']} ({_origin(after)})"))
+    for warning in (
+        *_misdirected(state, change.service),
+        *_obstacles(state, change, after["mode"]),
+    ):
+        warn(warning)
+
+
+def _misdirected(state: State, service: str | None) -> Iterator[str]:
+    if state.absence:
+        yield f"{state.absence}. The change is stored, and applies when one runs there."
+    if service and service not in state.services:
+        nearest = difflib.get_close_matches(service, state.services, n=1)
+        hint = f"; did you mean {nearest[0]}?" if nearest else ""
+        yield f"no service named {service} has ever been seen{hint}"
+
+
+def _obstacles(state: State, change: Change, mode: Mode) -> Iterator[str]:
+    status = state.status
+    if change.service is None:
+        for name in sorted({it.service for it in state.policy.changes if it.service}):
+            layer = state.policy.layers(state.now, name)[0]
+            if layer.change and layer.change.service and layer.mode is not mode:
+                yield f"{name} stays in {layer.mode}; to undo that: policy clear --service {name}"
+    if status is None:
+        return
+    replicas = [it for it in _replicas(state, change.service) if it.verdict != "ignored"]
+    if mode.restarts and not status.can_restart:
+        instead = "self-exit still works" if mode.exits else "a stalled replica only gets an alert"
+        yield f"this watchdog has no Docker socket, so it can restart nothing; {instead}"
+    elif mode.restarts and (stuck := next((it for it in replicas if it.cannot_restart), None)):
+        yield f"{stuck.replica} cannot be restarted: {stuck.cannot_restart}"
+    if mode.exits and not status.can_grant:
+        yield "this watchdog has no --redis to tell the replicas; each follows its WATCHDOG_MODE"
+    if mode.exits and (stuck := next((it for it in replicas if it.cannot_exit), None)):
+        yield f"{stuck.replica} will not be allowed to exit: {stuck.cannot_exit}"
+    if any(it.name == "redis" and it.state == "down" for it in status.dependencies):
+        yield "Redis is down; the replicas pick this up when it is back"
+
+
+def _replicas(state: State, service: str | None) -> list[ReplicaStatus]:
+    replicas = state.status.replicas if state.status else []
+    return [it for it in replicas if service in (None, it.service)]
+
+
+def _common_label(replicas: list[ReplicaStatus]) -> Mode | None:
+    labels = {it.label_mode for it in replicas}
+    return labels.pop() if len(labels) == 1 else None
+
+
+def _describe(state: State, layers: list[Layer]) -> dict[str, Any]:
+    layer, timestamp = layers[0], state.database.clock.timestamp
+    described: dict[str, Any] = {"mode": layer.mode, "source": layer.source}
+    if change := layer.change:
+        described |= {"who": change.who, "when": timestamp(change.at), "reason": change.why or None}
+    if layer.until:
+        left_s = round(layer.until - state.now, 1)
+        described |= {"until": timestamp(layer.until), "left_s": left_s, "then": layers[1].mode}
+    return described
+
+
+def _describe_service(state: State, name: str, replicas: list[ReplicaStatus]) -> dict[str, Any]:
+    described = _describe(state, state.policy.layers(state.now, name, _common_label(replicas)))
+    described["replicas"] = {}
+    for it in replicas:
+        layer = state.policy.layers(state.now, name, it.label_mode)[0]
+        described["replicas"][it.replica] = {
+            "mode": layer.mode,
+            "source": layer.source,
+            "reports": it.replica_mode,
+            "picked_up": it.replica_mode == layer.mode,
+        }
+    return described
+
+
+def _row(name: str, described: dict[str, Any]) -> list[str]:
+    replicas = described.get("replicas", {})
+    done = [
+        replica + ("" if it["mode"] is described["mode"] else f" ({it['mode']}, by label)")
+        for replica, it in replicas.items()
+        if it["picked_up"]
+    ]
+    waiting = [replica for replica, it in replicas.items() if not it["picked_up"]]
+    picked_up = ", ".join(done) + (f" (not yet: {', '.join(waiting)})" if waiting else "")
+    return [name, described["mode"], picked_up, _origin(described)]
+
+
+def _origin(described: dict[str, Any]) -> str:
+    text = str(described["source"])
+    if "who" in described:
+        text += f", by {described['who']} at {described['when']}"
+    if "until" in described:
+        text += f", for {span(described['left_s'])} more and then {described['then']}"
+    return text + (f": {described['reason']}" if described.get("reason") else "")
+
+
+def _scope(service: str | None) -> str:
+    return "all services" if service is None else f"service {service}"
+
+
+def _who() -> str:
+    try:
+        user = os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):
+        user = f"uid {os.getuid()}"
+    return clean(f"{user}@{socket.gethostname()}")

@@ -1,0 +1,123 @@
+"""What one round observed. All times are seconds on the store's clock."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from stalldog_worker.contract import Health
+from stalldog_worker.rule import Timings
+from stalldog_worker.values import Mode
+
+
+class Endpoint(Struct, frozen=True):
+    url: str
+    address: str
+    """The IP address to connect to. The URL's host may stand for many."""
+    port: int
+
+
+class Replica(Struct, frozen=True, kw_only=True):
+    """What a runtime knows about one replica."""
+
+    key: str
+    """Stays the same when the replica restarts."""
+    service: str
+    name: str
+    endpoint: Endpoint | None
+    other_addresses: tuple[str, ...] = ()
+    incarnation: str | None = None
+    """Changes when the process restarts. None where only an address is known."""
+    pid: int | None = None
+    seen_at: float = 0.0
+    ignored: str | None = None
+    """A reason code: one_off, paused, stopping or stopped."""
+    exited: bool = False
+    exit_code: int | None = None
+    """Of the last process that ended."""
+    label_mode: Mode | None = None
+    misconfigured: str | None = None
+    cannot_exit: str | None = None
+    cannot_restart: str | None = None
+    stop_grace_s: float | None = None
+    restart_command: str | None = None
+
+
+class Trouble(StrEnum):
+    """Why a sample holds no health document."""
+
+    NOT_CONTRACT = "not_contract"
+    NO_ANSWER = "no_answer"
+    """It accepted the connection and sent nothing, as a frozen process does."""
+    REFUSED = "refused"
+    UNREACHABLE = "unreachable"
+
+
+class Sample(Struct, frozen=True):
+    """One request for `/health`."""
+
+    at: float
+    """When it was sent."""
+    health: Health | None = None
+    trouble: Trouble | None = None
+    detail: str = ""
+    incarnation: str | None = None
+    """The replica's, when it was sent."""
+
+    @property
+    def silent(self) -> bool:
+        return self.trouble not in (None, Trouble.NOT_CONTRACT)
+
+
+class Reading(Struct, frozen=True):
+    """One probe of a dependency by the watchdog itself."""
+
+    at: float
+    """When it began."""
+    error: str | None = None
+    misconfigured: bool = False
+    latency_ms: float | None = None
+
+
+class RestartReport(Struct, frozen=True):
+    error: str | None = None
+    """The runtime's own words."""
+    restarted: bool = True
+    note: str | None = None
+    """Something that the operator must put right, though the restart was made."""
+
+
+class Observation(Struct, frozen=True, kw_only=True):
+    now: float
+    replicas: tuple[Replica, ...] = ()
+    samples: dict[str, Sample] = {}
+    """The latest for each replica, by key. A slow replica's may be from an earlier round."""
+    readings: dict[str, Reading] = {}
+    heartbeats: frozenset[str] = frozenset()
+    """The boot ids whose heartbeat is fresh."""
+    runtime_problems: dict[str, str] = {}
+    store_problem: str | None = None
+    rechecked: dict[str, float] = {}
+    """By key: when the last finished recheck began. It has also saved the evidence."""
+    restarting: frozenset[str] = frozenset()
+    """The keys for which this process has a restart call under way."""
+    reports: dict[str, RestartReport] = {}
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    """The numbers that one service is judged and governed by."""
+
+    timings: Timings = Timings()
+    backlog_after_s: float = 60.0
+    budget: int | None = None
+    """Heals for each window. None: three more than the service has replicas, and at least five."""
+    budget_window_s: float = 3600.0
+
+
+class Rules(Struct, frozen=True, kw_only=True):
+    default: Limits = Limits()
+    services: dict[str, Limits] = {}
+    can_grant: bool = False
+    """Whether there is a Redis through which to reach the replicas."""
+
+    def of(self, service: str) -> Limits:
+        return self.services.get(service, self.default)

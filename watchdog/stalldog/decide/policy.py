@@ -1,0 +1,69 @@
+"""Which mode is in force for a replica, and where it comes from."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from stalldog_worker.values import Mode
+
+from .tracks import LONG_AGO
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    """One `watchdog policy` command."""
+
+    verb: Literal["set", "clear", "reset"]
+    service: str | None
+    """None stands for all services."""
+    mode: Mode | None = None
+    at: float
+    until: float | None = None
+    who: str = ""
+    why: str = ""
+
+
+class Layer(Struct, frozen=True):
+    mode: Mode
+    source: str
+    change: Change | None = None
+
+    @property
+    def until(self) -> float | None:
+        return self.change.until if self.change else None
+
+
+class Policy(Struct, frozen=True, kw_only=True):
+    configured: Mode = Mode.ALERT_ONLY
+    configured_for: dict[str, Mode] = {}
+    changes: tuple[Change, ...] = ()
+    """Oldest first."""
+
+    def layers(self, now: float, service: str | None, label: Mode | None = None) -> list[Layer]:
+        """The mode in force, then each that takes over when the one before it expires."""
+        layers: list[Layer] = []
+        for layer in self._strongest_first(service, label):
+            if layer.until is None:
+                return [*layers, layer]
+            if now < layer.until:
+                layers.append(layer)
+        raise AssertionError("the configured mode never expires")
+
+    def reset_at(self, service: str) -> float:
+        resets = (c.at for c in self.changes if c.verb == "reset" and c.service in (None, service))
+        return max(resets, default=LONG_AGO)
+
+    def _strongest_first(self, service: str | None, label: Mode | None) -> Iterator[Layer]:
+        if service is not None:
+            yield from self._set_for(service, "policy set for the service")
+        yield from self._set_for(None, "policy set for all")
+        if label:
+            yield Layer(label, "label")
+        yield Layer(self.configured_for.get(service or "", self.configured), "configuration")
+
+    def _set_for(self, service: str | None, source: str) -> Iterator[Layer]:
+        for change in reversed(self.changes):
+            if change.service == service and change.verb == "clear":
+                return
+            if change.service == service and change.mode:
+                yield Layer(change.mode, source, change)

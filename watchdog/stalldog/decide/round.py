@@ -1,0 +1,143 @@
+"""One round of the decision core: memory and an observation in, memory and actions out."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from . import replica_alerts, shared_alerts
+from .ailments import follow_ailments
+from .diagnose import Diagnosis
+from .facts import Observation, Rules
+from .govern import Hold
+from .heals import Heal, Stage
+from .identity import identify
+from .incidents import Alert, Incident, Situation, reconcile
+from .outages import Outage, follow_outages
+from .policy import Policy
+from .survey import blindness, lateness, survey
+from .tracks import Streak, Track
+from .ward import Ward
+from .wave import Wave, follow_wave
+
+_TOPICS = (
+    shared_alerts.own_troubles,
+    shared_alerts.dependencies,
+    replica_alerts.waves,
+    replica_alerts.replica_faults,
+    replica_alerts.heal_problems,
+    replica_alerts.services_given_up,
+    replica_alerts.unobservable_replicas,
+    shared_alerts.backlogs,
+)
+
+
+class Memory(Struct, frozen=True, kw_only=True):
+    """All that one round passes to the next. It is stored, so new fields need defaults."""
+
+    last_round_at: float | None = None
+    """None when a watchdog process takes over."""
+    awake_since: float = 0.0
+    names: dict[str, str] = {}
+    tracks: dict[str, Track] = {}
+    outages: dict[str, Outage] = {}
+    wave: Wave | None = None
+    heals: tuple[Heal, ...] = ()
+    given_up: dict[str, float] = {}
+    incidents: dict[str, Incident] = {}
+    pending: dict[str, Streak] = {}
+
+
+class Decision(Struct, frozen=True, kw_only=True):
+    """Nothing in it may be carried out until `memory` is stored."""
+
+    memory: Memory
+    diagnoses: Mapping[str, Diagnosis]
+    holds: Mapping[str, Hold]
+    changed_heals: tuple[Heal, ...]
+    grants: tuple[Heal, ...]
+    deaths: tuple[str, ...]
+    """The boot ids of processes that a runtime saw end."""
+    alerts: tuple[Alert, ...]
+
+    def entering(self, stage: Stage) -> list[Heal]:
+        return [
+            heal
+            for heal in self.changed_heals
+            if heal.outcome is None
+            and heal.stage is stage
+            and heal.stage_at == self.memory.last_round_at
+        ]
+
+
+def decide(memory: Memory, seen: Observation, policy: Policy, rules: Rules) -> Decision:
+    now, timings = seen.now, rules.default.timings
+    seen, names = identify(seen, memory.names)
+    late = lateness(memory.last_round_at, now, timings.interval_s)
+    blind = late or blindness(seen)
+    awake_since = now if blind or memory.last_round_at is None else memory.awake_since
+    outages = follow_outages(memory.outages, seen, timings.settle_s)
+    diagnoses = survey(seen, memory.tracks, outages, rules, awake_since, blind)
+
+    ward = Ward(seen=seen, rules=rules, policy=policy, diagnoses=diagnoses)
+    wave = follow_wave(memory.wave, diagnoses, memory.tracks, now, join_s=timings.frozen_after_s)
+    given_up = {name: at for name, at in memory.given_up.items() if at > policy.reset_at(name)}
+    heals, holds = ward.admit(ward.advance(memory.heals, memory.tracks), given_up, wave)
+    tracks = follow_ailments(ward, memory.tracks, heals)
+    given_up = _follow_given_up(given_up, holds, tracks, now)
+
+    situation = Situation(
+        ward=ward,
+        open=memory.incidents,
+        tracks=tracks,
+        outages=outages,
+        heals=heals,
+        holds=holds,
+        given_up=given_up,
+        wave=wave,
+        blind=blind,
+    )
+    concerns = [concern for topic in _TOPICS for concern in topic(situation)]
+    incidents, pending, alerts = reconcile(situation, concerns, memory.pending)
+    unchanged = set(memory.heals)
+    return Decision(
+        memory=Memory(
+            last_round_at=now,
+            awake_since=awake_since,
+            names=names,
+            tracks=tracks,
+            outages=outages,
+            wave=wave,
+            heals=tuple(heals),
+            given_up=given_up,
+            incidents=incidents,
+            pending=pending,
+        ),
+        diagnoses=diagnoses,
+        holds=holds,
+        changed_heals=tuple(heal for heal in heals if heal not in unchanged),
+        grants=tuple(ward.grants(heals)),
+        deaths=_deaths(memory.tracks, diagnoses),
+        alerts=tuple(alerts),
+    )
+
+
+def _follow_given_up(
+    given_up: Mapping[str, float],
+    holds: Mapping[str, Hold],
+    tracks: Mapping[str, Track],
+    now: float,
+) -> dict[str, float]:
+    """Once the watchdog gives up on a service, only a reset or a recovery arms it again."""
+    spent = {tracks[key].service: now for key, it in holds.items() if it.reason == "budget_spent"}
+    ailing = {track.service for track in tracks.values() if track.ailment}
+    return {service: at for service, at in {**spent, **given_up}.items() if service in ailing}
+
+
+def _deaths(before: Mapping[str, Track], diagnoses: Mapping[str, Diagnosis]) -> tuple[str, ...]:
+    living = {diagnosis.track.boot_id for diagnosis in diagnoses.values()}
+    return tuple(
+        track.boot_id
+        for key, track in before.items()
+        if track.boot_id and track.boot_id not in living and track.incarnation and key in diagnoses
+        if diagnoses[key].replica.exited or diagnoses[key].replica.incarnation != track.incarnation
+    )

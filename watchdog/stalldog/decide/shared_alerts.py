@@ -1,0 +1,150 @@
+"""The alerts that blame no replica: dependencies, wait lists, and the watchdog's own troubles."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from stalldog_worker.contract import WaitList
+from stalldog_worker.text import span
+
+from .diagnose import Diagnosis
+from .incidents import Concern, Incident, Situation
+from .tracks import Verdict
+
+
+def dependencies(situation: Situation) -> Iterator[Concern]:
+    seen, timings = situation.ward.seen, situation.ward.rules.default.timings
+    for name, outage in situation.outages.items():
+        if not outage.holds(seen.now, timings.settle_s):
+            continue
+        if situation.blind or not timings.confirms(outage.failed_checks, seen.now - outage.since):
+            yield from situation.keep(f"dependency:{name}")
+            continue
+        yield Concern(
+            Incident(
+                key=f"dependency:{name}",
+                kind="dependency_down",
+                severity="critical",
+                reason="dependency_down",
+                text=f"{name} is down ({outage.error}). No replica that needs it is "
+                f"healed until it has been back for {span(timings.settle_s)}.",
+                evidence={"dependency": name, "error": outage.error},
+                all_clear=f"{name} is back",
+            )
+        )
+    for name, reading in seen.readings.items():
+        if reading.misconfigured:
+            yield Concern(
+                Incident(
+                    key=f"probe:{name}",
+                    kind="probe_misconfigured",
+                    reason="probe_misconfigured",
+                    text=f"The watchdog's probe of {name} cannot work as configured: "
+                    f"{reading.error}. Until that is fixed it goes by the replicas' word.",
+                    evidence={"dependency": name, "error": reading.error},
+                    all_clear=f"The watchdog's probe of {name} works again",
+                )
+            )
+        elif reading.error:
+            yield from situation.keep(f"probe:{name}")
+
+
+def own_troubles(situation: Situation) -> Iterator[Concern]:
+    seen, timings = situation.ward.seen, situation.ward.rules.default.timings
+    if blind := situation.blind:
+        incident = Incident(
+            key="blind",
+            kind="watchdog_blind",
+            severity="warning" if blind.reason == "watchdog_late" else "critical",
+            reason=blind.reason,
+            text=f"{blind.text.capitalize()}. It heals nothing on what it could not see.",
+            all_clear="The watchdog can see again",
+        )
+        yield Concern(incident, checks=1 if blind.reason == "watchdog_late" else timings.failures)
+    for runtime, problem in seen.runtime_problems.items():
+        incident = Incident(
+            key=f"runtime:{runtime}",
+            kind="runtime_unavailable",
+            reason="runtime_unavailable",
+            text=f"The watchdog has trouble with {runtime}: {problem}.",
+            all_clear=f"The watchdog's trouble with {runtime} is over",
+        )
+        yield Concern(incident, checks=timings.failures, wait_s=timings.stall_after_s)
+    if seen.store_problem:
+        incident = Incident(
+            key="store",
+            kind="state_unwritable",
+            severity="critical",
+            reason="state_unwritable",
+            text=f"The watchdog cannot write its state: {seen.store_problem}. "
+            "It goes on alerting, and heals nothing that it cannot record.",
+            all_clear="The watchdog can write its state again",
+        )
+        yield Concern(incident, checks=timings.failures)
+
+
+def backlogs(situation: Situation) -> Iterator[Concern]:
+    """An old wait list is a shared signal: it is worth an alert, and never a heal."""
+    readers: defaultdict[tuple[str, str], list[tuple[Diagnosis, WaitList]]] = defaultdict(list)
+    for diagnosis in situation.ward.diagnoses.values():
+        health = diagnosis.case.health
+        if health and diagnosis.finding.verdict is not Verdict.HELD:
+            for wait_list in health.shared.wait_lists:
+                readers[diagnosis.replica.service, wait_list.queue].append((diagnosis, wait_list))
+
+    for (service, queue), readings in readers.items():
+        key, limits = f"backlog:{service}/{queue}", situation.ward.rules.of(service)
+        diagnosis, wait_list = max(readings, key=lambda pair: pair[0].case.checked_at)
+        age_s = 0.0 if wait_list.paused else wait_list.oldest_age_s or 0.0
+        if age_s > limits.backlog_after_s and diagnosis.case.clock_s > limits.backlog_after_s:
+            incident = _backlog(key, wait_list, [it for it, _ in readings], limits.backlog_after_s)
+            yield Concern(incident, checks=limits.timings.failures)
+        elif age_s > limits.backlog_after_s / 2:
+            yield from situation.keep(key)
+
+    # While no replica can say how long the list is, it is not known to have shrunk.
+    unread = {
+        it.replica.service for it in situation.ward.diagnoses.values() if not it.replica.ignored
+    }
+    unread -= {service for service, _ in readers}
+    for key, incident in situation.open.items():
+        if incident.kind == "backlog" and incident.service in unread:
+            yield from situation.keep(key)
+
+
+def _backlog(key: str, wait_list: WaitList, readers: Sequence[Diagnosis], old_s: float) -> Incident:
+    service, queue = readers[0].replica.service, wait_list.queue
+    suspects = [it.replica.name for it in readers if _is_suspect(it, queue, old_s)]
+    advice = (
+        f"Suspect: {', '.join(suspects)}, with a free slot, no recent job and no fetch signal."
+        if suspects
+        else "A long wait list alone restarts nobody; the service may need more replicas."
+    )
+    return Incident(
+        key=key,
+        kind="backlog",
+        service=service,
+        replica=suspects[0] if suspects else None,
+        reason="wait_list_old",
+        text=f"{wait_list.waiting} jobs wait in {queue}, the oldest for "
+        f"{span(wait_list.oldest_age_s or 0)}. {advice}",
+        evidence={
+            "queue": queue,
+            "waiting": wait_list.waiting,
+            "oldest_age_s": wait_list.oldest_age_s,
+            "suspects": suspects,
+        },
+        all_clear=f"The wait list of {queue} is no longer old",
+    )
+
+
+def _is_suspect(diagnosis: Diagnosis, queue: str, old_s: float) -> bool:
+    health = diagnosis.case.health
+    assert health
+    return any(
+        consumer.queue == queue
+        and consumer.fetch_silence_s is None
+        and not (consumer.full or consumer.paused)
+        and (health.replica.uptime_s if age_s is None else age_s) > old_s
+        for consumer in health.local.consumers
+        for age_s in [consumer.last_job_taken_age_s]
+    )

@@ -1,0 +1,165 @@
+"""Moves every heal one step on, and asks the governor about each replica that waits for one."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stalldog_worker.contract import SELF_EXIT_CODE
+from stalldog_worker.values import Mode
+
+from .diagnose import Diagnosis
+from .facts import Observation, Rules
+from .govern import Hold, Request, govern
+from .heals import Heal, Method, Outcome, Scene, Stage, advance, offers_grant
+from .policy import Policy
+from .tracks import Finding, Track, Verdict
+from .wave import Wave
+
+_GIL_EXIT_CODE = 1
+
+
+class Ward(Struct, frozen=True, kw_only=True):
+    seen: Observation
+    rules: Rules
+    policy: Policy
+    diagnoses: Mapping[str, Diagnosis]
+
+    def mode(self, key: str) -> Mode:
+        replica = self.diagnoses[key].replica
+        return self.policy.layers(self.seen.now, replica.service, replica.label_mode)[0].mode
+
+    def scene(self, heal: Heal) -> Scene:
+        patient = self.diagnoses.get(heal.key)
+        return Scene(
+            seen=self.seen,
+            timings=self.rules.of(heal.service).timings,
+            patient=patient,
+            mode=self.mode(heal.key) if patient else Mode.ALERT_ONLY,
+        )
+
+    def counts(self, heal: Heal) -> bool:
+        """Is it within the budget's window, and made since the last `policy reset`?"""
+        return (
+            heal.outcome is not Outcome.CANCELLED
+            and self.seen.now - heal.started_at < self.rules.of(heal.service).budget_window_s
+            and heal.started_at > self.policy.reset_at(heal.service)
+        )
+
+    def advance(self, heals: Sequence[Heal], tracks: Mapping[str, Track]) -> list[Heal]:
+        """`tracks` are those from before this round."""
+        moved = []
+        for heal in heals:
+            if heal.outcome is None:
+                heal = self._follow_successor(heal)
+                moved.append(advance(heal, self.scene(heal)))
+            elif self.counts(heal):
+                moved.append(heal)
+        healing = {heal.key for heal in heals if heal.outcome is None and _has_acted(heal)}
+        for key, track in tracks.items():
+            if key not in healing and (lone := self._lone_exit(key, track)):
+                moved.append(lone)
+        return moved
+
+    def admit(
+        self, heals: Sequence[Heal], given_up: Mapping[str, float], wave: Wave | None
+    ) -> tuple[list[Heal], dict[str, Hold]]:
+        """The heals with any new ones, and why each other faulty replica is left alone."""
+        heals, holds = list(heals), {}
+        healing = {heal.key for heal in heals if heal.outcome is None}
+        services: defaultdict[str, dict[str, Diagnosis]] = defaultdict(dict)
+        for key, diagnosis in self.diagnoses.items():
+            services[diagnosis.replica.service][key] = diagnosis
+        members = set(wave.members) if wave else set()
+        troubled = {
+            it.replica.service for key, it in self.diagnoses.items() if key in members and it.faulty
+        }
+
+        waiting = [it for key, it in self.diagnoses.items() if it.faulty and key not in healing]
+        for patient in sorted(waiting, key=_longest_ailing_first):
+            key, service = patient.replica.key, patient.replica.service
+            own = [heal for heal in heals if heal.service == service]
+            in_wave = wave is not None and key in members
+            answer = govern(
+                Request(
+                    now=self.seen.now,
+                    patient=patient,
+                    mode=self.mode(key),
+                    limits=self.rules.of(service),
+                    can_grant=self.rules.can_grant,
+                    store_problem=self.seen.store_problem,
+                    siblings=services[service],
+                    under_way=[heal for heal in own if heal.outcome is None],
+                    counted=[heal for heal in own if self.counts(heal)],
+                    reset_at=self.policy.reset_at(service),
+                    given_up=service in given_up,
+                    wave_services=len(troubled) if in_wave else 0,
+                    wave_heals=self._of_wave(heals, wave) if wave and in_wave else (),
+                )
+            )
+            if isinstance(answer, Heal):
+                heals.append(answer)
+            else:
+                holds[key] = answer
+        return heals, holds
+
+    def grants(self, heals: Sequence[Heal]) -> list[Heal]:
+        return [it for it in heals if it.outcome is None and offers_grant(it, self.scene(it))]
+
+    def _of_wave(self, heals: Sequence[Heal], wave: Wave) -> list[Heal]:
+        return [
+            heal
+            for heal in heals
+            if heal.key in wave.members
+            and heal.started_at >= wave.since
+            and (heal.outcome is None or self.counts(heal))
+        ]
+
+    def _follow_successor(self, heal: Heal) -> Heal:
+        """Swarm and Kubernetes replace a replica that exits by one with another name."""
+        if heal.incarnation is None and heal.key not in self.diagnoses and _has_acted(heal):
+            for key, it in self.diagnoses.items():
+                is_new = it.track.first_seen_at > heal.started_at and it.track.boot_id
+                if is_new and it.replica.service == heal.service:
+                    return replace(heal, key=key)
+        return heal
+
+    def _lone_exit(self, key: str, before: Track) -> Heal | None:
+        """A process that could ask nobody has left by itself. It is counted like any other."""
+        patient = self.diagnoses.get(key)
+        if patient is None or before.boot_id in (None, patient.track.boot_id):
+            return None
+        if patient.replica.ignored or not self.mode(key).exits:
+            return None
+        now, silent = self.seen.now, before.silent
+        if silent and now - silent.since >= patient.case.timings.frozen_after_s / 2:
+            fault, code = Finding(Verdict.FROZEN, "silent", "it fell silent"), _GIL_EXIT_CODE
+        elif before.faulty or before.ailment:
+            fault = before.ailment or Finding(Verdict.STALLED, "suspect", "it showed a fault")
+            code = SELF_EXIT_CODE
+        else:
+            return None
+        if patient.replica.exit_code not in (None, code):
+            return None
+        return Heal(
+            key=key,
+            service=before.service,
+            name=before.name,
+            boot_id=before.boot_id,
+            incarnation=before.incarnation,
+            fault=fault,
+            method=Method.SELF_EXIT,
+            started_at=now,
+            stage=Stage.VERIFYING,
+            stage_at=now,
+            alone=True,
+        )
+
+
+def _has_acted(heal: Heal) -> bool:
+    return heal.stage is not Stage.CHECKING
+
+
+def _longest_ailing_first(patient: Diagnosis) -> tuple[float, str]:
+    return patient.track.ailing_since or patient.case.now, patient.replica.key

@@ -1,0 +1,1 @@
+"""`watchdog demo`: real servers, real workers and the real watchdog, on loopback."""

@@ -1,0 +1,1 @@
+"""Asks the replicas, the dependencies and the runtimes. Nothing here decides anything."""

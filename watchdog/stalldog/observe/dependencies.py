@@ -1,0 +1,102 @@
+"""The watchdog's own probes of what all replicas share."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Protocol
+
+from stalldog_worker.text import describe
+from stalldog_worker.values import ConfigError
+
+from ..background import Errands, in_thread
+from ..config import Config
+from ..decide.facts import Reading
+
+TIMEOUT_S = 2.0
+_HANGING_AFTER_S = 2 * TIMEOUT_S + 1
+
+
+class Probe(Protocol):
+    def __call__(self) -> frozenset[str] | None:
+        """Blocks. Raises `ConfigError` if it can never work, and anything else for an outage.
+
+        Returns the boot ids with a fresh heartbeat, if this dependency keeps them.
+        """
+
+    def close(self) -> None: ...
+
+
+def probes_for(config: Config) -> dict[str, Callable[[], Probe]]:
+    probes: dict[str, Callable[[], Probe]] = {}
+    if config.redis:
+        from .redis_probe import RedisProbe
+
+        probes["redis"] = partial(RedisProbe, config.redis, config.namespace, TIMEOUT_S)
+    if config.postgres:
+        from stalldog_worker.postgres import PostgresProbe
+
+        probes["postgres"] = partial(PostgresProbe, config.postgres, TIMEOUT_S)
+    return probes
+
+
+class Dependencies:
+    def __init__(
+        self, probes: Mapping[str, Callable[[], Probe]], clock: Callable[[], float]
+    ) -> None:
+        self.heartbeats: frozenset[str] = frozenset()
+        self._make = probes
+        self._kept = {name: make() for name, make in probes.items()}
+        self._clock = clock
+        self._errands = Errands()
+        self._begun_at: dict[str, float] = {}
+        self._latest: dict[str, Reading] = {}
+        self._untaken_failures: dict[str, Reading] = {}
+
+    def start_probes(self) -> list[asyncio.Task[None] | None]:
+        return [self._errands.start(name, partial(self._routine, name)) for name in self._kept]
+
+    async def probe_afresh(self) -> None:
+        """On new connections: a server that is out of them still answers on the old ones."""
+
+        async def probe(name: str) -> None:
+            fresh = self._make[name]()
+            await self._probe(name, fresh)
+            fresh.close()
+
+        await asyncio.gather(*map(probe, self._make))
+
+    def take_readings(self) -> dict[str, Reading]:
+        """The latest of each, except that no failure goes unseen and no probe goes missing."""
+        now = self._clock()
+        readings = {name: Reading(at=0.0) for name in self._kept} | self._latest
+        for name, at in self._begun_at.items():
+            if now - at > _HANGING_AFTER_S:
+                readings[name] = Reading(now, "the probe hangs")
+        failures, self._untaken_failures = self._untaken_failures, {}
+        return readings | failures
+
+    def close(self) -> None:
+        for name, probe in self._kept.items():
+            if name not in self._begun_at:  # Not from under a thread that is using it.
+                probe.close()
+        self._errands.cancel()
+
+    async def _routine(self, name: str) -> None:
+        self._begun_at[name] = self._clock()
+        await self._probe(name, self._kept[name])
+        del self._begun_at[name]
+
+    async def _probe(self, name: str, probe: Probe) -> None:
+        at = self._clock()
+        try:
+            heartbeats = await in_thread(probe)
+        except Exception as error:
+            reading = Reading(at, describe(error), misconfigured=isinstance(error, ConfigError))
+            self._untaken_failures[name] = reading
+        else:
+            reading = Reading(at, latency_ms=(self._clock() - at) * 1000)
+            self.heartbeats = self.heartbeats if heartbeats is None else heartbeats
+        if reading.misconfigured and name == "redis":
+            self.heartbeats = frozenset()
+        if name not in self._latest or at >= self._latest[name].at:
+            self._latest[name] = reading

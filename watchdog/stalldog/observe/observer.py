@@ -1,0 +1,126 @@
+"""Gathers one round's facts. Whatever is slow is left running, and counts in a later round."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+
+from stalldog_worker.contract import Health
+from stalldog_worker.rule import Timings
+
+from ..background import Errands, give_time
+from ..decide.facts import Observation, Replica, Sample, Trouble
+from ..runtimes import Runtime
+from .dependencies import Dependencies
+from .health import ask
+
+
+def answer_limit_s(timings: Timings) -> float:
+    """Just short of a round, so that a silent replica is asked again in the next one."""
+    return min(5.0, max(1.0, 0.9 * timings.interval_s))
+
+
+class Observer:
+    def __init__(
+        self,
+        runtimes: Sequence[Runtime],
+        dependencies: Dependencies,
+        timings: Timings,
+        clock: Callable[[], float],
+    ) -> None:
+        self.last_health: dict[str, Health] = {}
+        self._runtimes = runtimes
+        self._dependencies = dependencies
+        self._clock = clock
+        self._answer_limit_s = answer_limit_s(timings)
+        self._patience_s = min(0.5, timings.interval_s / 4)
+        self._samples: dict[str, Sample] = {}
+        self._asking = Errands()
+        self._listing = Errands()
+
+    async def first_look(self) -> None:
+        """Give the runtimes longer than usual, so that the first round does not see nobody."""
+        await self._list(patience_s=self._answer_limit_s)
+
+    async def observe(self, *, scheduled: bool, inspect: Collection[str]) -> Observation:
+        """A round that an event brought forward asks nobody; it only acts on what has come in."""
+        if scheduled:
+            probes = self._dependencies.start_probes()
+            await self._list(self._patience_s)
+            asks = [self._asking.start(it.key, partial(self._ask, it)) for it in self._replicas()]
+            await give_time([*probes, *asks], self._patience_s)
+        inspections = [
+            self._listing.start(key, partial(runtime.inspect, key))
+            for key in inspect
+            if (runtime := self.runtime_of(key))
+        ]
+        await give_time(inspections, max(0.5, self._patience_s))
+
+        replicas = self._replicas()
+        keys = {replica.key for replica in replicas}
+        self._samples = {key: it for key, it in self._samples.items() if key in keys}
+        self.last_health = {key: it for key, it in self.last_health.items() if key in keys}
+        return Observation(
+            now=self._clock(),
+            replicas=tuple(replicas),
+            samples=dict(self._samples),
+            readings=self._dependencies.take_readings(),
+            heartbeats=self._dependencies.heartbeats,
+            runtime_problems={it.name: it.problem for it in self._runtimes if it.problem},
+        )
+
+    async def recheck(self, replica: Replica) -> None:
+        """The replica first, so that no probe of a dependency is older than its answer."""
+        await self._ask(replica)
+        await self._dependencies.probe_afresh()
+
+    def runtime_of(self, key: str) -> Runtime | None:
+        return next((it for it in self._runtimes if key in it.replicas), None)
+
+    def find(self, replica: Replica) -> Replica:
+        """As its runtime keys it. The core renames those that are known only by address."""
+        same = (it for it in self._replicas() if it.endpoint == replica.endpoint)
+        return replica if replica.incarnation else next(same, replica)
+
+    def close(self) -> None:
+        self._asking.cancel()
+        self._listing.cancel()
+        self._dependencies.close()
+
+    async def _list(self, patience_s: float) -> None:
+        await give_time(
+            [self._listing.start(it.name, it.refresh) for it in self._runtimes], patience_s
+        )
+
+    def _replicas(self) -> list[Replica]:
+        """Where `--target` and `--docker` find the same replica, Docker knows more."""
+        found = [replica for runtime in self._runtimes for replica in runtime.replicas.values()]
+        known = {
+            (address, it.endpoint.port)
+            for it in found
+            if it.incarnation and it.endpoint
+            for address in (it.endpoint.address, *it.other_addresses)
+        }
+        return [
+            it
+            for it in found
+            if it.incarnation
+            or not it.endpoint
+            or (it.endpoint.address, it.endpoint.port) not in known
+        ]
+
+    async def _ask(self, replica: Replica) -> None:
+        if replica.ignored:
+            return
+        at = self._clock()
+        if replica.endpoint and not replica.exited:
+            answer = await ask(replica.endpoint, self._answer_limit_s)
+        elif replica.exited:
+            answer = Trouble.REFUSED, f"its process ended with exit code {replica.exit_code}"
+        else:
+            answer = Trouble.UNREACHABLE, "it has no address"
+        if isinstance(answer, Health):
+            self.last_health[replica.key] = answer
+            sample = Sample(at, answer, incarnation=replica.incarnation)
+        else:
+            sample = Sample(at, None, *answer, incarnation=replica.incarnation)
+        if replica.key not in self._samples or at >= self._samples[replica.key].at:
+            self._samples[replica.key] = sample

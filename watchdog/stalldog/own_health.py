@@ -1,0 +1,68 @@
+"""The watchdog's own `/health` and `/metrics`, and its exit when its loop stops turning."""
+
+import faulthandler
+import logging
+import os
+import threading
+import time
+from http import HTTPStatus
+
+import msgspec
+
+from stalldog_worker.contract import SELF_EXIT_CODE
+from stalldog_worker.serve import Response, Server
+from stalldog_worker.values import ConfigError
+
+from .config import DEFAULT_LISTEN, Config
+from .status import Status
+
+log = logging.getLogger("stalldog")
+
+_STEP_S = 1.0
+
+
+class OwnHealth:
+    def __init__(self, config: Config) -> None:
+        self.status: Status | None = None
+        self._role = "standby"
+        self._stuck_after_s = 3 * config.timings.interval_s + 5
+        self._quiet_s = 0.0
+        routes = {"/health": self._health, "/metrics": self._metrics}
+        try:
+            Server(*(config.listen or DEFAULT_LISTEN), routes, setting="--listen")
+        except ConfigError as error:
+            if config.listen:
+                raise
+            log.warning("serving no HTTP: %s", error)
+        threading.Thread(target=self._guard, name="stalldog-guard", daemon=True).start()
+
+    def on_round(self, status: Status) -> None:
+        self._role, self.status, self._quiet_s = "active", status, 0.0
+
+    def on_standby_poll(self) -> None:
+        self._role, self.status, self._quiet_s = "standby", None, 0.0
+
+    def stop_expecting_rounds(self) -> None:
+        self._role = "stopping"
+
+    def _health(self) -> Response:
+        ok = self._quiet_s < self._stuck_after_s
+        body = {"status": "healthy" if ok else "unhealthy", "role": self._role}
+        status = HTTPStatus.OK if ok else HTTPStatus.SERVICE_UNAVAILABLE
+        return Response(status, msgspec.json.encode(body))
+
+    def _metrics(self) -> Response:
+        from .metrics import render
+
+        return render(self.status)
+
+    def _guard(self) -> None:
+        # It counts its own steps, not the clock, so that time spent suspended is not held against
+        # the loop. `/health` fails first, which leaves a scraper the time to see why.
+        while self._quiet_s < 1.5 * self._stuck_after_s:
+            time.sleep(_STEP_S)
+            self._quiet_s += 0 if self._role == "stopping" else _STEP_S
+        # The loop may be stuck on a write to a full standard error, so the exit must not wait.
+        threading.Timer(1, os._exit, [SELF_EXIT_CODE]).start()
+        os.write(2, b"stalldog: the watchdog's loop has stopped turning; exiting\n")
+        faulthandler.dump_traceback(file=2, all_threads=True)

@@ -1,0 +1,112 @@
+"""The life of a watchdog process: stand by, act, stop."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import os
+import signal
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any
+
+import uvloop
+
+from stalldog_worker.values import ConfigError
+
+from .config import Config
+from .observe.dependencies import probes_for
+from .own_health import OwnHealth
+from .runtimes import Runtime
+from .store.database import Database, StoreError
+from .store.lease import Lease, LeaseLost
+from .supervisor import Supervisor
+
+log = logging.getLogger("stalldog")
+
+RuntimeMaker = Callable[[Callable[[], float], Callable[[], object]], Runtime]
+
+_STANDBY_POLL_S = 0.2
+_STORE_PATIENCE_S = 0.25
+
+
+def run(config: Config) -> None:
+    """Raises `ConfigError` before anything has started, or returns after SIGTERM or SIGINT."""
+    makers = _runtime_makers(config)
+    for make_probe in probes_for(config).values():
+        make_probe().close()
+    own_health = OwnHealth(config)
+    uvloop.run(_until_signalled(partial(_serve, config, makers, own_health)))
+
+
+def _runtime_makers(config: Config) -> list[RuntimeMaker]:
+    makers: list[RuntimeMaker] = []
+    if config.targets:
+        from .runtimes.targets import Targets
+
+        makers.append(partial(Targets, config.targets))
+    if config.docker:
+        from .runtimes.docker.engine import Engine
+        from .runtimes.docker.runtime import Docker
+
+        makers.append(partial(Docker, Engine(os.environ), config.project))
+    if config.spawn:
+        from .runtimes.spawn import Plan, Spawner
+
+        makers.append(partial(Spawner, Plan(config, os.environ)))
+    if not makers:
+        raise ConfigError(
+            "nothing to watch; give --target SERVICE=URL, --docker or --spawn COMMAND"
+        )
+    return makers
+
+
+async def _until_signalled(serve: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    serving = asyncio.create_task(serve())
+
+    def stop() -> None:
+        if not serving.cancelling():  # A second signal must not cut the replicas' drain short.
+            log.info("stopping")
+            serving.cancel()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    with contextlib.suppress(asyncio.CancelledError):
+        await serving
+
+
+async def _serve(config: Config, makers: list[RuntimeMaker], own_health: OwnHealth) -> None:
+    database = Database(config.state, patience_s=_STORE_PATIENCE_S)
+    lease = Lease(database)
+    while True:
+        await _stand_by(lease, own_health)
+        log.info("watching, in mode %s unless a policy or a label says otherwise", config.mode)
+        woken = asyncio.Event()
+        runtimes = [make(database.clock, woken.set) for make in makers]
+        try:
+            await Supervisor(config, lease, database, runtimes, woken, own_health.on_round).run()
+        except* LeaseLost:
+            log.warning("another watchdog has taken over")
+        finally:
+            lease.release()
+            own_health.stop_expecting_rounds()
+            await asyncio.gather(*(runtime.close() for runtime in runtimes))
+
+
+async def _stand_by(lease: Lease, own_health: OwnHealth) -> None:
+    """Returns when this process should watch: with the lease, or without if none can be written."""
+    failures = 0
+    for poll in itertools.count():
+        own_health.on_standby_poll()
+        try:
+            if lease.try_to_take():
+                return
+            failures = 0
+        except StoreError as error:
+            failures += 1  # Two watchdogs that start together get in each other's way at first.
+            if failures == 3:
+                log.error("cannot write the state, so nothing will be healed: %s", error)
+                return
+        if poll == 0 and not failures:
+            log.info("standing by: another watchdog holds the lease")
+        await asyncio.sleep(_STANDBY_POLL_S)

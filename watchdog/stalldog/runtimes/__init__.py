@@ -1,0 +1,40 @@
+"""Where replicas run: at an address, under Docker, or as our own child processes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from ..decide.facts import Replica, RestartReport
+
+LOG_LINES = 100
+
+
+class Runtime(ABC):
+    name: str
+    can_restart = True
+
+    def __init__(self, clock: Callable[[], float], wake: Callable[[], object]) -> None:
+        self.replicas: dict[str, Replica] = {}
+        """The latest that is known, by key."""
+        self.problem: str | None = None
+        self._clock = clock
+        self._wake = wake
+        """Brings the next round forward."""
+
+    @abstractmethod
+    async def refresh(self) -> None:
+        """Bring `replicas` and `problem` up to date. It may be slow, and does not raise."""
+
+    async def inspect(self, key: str) -> None:
+        """The same for one replica, from the source and never from a cache."""
+        await self.refresh()
+
+    async def logs(self, key: str) -> str:
+        """The last `LOG_LINES` lines, or why there are none."""
+        return "(this runtime has no access to logs)"
+
+    async def restart(self, replica: Replica, stop_s: float) -> RestartReport:
+        """SIGTERM, SIGKILL after `stop_s`, and start. `replicas` is up to date on return."""
+        return RestartReport(f"{self.name} cannot restart a replica", restarted=False)
+
+    async def close(self) -> None:
+        return

@@ -1,0 +1,1 @@
+"""`--docker`: replicas as containers. docs/docker.md lists the API calls."""

@@ -1,0 +1,138 @@
+"""The Docker Engine API, with each way of failing put in words that say what to fix.
+
+Every method blocks, and raises only `EngineError`.
+"""
+
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import docker
+from docker.errors import APIError, DockerException
+from docker.utils import kwargs_from_env, parse_host
+
+from stalldog_worker.text import clean, describe
+from stalldog_worker.values import ConfigError
+
+Json = dict[str, Any]
+
+_DEFAULT_SOCKET = "/var/run/docker.sock"
+_TIMEOUT_S = 10
+_EVENTS = ["start", "die", "kill", "stop", "pause", "unpause", "destroy", "rename", "update"]
+
+
+class EngineError(Exception):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        """The HTTP status, if the engine or a proxy answered."""
+
+
+class Engine:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        try:
+            self._options = kwargs_from_env(environment=dict(environ))
+            self.host: str = self._options.setdefault("base_url", _default_host(environ))
+            parse_host(self.host)
+        except (DockerException, ValueError) as error:
+            raise ConfigError(f"DOCKER_HOST: {describe(error)}") from None
+        self._api: docker.APIClient | None = None
+
+    @property
+    def remote_host(self) -> str | None:
+        return None if self.host.startswith("unix:") else urlsplit(self.host).hostname
+
+    def containers(self) -> list[Json]:
+        with self._call("list containers") as api:
+            return list(api.containers(all=True))
+
+    def inspect(self, container_id: str) -> Json | None:
+        try:
+            with self._call("inspect a container") as api:
+                return dict(api.inspect_container(container_id))
+        except EngineError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def logs(self, container_id: str, lines: int) -> str:
+        with self._call("read logs") as api:
+            return api.logs(container_id, tail=lines, timestamps=True).decode(errors="replace")
+
+    def restart(self, container_id: str, stop_s: int) -> None:
+        with self._call("restart a container") as api:
+            api.restart(container_id, timeout=stop_s)
+
+    def start(self, container_id: str) -> None:
+        with self._call("start a container") as api:
+            api.start(container_id)
+
+    def events(self) -> Iterator[Json | None]:
+        """None once connected, then what the engine still remembers, then events as they come."""
+        with self._call("follow events") as api:
+            stream = api.events(
+                since=1, filters={"type": "container", "event": _EVENTS}, decode=True
+            )
+            yield None
+            yield from stream
+
+    @contextmanager
+    def _call(self, purpose: str) -> Iterator[docker.APIClient]:
+        try:
+            # "auto" asks the engine for its API version, again after each loss of the connection.
+            api = self._api or docker.APIClient(version="auto", timeout=_TIMEOUT_S, **self._options)
+            self._api = api
+            yield api
+        except (DockerException, OSError, ValueError) as error:
+            causes = list(_causes(error))
+            refusal = next((it for it in causes if isinstance(it, APIError)), None)
+            if refusal is None or refusal.status_code == 400:
+                self._api = None
+            if refusal is None:
+                raise EngineError(self._explain(causes)) from None
+            raise EngineError(_refused(refusal, purpose), refusal.status_code) from None
+
+    def _explain(self, causes: list[BaseException]) -> str:
+        def caused_by(kind: type[BaseException]) -> bool:
+            return any(isinstance(cause, kind) for cause in causes)
+
+        if self.remote_host is None:
+            path = "/" + self.host.removeprefix("unix:").lstrip("/")
+            try:
+                found = os.stat(path)
+            except PermissionError:
+                return f"this user may not look into the folder of {path}"
+            except OSError:
+                return f"there is no Docker socket at {path}; mount it, or set DOCKER_HOST"
+            if stat.S_ISDIR(found.st_mode):
+                return f"{path} is a directory, as Docker makes when a mount's source is missing"
+            if caused_by(PermissionError):
+                return f"this user may not open {path}; add it to group {found.st_gid}"
+        if caused_by(ConnectionRefusedError):
+            return f"{clean(self.host)} refuses connections; is the engine running?"
+        if caused_by(TimeoutError):
+            return f"{clean(self.host)} did not answer in time"
+        return f"the connection to {clean(self.host)} failed: {describe(causes[-1])}"
+
+
+def _refused(error: APIError, purpose: str) -> str:
+    words = clean(str(error.explanation or "no message"), 400)
+    if error.status_code in (401, 403, 405):
+        return f"not allowed to {purpose} (HTTP {error.status_code}); is a socket proxy denying it?"
+    return f"the engine could not {purpose}: {words}"
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _default_host(environ: Mapping[str, str]) -> str:
+    """The usual socket, or else a rootless Docker's or Podman's."""
+    own = environ.get("XDG_RUNTIME_DIR", f"/run/user/{os.getuid()}")
+    paths = (_DEFAULT_SOCKET, f"{own}/docker.sock", f"{own}/podman/podman.sock")
+    return "unix://" + next(filter(os.path.exists, paths), _DEFAULT_SOCKET)

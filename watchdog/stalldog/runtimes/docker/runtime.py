@@ -1,0 +1,196 @@
+"""Keeps a picture of the engine's containers: events for speed, and a full list for truth."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import re
+import socket
+import threading
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from stalldog_worker.text import redact
+
+from ...background import in_thread
+from ...decide.facts import Replica, RestartReport
+from .. import LOG_LINES, Runtime
+from .containers import PROJECT_LABEL, Signalled, Surroundings, opted_in, read_container
+from .engine import Engine, EngineError, Json
+from .restart import restart_container
+
+log = logging.getLogger("stalldog")
+
+_FULL_LIST_EVERY_S = 30.0
+_RECONNECT_S = 1.0
+
+
+class Docker(Runtime):
+    name = "Docker"
+
+    def __init__(
+        self,
+        engine: Engine,
+        project: str | None,
+        clock: Callable[[], float],
+        wake: Callable[[], object],
+    ) -> None:
+        super().__init__(clock, wake)
+        self._engine = engine
+        self._project = project
+        self._loop = asyncio.get_running_loop()
+        self._around = Surroundings(own_id=None, own_networks=(), remote_host=None, listed={})
+        self._details: dict[str, tuple[Json, float]] = {}
+        self._signalled: dict[str, Signalled] = {}
+        self._restarting: set[str] = set()
+        self._stale: set[str] = set()
+        self._listed_at = -math.inf
+        self._following = False
+        self._engine_problem: str | None = None
+        self._reading = asyncio.Lock()
+        self._on_event = asyncio.Event()
+        self._closed = threading.Event()
+        self._reaction = asyncio.create_task(self._react_to_events())
+        threading.Thread(target=self._follow_events, name="docker-events", daemon=True).start()
+
+    async def refresh(self) -> None:
+        due = self._clock() - self._listed_at > _FULL_LIST_EVERY_S
+        if due or self._engine_problem or not self._following:
+            await self._read(None)
+        elif self._signalled:  # Being stopped is a state that runs out.
+            self._publish()
+
+    async def inspect(self, key: str) -> None:
+        await self._read({key})
+
+    async def logs(self, key: str) -> str:
+        try:
+            return redact(await in_thread(lambda: self._engine.logs(key, LOG_LINES)))
+        except EngineError as error:
+            return f"({error})"
+
+    async def restart(self, replica: Replica, stop_s: float) -> RestartReport:
+        self._restarting.add(replica.key)
+        try:
+            around = self._around
+            return await in_thread(lambda: restart_container(self._engine, replica, stop_s, around))
+        finally:
+            await self._read({replica.key})
+            self._restarting.discard(replica.key)
+
+    async def close(self) -> None:
+        self._closed.set()
+        self._reaction.cancel()
+
+    async def _read(self, changed: Collection[str] | None) -> None:
+        """List the containers, and inspect the changed and the new ones. None stands for all."""
+        async with self._reading:  # So that an older picture never replaces a newer one.
+            at = self._clock()
+            try:
+                self._around, self._details = await in_thread(lambda: self._fetch(changed))
+                self._engine_problem = None
+                self._listed_at = at if changed is None else self._listed_at
+            except EngineError as error:
+                self._engine_problem = str(error)
+            self._signalled = {
+                key: it for key, it in self._signalled.items() if key in self._around.listed
+            }
+            self._publish()
+
+    def _fetch(
+        self, changed: Collection[str] | None
+    ) -> tuple[Surroundings, dict[str, tuple[Json, float]]]:
+        listed = {container["Id"]: container for container in self._engine.containers()}
+        own = _own_container(listed) or {}
+        around = Surroundings(
+            own_id=own.get("Id"),
+            own_networks=set((own.get("NetworkSettings") or {}).get("Networks") or ()),
+            remote_host=self._engine.remote_host,
+            listed=listed,
+        )
+        project = self._project or (own.get("Labels") or {}).get(PROJECT_LABEL, "*")
+        details = {}
+        for key, container in listed.items():
+            labels = container.get("Labels") or {}
+            if not opted_in(labels) or project not in ("*", labels.get(PROJECT_LABEL)):
+                continue
+            if changed is not None and key not in changed and key in self._details:
+                details[key] = self._details[key]
+                continue
+            at = self._clock()
+            if found := self._engine.inspect(key):
+                details[key] = found, at
+        return around, details
+
+    def _publish(self) -> None:
+        now, replicas = self._clock(), {}
+        for key, (details, seen_at) in self._details.items():
+            replica = read_container(details, self._around, self._signalled.get(key), seen_at, now)
+            if problem := self._engine_problem:
+                # Its restart policy is the engine's too, so an exit is no safer than a restart.
+                replica = replace(replica, cannot_restart=problem, cannot_exit=problem)
+            replicas[key] = replica
+        self.replicas = replicas
+        self.problem = self._engine_problem
+
+    def _follow_events(self) -> None:
+        complained = False
+        while not self._closed.is_set():
+            try:
+                for event in self._engine.events():
+                    complained = False
+                    if self._closed.is_set():
+                        return
+                    self._post(self._note_event, event)
+                problem = "the stream ended"
+            except EngineError as error:
+                problem = str(error)
+            if not complained and not self._closed.is_set():
+                log.warning("no Docker events, so each round lists the containers: %s", problem)
+            complained = True
+            self._post(setattr, self, "_following", False)
+            self._closed.wait(_RECONNECT_S)
+
+    def _post(self, call: Callable[..., object], *arguments: object) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(call, *arguments)
+
+    def _note_event(self, event: Json | None) -> None:
+        if event is None:  # Just connected, and anything may have happened meanwhile.
+            self._following, self._listed_at = True, -math.inf
+            return
+        actor = event.get("Actor") or {}
+        key, attributes = actor.get("ID", ""), actor.get("Attributes") or {}
+        if event.get("Action") == "kill" and key not in self._restarting:
+            number, time_s = str(attributes.get("signal", "")), event.get("timeNano", 0) / 1e9
+            if key not in self._signalled or time_s > self._signalled[key].engine_time_s:
+                self._signalled[key] = Signalled(
+                    int(number) if number.isdigit() else 15, time_s, self._clock()
+                )
+                self._publish()
+        self._stale.add(key)
+        self._on_event.set()
+
+    async def _react_to_events(self) -> None:
+        while True:
+            await self._on_event.wait()
+            self._on_event.clear()
+            stale, self._stale = self._stale, set()
+            watched = not stale.isdisjoint(self._details)
+            await self._read(stale)
+            if watched:
+                self._wake()
+
+
+def _own_container(listed: dict[str, Json]) -> Json | None:
+    """Docker mounts /etc/hostname from a folder named for the container, whatever its host name."""
+    mounts = ""
+    with contextlib.suppress(OSError):
+        mounts = Path("/proc/self/mountinfo").read_text()
+    ids = re.findall(r"containers/([0-9a-f]{64})/\S*hostname /etc/hostname ", mounts)
+    host_name = socket.gethostname()
+    if re.fullmatch("[0-9a-f]{12}", host_name):
+        ids += [key for key in listed if key.startswith(host_name)]
+    return next((listed[key] for key in ids if key in listed), None)

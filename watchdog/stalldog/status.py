@@ -1,0 +1,133 @@
+"""The last round as people and scripts see it: `watchdog status`, and the watchdog's own routes."""
+
+from msgspec import Struct
+
+from stalldog_worker.text import clean
+from stalldog_worker.values import Mode
+
+from .decide.diagnose import Diagnosis
+from .decide.facts import Observation, Rules
+from .decide.heals import Heal
+from .decide.policy import Policy
+from .decide.round import Decision
+
+
+class ReplicaStatus(Struct, frozen=True, kw_only=True):
+    service: str
+    replica: str
+    verdict: str
+    reason: str
+    text: str
+    action: str | None
+    """What is being done about a fault, or why nothing is."""
+    mode: Mode
+    mode_source: str
+    label_mode: Mode | None
+    replica_mode: str | None
+    """The mode that the replica itself reports."""
+    boot_id: str | None
+    pid: int | None
+    address: str | None
+    in_flight: int | None
+    concurrency: int | None
+    last_job_taken_age_s: float | None
+    fetch_silence_s: float | None
+    cannot_exit: str | None
+    cannot_restart: str | None
+
+
+class DependencyStatus(Struct, frozen=True):
+    name: str
+    state: str
+    """up, down, settling or misconfigured."""
+    detail: str | None
+
+
+class OpenAlert(Struct, frozen=True):
+    kind: str
+    severity: str
+    service: str | None
+    replica: str | None
+    text: str
+    open_s: float
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    """It is stored, so new fields need defaults."""
+
+    at: float
+    interval_s: float
+    configured_mode: Mode
+    can_grant: bool
+    can_restart: bool
+    replicas: list[ReplicaStatus]
+    dependencies: list[DependencyStatus]
+    alerts: list[OpenAlert]
+
+
+def summarise(
+    decision: Decision, seen: Observation, policy: Policy, rules: Rules, *, can_restart: bool
+) -> Status:
+    timings, memory = rules.default.timings, decision.memory
+    under_way = {heal.key: heal for heal in memory.heals if heal.outcome is None}
+    replicas = [
+        _replica(diagnosis, under_way.get(key), decision, policy)
+        for key, diagnosis in decision.diagnoses.items()
+    ]
+    dependencies = {
+        name: DependencyStatus(name, "misconfigured" if it.misconfigured else "up", it.error)
+        for name, it in seen.readings.items()
+    }
+    for name, outage in memory.outages.items():
+        if outage.holds(seen.now, timings.settle_s):
+            state = "down" if outage.down else "settling"
+            dependencies[name] = DependencyStatus(name, state, clean(outage.error))
+    return Status(
+        at=seen.now,
+        interval_s=timings.interval_s,
+        configured_mode=policy.configured,
+        can_grant=rules.can_grant,
+        can_restart=can_restart,
+        replicas=sorted(replicas, key=lambda it: (it.service, it.replica)),
+        dependencies=list(dependencies.values()),
+        alerts=[
+            OpenAlert(
+                it.kind, it.severity, it.service, it.replica, it.text, seen.now - it.opened_at
+            )
+            for it in memory.incidents.values()
+        ],
+    )
+
+
+def _replica(
+    diagnosis: Diagnosis, heal: Heal | None, decision: Decision, policy: Policy
+) -> ReplicaStatus:
+    replica, finding, health = diagnosis.replica, diagnosis.finding, diagnosis.case.health
+    layer = policy.layers(diagnosis.case.now, replica.service, replica.label_mode)[0]
+    consumers = health.local.consumers if health else ()
+    hold = decision.holds.get(replica.key)
+    left_alone = clean(f"left alone: {hold.text}") if hold else None
+    endpoint = replica.endpoint
+    ages_s = [c.last_job_taken_age_s for c in consumers if c.last_job_taken_age_s is not None]
+    silences_s = [c.fetch_silence_s for c in consumers if c.fetch_silence_s is not None]
+    return ReplicaStatus(
+        service=replica.service,
+        replica=replica.name,
+        verdict=finding.verdict,
+        reason=finding.reason,
+        text=clean(finding.text),
+        action=f"{heal.method}: {heal.stage}" if heal else left_alone,
+        mode=layer.mode,
+        mode_source=layer.source,
+        label_mode=replica.label_mode,
+        replica_mode=health.replica.mode if health else None,
+        boot_id=diagnosis.track.boot_id,
+        pid=replica.pid,
+        address=f"{endpoint.address}:{endpoint.port}" if endpoint else None,
+        in_flight=sum(c.in_flight for c in consumers) if health else None,
+        concurrency=sum(c.concurrency for c in consumers) if health else None,
+        last_job_taken_age_s=min(ages_s, default=None),
+        fetch_silence_s=max(silences_s, default=None),
+        cannot_exit=replica.cannot_exit,
+        cannot_restart=replica.cannot_restart,
+    )

@@ -1,0 +1,136 @@
+"""Opens the state database, brings its schema up to date, and runs transactions on it."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from stalldog_worker.values import ConfigError
+
+from .clock import Clock, kernel_boot_id, since_boot_s
+
+FILE_NAME = "state.db"
+_MIGRATIONS = sorted(
+    Path(__file__).parent.glob("schema_*.sql"), key=lambda path: int(path.stem.split("_")[1])
+)
+SCHEMA_VERSION = len(_MIGRATIONS)
+
+
+class StoreError(Exception):
+    """The state cannot be read or written just now. The message says where and why."""
+
+
+class Database:
+    """Connects on first use, and again after an error, so a folder that recovers is picked up."""
+
+    def __init__(self, folder: Path, *, patience_s: float) -> None:
+        self.path = folder / FILE_NAME
+        self.clock = Clock(time.time() - since_boot_s())
+        self._patience_s = patience_s
+        self._connection: sqlite3.Connection | None = None
+        self._inode: int | None = None
+
+    @contextmanager
+    def write(self) -> Iterator[sqlite3.Connection]:
+        with self._errors(), _transaction(self._connect()) as connection:
+            yield connection
+
+    def read(self, query: str, *parameters: object) -> list[Any]:
+        try:
+            with self._errors():
+                return self._connect().execute(query, parameters).fetchall()
+        except StoreError as error:
+            # A read-only or full folder cannot take SQLite's side files. Read the file as it is.
+            with suppress(sqlite3.Error):
+                uri = f"{self.path.absolute().as_uri()}?immutable=1"
+                connection = sqlite3.connect(uri, uri=True)
+                try:
+                    return connection.execute(query, parameters).fetchall()
+                finally:
+                    connection.close()
+            raise error
+
+    def close(self) -> None:
+        if self._connection:
+            with suppress(sqlite3.Error):
+                self._connection.close()
+            self._connection = None
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            if getattr(error, "sqlite_errorcode", None) != sqlite3.SQLITE_BUSY:
+                self.close()
+            why = error.strerror if isinstance(error, OSError) else error
+            raise StoreError(f"{self.path}: {why}") from None
+
+    def _connect(self) -> sqlite3.Connection:
+        # SQLite would go on writing to a file that was deleted, where no command could see it.
+        if self._connection and self._inode == _inode(self.path):
+            return self._connection
+        self.close()
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        connection = sqlite3.connect(self.path, timeout=self._patience_s, isolation_level=None)
+        try:
+            self._prepare(connection)
+        except BaseException:
+            connection.close()
+            raise
+        self._connection, self._inode = connection, _inode(self.path)
+        return connection
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        if self._version(connection) < SCHEMA_VERSION:
+            connection.execute("PRAGMA journal_mode = WAL")
+            with _transaction(connection):
+                for migration in _MIGRATIONS[self._version(connection) :]:
+                    for statement in migration.read_text().split(";\n"):
+                        connection.execute(statement)
+                connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+        # In WAL mode this survives any crash of the process, with no disk flush in each round.
+        connection.execute("PRAGMA synchronous = NORMAL")
+
+        boot_id, query = kernel_boot_id(), "SELECT offset_s FROM clock WHERE kernel_boot_id = ?"
+        if not connection.execute(query, [boot_id]).fetchone():
+            with _transaction(connection):
+                (latest,) = connection.execute("SELECT max(at) FROM snapshots").fetchone()
+                offset_s = max(self.clock(), latest or 0) - since_boot_s()
+                connection.execute("DELETE FROM clock WHERE kernel_boot_id != ?", [boot_id])
+                connection.execute(
+                    "INSERT INTO clock SELECT ?, ? WHERE NOT EXISTS (SELECT 1 FROM clock)",
+                    [boot_id, offset_s],
+                )
+        (self.clock.offset_s,) = connection.execute(query, [boot_id]).fetchone()
+
+    def _version(self, connection: sqlite3.Connection) -> int:
+        version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > SCHEMA_VERSION:
+            raise ConfigError(
+                f"{self.path} has schema version {version}, and this release reads up to "
+                f"{SCHEMA_VERSION}; upgrade it, or choose another WATCHDOG_STATE"
+            )
+        return version
+
+
+@contextmanager
+def _transaction(connection: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
+    connection.execute("BEGIN IMMEDIATE")
+    try:
+        yield connection
+        connection.execute("COMMIT")
+    except BaseException:
+        with suppress(sqlite3.Error):
+            connection.execute("ROLLBACK")
+        raise
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None

@@ -1,0 +1,103 @@
+"""What is read from and written to each table."""
+
+import logging
+from collections.abc import Iterable
+from sqlite3 import Connection
+
+import msgspec
+from msgspec.json import encode
+
+from stalldog_worker.values import Mode
+
+from ..decide.heals import Heal
+from ..decide.incidents import Alert
+from ..decide.policy import Change
+from ..decide.round import Memory
+from ..status import Status
+from .database import Database
+
+log = logging.getLogger("stalldog")
+
+
+def read_memory(database: Database) -> Memory:
+    rows = database.read("SELECT body FROM snapshots WHERE name = 'memory'")
+    return msgspec.json.decode(rows[0][0], type=Memory) if rows else Memory()
+
+
+def read_status(database: Database) -> Status | None:
+    rows = database.read("SELECT body FROM snapshots WHERE name = 'status'")
+    return msgspec.json.decode(rows[0][0], type=Status) if rows else None
+
+
+def write_snapshots(connection: Connection, memory: Memory, status: Status) -> None:
+    connection.executemany(
+        "INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)",
+        [("memory", status.at, encode(memory)), ("status", status.at, encode(status))],
+    )
+    services = {(track.service,) for track in memory.tracks.values()}
+    connection.executemany("INSERT OR IGNORE INTO services VALUES (?)", services)
+
+
+def read_services(database: Database) -> list[str]:
+    """Every service that has ever been seen."""
+    return [name for (name,) in database.read("SELECT name FROM services ORDER BY name")]
+
+
+def read_policy_changes(database: Database) -> tuple[Change, ...]:
+    rows = database.read(
+        "SELECT verb, service, mode, at, until, who, why FROM policy_changes ORDER BY id"
+    )
+    return tuple(
+        Change(
+            verb=verb,
+            service=service,
+            mode=mode and Mode(mode),
+            at=at,
+            until=until,
+            who=who,
+            why=why,
+        )
+        for verb, service, mode, at, until, who, why in rows
+    )
+
+
+def write_policy_change(connection: Connection, change: Change) -> None:
+    connection.execute(
+        "INSERT INTO policy_changes (verb, service, mode, at, until, who, why)"
+        " VALUES (:verb, :service, :mode, :at, :until, :who, :why)",
+        msgspec.to_builtins(change),
+    )
+
+
+def write_heals(connection: Connection, heals: Iterable[Heal]) -> None:
+    for heal in heals:
+        connection.execute(
+            "INSERT INTO heals (key, service, replica, method, started_at, ended_at, outcome, body)"
+            " VALUES (:key, :service, :name, :method, :started_at, :ended_at, :outcome, :body)"
+            " ON CONFLICT (started_at, service, replica) DO UPDATE"
+            " SET method = :method, ended_at = :ended_at, outcome = :outcome, body = :body",
+            {**msgspec.to_builtins(heal), "body": encode(heal)},
+        )
+
+
+def write_evidence(connection: Connection, heal: Heal, health: bytes | None, logs: str) -> None:
+    connection.execute(
+        "UPDATE heals SET health = ?, logs = ? WHERE (started_at, service, replica) = (?, ?, ?)",
+        [health, logs, heal.started_at, heal.service, heal.name],
+    )
+
+
+def write_alerts(connection: Connection, alerts: Iterable[Alert]) -> None:
+    for alert in alerts:
+        it, resolved = alert.incident, alert.event == "resolved"
+        connection.execute(
+            "INSERT INTO incidents"
+            " (key, kind, service, replica, opened_at, resolved_at, ending, body)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (opened_at, key) DO UPDATE"
+            " SET resolved_at = excluded.resolved_at, ending = excluded.ending",
+            [
+                *(it.key, it.kind, it.service, it.replica, it.opened_at),
+                *((alert.at, alert.text) if resolved else (None, None)),
+                encode(it),
+            ],
+        )

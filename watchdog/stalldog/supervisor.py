@@ -1,0 +1,144 @@
+"""The loop: observe, decide, record, act. It runs while this process is the watchdog that acts."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from .act.healer import Healer
+from .act.journal import Journal
+from .act.outbox import Letter, Outbox
+from .act.webhook import Webhook
+from .background import wait_for
+from .config import Config
+from .decide.facts import Observation
+from .decide.heals import Heal
+from .decide.incidents import Alert
+from .decide.policy import Policy
+from .decide.round import Decision, Memory, decide
+from .observe.dependencies import Dependencies, probes_for
+from .observe.observer import Observer
+from .runtimes import Runtime
+from .status import Status, summarise
+from .store import records
+from .store.database import Database, StoreError
+from .store.lease import BEAT_S, Lease
+
+
+class Supervisor:
+    def __init__(
+        self,
+        config: Config,
+        lease: Lease,
+        database: Database,
+        runtimes: Sequence[Runtime],
+        woken: asyncio.Event,
+        on_round: Callable[[Status], object],
+    ) -> None:
+        self._config = config
+        self._lease = lease
+        self._database = database
+        self._clock = clock = database.clock
+        self._woken = woken
+        self._on_round = on_round
+        self._can_restart = any(runtime.can_restart for runtime in runtimes)
+        dependencies = Dependencies(probes_for(config), clock)
+        self._observer = Observer(runtimes, dependencies, config.timings, clock)
+        self._healer = Healer(self._observer, lease, clock, woken.set)
+        webhooks = {f"webhook-{n}": Webhook(url) for n, url in enumerate(config.webhooks, 1)}
+        self._outbox = Outbox(webhooks, database, woken.set)
+        self._journal = Journal()
+        self._publisher = None
+        if config.redis:
+            from .act.publisher import Publisher
+
+            self._publisher = Publisher(config.redis, config.namespace, config.rules, clock)
+        self._policy = Policy(configured=config.mode)
+        self._memory = Memory()
+        with contextlib.suppress(StoreError):
+            self._memory = replace(records.read_memory(database), last_round_at=None)
+        self._unsaved_heals: list[Heal] = []
+        self._unsaved_alerts: list[Alert] = []
+        self._lease_problem: str | None = None
+
+    async def run(self) -> None:
+        """Returns never. Raises `LeaseLost` when another watchdog has taken over."""
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._keep_lease())
+                group.create_task(self._outbox.run())
+                if self._publisher:
+                    group.create_task(self._publisher.run())
+                await self._rounds()
+        finally:
+            self._healer.close()
+            self._observer.close()
+
+    async def _rounds(self) -> None:
+        await self._observer.first_look()
+        interval_s, due_at = self._config.timings.interval_s, time.monotonic()
+        while True:
+            self._woken.clear()
+            scheduled = time.monotonic() >= due_at - 0.002
+            if scheduled:
+                due_at = max(due_at + interval_s, time.monotonic() + interval_s / 2)
+            seen = await self._observer.observe(scheduled=scheduled, inspect=self._healer.rechecked)
+            self._round(self._healer.add_news(seen))
+            await wait_for(self._woken, due_at - time.monotonic())
+
+    def _round(self, seen: Observation) -> None:
+        """No `await` in here: what is decided is recorded and begun with nothing in between."""
+        self._read_policy()
+        decision, status = self._decide(seen)
+        letters = self._outbox.letters(decision.alerts)
+        try:
+            self._record(decision, status, letters)
+            self._outbox.post(letters, saved=True)
+            self._unsaved_heals, self._unsaved_alerts = [], []
+        except StoreError as error:
+            problem = self._lease_problem or str(error)
+            decision, status = self._decide(replace(seen, store_problem=problem))
+            self._outbox.post(self._outbox.letters(decision.alerts), saved=False)
+            self._unsaved_heals += decision.changed_heals
+            self._unsaved_alerts += decision.alerts
+
+        self._memory = decision.memory
+        self._healer.carry_out(decision)
+        if self._publisher:
+            self._publisher.announce(decision, self._policy)
+        self._journal.note(decision)
+        self._on_round(status)
+
+    def _decide(self, seen: Observation) -> tuple[Decision, Status]:
+        policy, rules = self._policy, self._config.rules
+        decision = decide(self._memory, seen, policy, rules)
+        return decision, summarise(decision, seen, policy, rules, can_restart=self._can_restart)
+
+    def _record(self, decision: Decision, status: Status, letters: list[Letter]) -> None:
+        with self._lease.write() as connection:
+            records.write_snapshots(connection, decision.memory, status)
+            records.write_heals(connection, [*self._unsaved_heals, *decision.changed_heals])
+            records.write_alerts(connection, [*self._unsaved_alerts, *decision.alerts])
+            self._outbox.save(connection, letters)
+
+    def _read_policy(self) -> bool:
+        """Returns whether it has changed."""
+        with contextlib.suppress(StoreError):
+            changes = records.read_policy_changes(self._database)
+            if changes != self._policy.changes:
+                self._policy = replace(self._policy, changes=changes)
+                return True
+        return False
+
+    async def _keep_lease(self) -> None:
+        while True:
+            try:
+                self._lease.keep()
+                self._lease_problem = None
+            except StoreError as error:
+                self._lease_problem = str(error)
+            if self._read_policy():
+                self._woken.set()
+            await asyncio.sleep(BEAT_S)
