@@ -1,0 +1,23 @@
+# One image for the watchdog, the example worker and its producer. Build it from the clone's root.
+ARG PYTHON_IMAGE=python:3.11-slim
+
+FROM ${PYTHON_IMAGE} AS build
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_FIND_LINKS=/wheels
+COPY compose/wheels /wheels
+COPY requirements.lock /source/
+RUN if ls /wheels/*.whl >/dev/null 2>&1; then pip config set global.no-index true; fi \
+    && python -m venv --without-pip /opt/stalldog \
+    && pip --python /opt/stalldog/bin/python install --requirement /source/requirements.lock
+COPY . /source
+RUN pip --python /opt/stalldog/bin/python install --no-deps /source
+
+FROM ${PYTHON_IMAGE}
+COPY --from=build /opt/stalldog /opt/stalldog
+# The state is the group's to write, so that one volume serves with and without the socket overlay.
+RUN echo 'stalldog:x:10001:10001::/state:/bin/false' >>/etc/passwd \
+    && echo 'stalldog:x:10001:' >>/etc/group \
+    && mkdir /state && touch /state/state.db \
+    && chown -R 10001:10001 /state && chmod -R g+w /state
+ENV PATH=/opt/stalldog/bin:$PATH PYTHONUNBUFFERED=1 WATCHDOG_STATE=/state
+USER 10001:10001
+CMD ["watchdog", "run"]

@@ -1,0 +1,118 @@
+import fcntl
+import os
+import secrets
+import shutil
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("support")
+
+from stalldog.demo.servers import PostgresServer  # noqa: E402
+from support.containers import Compose, Site  # noqa: E402
+from support.engine import Engine, NoEngine, PrivateEngine, find_engine  # noqa: E402
+from support.net import reserve_port  # noqa: E402
+from support.stack import Stack  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# The first process sets it, and pytest-xdist's workers inherit it.
+RUN = os.environ.setdefault("STALLDOG_TEST_RUN", secrets.token_hex(3))
+RUN_FOLDER = Path(tempfile.gettempdir(), f"stalldog-{RUN}")
+KEPT_ENGINE = os.environ.get("STALLDOG_TEST_ENGINE")
+"""A short path. The private engine there is left running, which saves a minute on the next run."""
+IMAGE = f"stalldog-test:{RUN}"
+NO_ENGINE = "NO DOCKER ENGINE"
+
+
+@pytest.fixture(scope="session")
+def get_postgres():
+    """One server for each test process, made on first use. A test may stop it."""
+    with ExitStack() as cleanup:
+        servers = []
+
+        def get():
+            if not servers:
+                folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+                servers.append(PostgresServer(folder, reserve_port()))
+                cleanup.callback(servers[0].stop)
+            if servers[0].process is None:
+                servers[0].start()
+            return servers[0]
+
+        yield get
+
+
+@pytest.fixture
+def stack(tmp_path, get_postgres):
+    with Stack(tmp_path, get_postgres) as stack:
+        yield stack
+        _print_logs(stack.processes)
+
+
+@pytest.fixture(scope="session")
+def engine():
+    RUN_FOLDER.mkdir(exist_ok=True)
+    with (RUN_FOLDER / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            engine = find_engine(KEPT_ENGINE or RUN_FOLDER / "engine")
+            assert engine.compose
+        except NoEngine as error:
+            pytest.skip(f"{NO_ENGINE}: {error}")
+        if not engine.client.images.list(IMAGE):
+            (RUN_FOLDER / "host").write_text(engine.host)
+            engine.add_base_images()
+            engine.build_image(IMAGE)
+    return engine
+
+
+@pytest.fixture
+def site(engine):
+    with Site(engine, IMAGE) as site:
+        yield site
+        _print_logs(site.containers)
+
+
+@pytest.fixture
+def compose(engine, tmp_path):
+    with Compose(engine, IMAGE, tmp_path) as compose:
+        yield compose
+        _print_logs(compose.containers)
+
+
+def _print_logs(sources):
+    """pytest shows these when the test has failed."""
+    for source in sources:
+        try:
+            print(f"----- {source.name}\n{source.log[-8000:]}")
+        except OSError as error:
+            print(f"----- {source.name}: {error}")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "engine" in item.fixturenames:
+            item.add_marker(pytest.mark.docker)
+
+
+def pytest_unconfigure(config):
+    if hasattr(config, "workerinput") or not RUN_FOLDER.exists():
+        return
+    if (RUN_FOLDER / "engine").exists():
+        PrivateEngine(RUN_FOLDER / "engine").remove()
+    elif (RUN_FOLDER / "host").exists():
+        engine = Engine((RUN_FOLDER / "host").read_text())
+        engine.run("docker", "image", "rm", "--no-prune", IMAGE, check=False)
+    shutil.rmtree(RUN_FOLDER)
+
+
+def pytest_terminal_summary(terminalreporter):
+    skips = [str(it.longrepr[2]) for it in terminalreporter.stats.get("skipped", [])]
+    if reasons := [reason for reason in skips if NO_ENGINE in reason]:
+        terminalreporter.section(f"{len(reasons)} DOCKER TESTS DID NOT RUN", "!", red=True)
+        terminalreporter.line(reasons[0], red=True, bold=True)

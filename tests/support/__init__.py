@@ -1,0 +1,1 @@
+"""Real servers, processes and containers for the tests and the benchmarks."""

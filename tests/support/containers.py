@@ -1,0 +1,187 @@
+"""One test's containers. It removes only what it made."""
+
+import json
+import re
+import secrets
+from contextlib import ExitStack, suppress
+
+import docker
+
+from support.engine import ROOT
+from support.stack import APPS, FAST
+from support.waiting import eventually
+
+_ALERT = re.compile(r" (FIRING|RESOLVED) (\w+): (.*)")
+
+
+class Container:
+    def __init__(self, handle):
+        self.handle = handle
+        self.id = handle.id
+        self.name = handle.name
+
+    @property
+    def log(self):
+        return self.handle.logs().decode(errors="replace")
+
+    @property
+    def state(self):
+        self.handle.reload()
+        return self.handle.attrs["State"]
+
+    @property
+    def started_at(self):
+        return self.state["StartedAt"]
+
+    def exec(self, *command):
+        code, output = self.handle.exec_run(list(command))
+        assert code == 0, output.decode()
+        return output.decode()
+
+    def signal(self, name):
+        """From inside: `docker kill` would cancel the restart policy."""
+        self.exec("sh", "-c", f"kill -{name} 1")
+
+    def park(self):
+        self.signal("USR1")
+
+    def logs(self, text, times=1):
+        """Waits until the log has the text."""
+        return eventually(lambda: self.log.count(text) >= times, every_s=0.2)
+
+    def alerts(self):
+        """Of a watchdog: (event, kind, text), but for backlogs."""
+        found = _ALERT.findall(self.log)
+        return [(event.lower(), kind, text) for event, kind, text in found if kind != "backlog"]
+
+    def story(self):
+        return [f"{event} {kind}" for event, kind, _ in self.alerts()]
+
+    def status(self):
+        return json.loads(self.exec("watchdog", "status", "--json"))
+
+
+class Site(ExitStack):
+    """Plain containers on a network of their own, labelled as one Compose project."""
+
+    def __init__(self, engine, image):
+        super().__init__()
+        self.engine = engine
+        self.image = image
+        self.project = f"stalldog-test-{secrets.token_hex(3)}"
+        self.containers = []
+        self.network = engine.client.networks.create(self.project)
+        self.callback(self.network.remove)
+        self.redis = self.run("redis", ["redis-server", "--protected-mode", "no"], image="redis:7")
+        self.redis_url = f"redis://{self.redis.name}"
+
+    def run(self, name, command, *, image=None, labels=None, **options):
+        if "network_mode" not in options:
+            options["network"] = self.project
+        handle = self.engine.client.containers.create(
+            image or self.image,
+            command,
+            name=f"{self.project}-{name}",
+            labels={
+                "com.docker.compose.project": self.project,
+                "com.docker.compose.service": name.rstrip("-0123456789"),
+                **(labels or {}),
+            },
+            **options,
+        )
+        return self.adopt(handle)
+
+    def adopt(self, handle):
+        self.callback(_remove, handle)
+        handle.start()
+        self.containers.append(Container(handle))
+        return self.containers[-1]
+
+    def worker(self, name="worker-1", app="drill_app:app", *, labels=None, environment=None, **how):
+        how.setdefault("restart_policy", {"Name": "always"})
+        return self.run(
+            name,
+            ["stalldog-worker", app],
+            labels={"watchdog.enable": "true", **(labels or {})},
+            environment={
+                **FAST,
+                "REDIS_URL": self.redis_url,
+                "PYTHONPATH": "/apps",
+                **(environment or {}),
+            },
+            volumes=[f"{APPS}:/apps:ro"],
+            working_dir="/tmp",
+            **how,
+        )
+
+    def watchdog(self, mode, *flags, environment=None, socket=True, volumes=(), **options):
+        mounts = [f"{self.engine.socket}:/var/run/docker.sock"] if socket else []
+        return self.run(
+            options.pop("name", "watchdog"),
+            ["watchdog", "run", "--mode", mode, *(["--docker"] if socket else []), *flags],
+            environment={**FAST, "WATCHDOG_REDIS": self.redis_url, **(environment or {})},
+            volumes=[*mounts, *volumes],
+            **{"user": "0:10001", **options},
+        )
+
+    def enqueue(self, name, data=None, queue="store"):
+        program = (
+            "import asyncio, json, sys, bullmq; _, url, queue, name, data = sys.argv;"
+            "asyncio.run(bullmq.Queue(queue, {'connection': url}).add(name, json.loads(data)))"
+        )
+        command = ["python", "-c", program, self.redis_url, queue, name, json.dumps(data or {})]
+        producer = self.run(f"producer-{len(self.containers)}", command)
+        assert producer.handle.wait()["StatusCode"] == 0, producer.log
+
+
+def _remove(handle):
+    with suppress(docker.errors.NotFound):
+        handle.remove(force=True, v=True)
+
+
+class Compose(ExitStack):
+    """The stack in compose/, under a project name of its own."""
+
+    def __init__(self, engine, image, folder):
+        super().__init__()
+        self.engine = engine
+        self.project = f"stalldog-test-{secrets.token_hex(3)}"
+        self._variables = {"STALLDOG_IMAGE": image, "DOCKER_SOCKET": engine.socket}
+        self._files = [ROOT / "compose/compose.yaml"]
+        self._overlay = folder / "overlay.json"
+
+    def up(self, *, socket, timings=FAST, overlay=None, **variables):
+        services = {name: {"environment": dict(timings)} for name in ("worker", "watchdog")}
+        for name, settings in (overlay or {}).items():
+            services[name] = services.get(name, {}) | settings
+        self._overlay.write_text(json.dumps({"services": services}))
+        self._files[1:] = [ROOT / "compose/socket.yaml"] * socket + [self._overlay]
+        self._variables |= variables
+        self.callback(self, "down", "--volumes", "--remove-orphans", "--timeout", "0")
+        self("up", "--detach", "--no-build")
+        (self.watchdog,) = self.service("watchdog")
+
+    def __call__(self, *arguments):
+        files = [word for path in self._files for word in ("--file", path)]
+        command = [*self.engine.compose, "--project-name", self.project, *files, *arguments]
+        return self.engine.run(*command, env=self._variables).stdout
+
+    def service(self, name=None):
+        labels = [f"com.docker.compose.project={self.project}"]
+        labels += [f"com.docker.compose.service={name}"] if name else []
+        listing = self.engine.client.containers.list
+        found = listing(all=True, filters={"label": labels}, ignore_removed=True)
+        return sorted(map(Container, found), key=lambda it: it.name)
+
+    @property
+    def containers(self):
+        return self.service()
+
+    def all_edits_arrive(self):
+        self("stop", "producer")
+        (producer,), (postgres,) = self.service("producer"), self.service("postgres")
+        enqueued = re.search(r"enqueued (\d+)", producer.log)[1]
+        query = ("psql", "-U", "postgres", "-tAc", "SELECT count(*) FROM edits")
+        return int(enqueued) and eventually(
+            lambda: postgres.exec(*query).strip() == enqueued, every_s=0.5
+        )
