@@ -4,8 +4,9 @@ import logging
 import re
 
 # Greedy up to the last "@", since people paste passwords with "@", "/" and "#" unescaped.
-_URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)\S*@")
-_BARE_PASSWORD = re.compile(r"(?<![^\s'\"=])([\w.+-]*:)(?!//)[^\s@]\S*@(?=[\w\[])")
+# The lengths are bounded so that no text can make them slow.
+_URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)\S{0,2000}@")
+_BARE_PASSWORD = re.compile(r"(?<![^\s'\"=])([\w.+-]*:)(?!//)[^\s@]\S{0,200}@(?=[\w\[])")
 _NAMED_SECRET = re.compile(r"(?i)((?:password|passwd|token|secret)=)('[^']*'|[^\s&]+)")
 
 
@@ -17,7 +18,7 @@ def redact(text: str) -> str:
 
 def clean(text: str, limit: int = 2000) -> str:
     """One printable line with no password in it."""
-    line = " ".join(redact(text).split())
+    line = " ".join(redact(text[: limit + 4000]).split())
     if not line.isprintable():
         line = "".join(c if c.isprintable() else "\ufffd" for c in line)
     return line if len(line) <= limit else line[: limit - 1] + "…"
@@ -49,3 +50,4 @@ def log_to_stderr() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Redacting("%(asctime)s %(levelname)-7s %(message)s"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # It logs URLs, whose path may be secret.

@@ -52,8 +52,8 @@ class Request(Struct, frozen=True, kw_only=True):
         return self.limits.budget or max(_MIN_BUDGET, len(self.siblings) + _SPARE_HEALS)
 
 
-def choose_method(request: Request) -> Method | Hold:
-    mode, replica, finding = request.mode, request.patient.replica, request.patient.finding
+def choose_method(patient: Diagnosis, mode: Mode, can_grant: bool) -> Method | Hold:
+    replica, finding = patient.replica, patient.finding
     if mode is Mode.ALERT_ONLY:
         return Hold("alert_only", "the mode is alert-only")
     if finding.reason == "isolated_unverified":
@@ -61,7 +61,7 @@ def choose_method(request: Request) -> Method | Hold:
 
     if finding.verdict is not Verdict.STALLED or finding.reason.endswith("_overrun"):
         no_exit: str | None = "a process in this state does not exit on a grant"
-    elif not request.can_grant:
+    elif not can_grant:
         no_exit = "with no --redis the watchdog cannot grant it an exit"
     else:
         no_exit = replica.cannot_exit
@@ -149,21 +149,11 @@ GUARDS: tuple[Callable[[Request], Hold | None], ...] = (
 
 
 def govern(request: Request) -> Heal | Hold:
-    method = choose_method(request)
+    method = choose_method(request.patient, request.mode, request.can_grant)
     if isinstance(method, Hold):
         return method
     for guard in GUARDS:
         if hold := guard(request):
             return hold
-    replica, track = request.patient.replica, request.patient.track
-    return Heal(
-        key=replica.key,
-        service=replica.service,
-        name=replica.name,
-        boot_id=track.boot_id,
-        incarnation=track.incarnation,
-        fault=request.patient.finding,
-        method=method,
-        started_at=request.now,
-        stage_at=request.now,
-    )
+    patient = request.patient
+    return Heal.begin(patient.replica.key, patient.track, patient.finding, method, request.now)

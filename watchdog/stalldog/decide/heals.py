@@ -19,7 +19,7 @@ from stalldog_worker.values import Mode
 
 from .diagnose import Diagnosis
 from .facts import Observation
-from .tracks import Finding, Verdict
+from .tracks import Finding, Track, Verdict
 
 _IDLE_STOP_S = 2.0
 _CHECK_LIMIT_S = 30.0
@@ -72,11 +72,27 @@ class Heal(Struct, frozen=True, kw_only=True):
     """How long the process is given to stop."""
     alone: bool = False
     """The replica left by itself, and is counted afterwards."""
+    asked_by: str | None = None
+    """The operator who asked for it. Such a restart needs no fault, and is not counted."""
     problem: str | None = None
     """What went wrong, or needs an operator, whatever the outcome."""
     outcome: Outcome | None = None
     ended_at: float | None = None
     ending: str = ""
+
+    @classmethod
+    def begin(cls, key: str, track: Track, fault: Finding, method: Method, now: float) -> "Heal":
+        return cls(
+            key=key,
+            service=track.service,
+            name=track.name,
+            boot_id=track.boot_id,
+            incarnation=track.incarnation,
+            fault=fault,
+            method=method,
+            started_at=now,
+            stage_at=now,
+        )
 
     def enter(self, stage: Stage, now: float) -> "Heal":
         return replace(self, stage=stage, stage_at=now)
@@ -135,9 +151,12 @@ def _grounds_gone(heal: Heal, scene: Scene) -> str | None:
     patient = scene.patient
     if patient is None or _process_ended(heal, patient):
         return "the process had gone by the last check"
-    if patient.finding.verdict is not heal.fault.verdict:
+    if patient.replica.ignored or not (
+        heal.asked_by or patient.finding.verdict is heal.fault.verdict
+    ):
         return f"by the last check it was {patient.finding.verdict}: {patient.finding.text}"
-    if not (scene.mode.exits if heal.method is Method.SELF_EXIT else scene.mode.restarts):
+    allowed = scene.mode.exits if heal.method is Method.SELF_EXIT else scene.mode.restarts
+    if not (allowed or heal.asked_by):
         return f"the mode changed to {scene.mode}"
     if scene.now - heal.stage_at > _CHECK_LIMIT_S:
         return "the last check did not end in time"
@@ -256,7 +275,10 @@ def _stayed_down(heal: Heal, patient: Diagnosis) -> bool:
 
 
 def _process_ended(heal: Heal, patient: Diagnosis) -> bool:
-    return patient.track.boot_id != heal.boot_id
+    track = patient.track
+    if heal.boot_id is None:  # An operator may restart a process that never answered.
+        return track.incarnation != heal.incarnation
+    return track.boot_id != heal.boot_id
 
 
 def _unseen_too_long(patient: Diagnosis, scene: Scene) -> bool:

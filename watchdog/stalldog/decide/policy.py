@@ -11,11 +11,13 @@ from .tracks import LONG_AGO
 
 
 class Change(Struct, frozen=True, kw_only=True):
-    """One `watchdog policy` command."""
+    """One command of an operator's."""
 
-    verb: Literal["set", "clear", "reset"]
+    verb: Literal["set", "clear", "reset", "restart"]
     service: str | None
     """None stands for all services."""
+    replica: str | None = None
+    """The name of the one to restart."""
     mode: Mode | None = None
     at: float
     until: float | None = None

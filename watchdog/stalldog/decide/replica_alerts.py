@@ -6,7 +6,10 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from stalldog_worker.text import clean
+from stalldog_worker.values import Mode
 
+from .diagnose import Diagnosis
+from .govern import choose_method
 from .heals import Method
 from .incidents import Concern, Incident, Situation
 
@@ -40,11 +43,21 @@ def replica_faults(situation: Situation) -> Iterator[Concern]:
                 evidence={
                     "mode": situation.ward.mode(key).value,
                     "not_healed": hold.reason if hold else None,
+                    "would": _would(situation, diagnosis) if diagnosis.faulty else {},
                     "health": msgspec.to_builtins(health),
                 },
                 all_clear=f"{track.name} of {track.service} is fetching again",
             )
         )
+
+
+def _would(situation: Situation, patient: Diagnosis) -> dict[str, str]:
+    """For each mode, the method that it would use here, or the reason why it has none."""
+    choices = {mode: choose_method(patient, mode, situation.ward.rules.can_grant) for mode in Mode}
+    return {
+        mode.value: choice.value if isinstance(choice, Method) else choice.reason
+        for mode, choice in choices.items()
+    }
 
 
 def restart_command(situation: Situation, key: str) -> str:

@@ -38,8 +38,8 @@ def dependencies(situation: Situation) -> Iterator[Concern]:
                     key=f"probe:{name}",
                     kind="probe_misconfigured",
                     reason="probe_misconfigured",
-                    text=f"The watchdog's probe of {name} cannot work as configured: "
-                    f"{reading.error}. Until that is fixed it goes by the replicas' word.",
+                    text=f"The watchdog's probe of {name} cannot work as configured "
+                    f"({reading.error}). Until that is fixed it goes by the replicas' word.",
                     evidence={"dependency": name, "error": reading.error},
                     all_clear=f"The watchdog's probe of {name} works again",
                 )

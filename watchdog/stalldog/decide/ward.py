@@ -17,6 +17,9 @@ from .policy import Policy
 from .tracks import Finding, Track, Verdict
 from .wave import Wave
 
+REQUEST_LIFE_S = 10.0
+"""An operator's restart that has not begun by then never does."""
+
 _GIL_EXIT_CODE = 1
 
 
@@ -43,6 +46,7 @@ class Ward(Struct, frozen=True, kw_only=True):
         """Is it within the budget's window, and made since the last `policy reset`?"""
         return (
             heal.outcome is not Outcome.CANCELLED
+            and heal.asked_by is None
             and self.seen.now - heal.started_at < self.rules.of(heal.service).budget_window_s
             and heal.started_at > self.policy.reset_at(heal.service)
         )
@@ -54,7 +58,7 @@ class Ward(Struct, frozen=True, kw_only=True):
             if heal.outcome is None:
                 heal = self._follow_successor(heal)
                 moved.append(advance(heal, self.scene(heal)))
-            elif self.counts(heal):
+            elif self.counts(heal) or self.seen.now - heal.started_at < REQUEST_LIFE_S:
                 moved.append(heal)
         healing = {heal.key for heal in heals if heal.outcome is None and _has_acted(heal)}
         for key, track in tracks.items():
@@ -66,7 +70,7 @@ class Ward(Struct, frozen=True, kw_only=True):
         self, heals: Sequence[Heal], given_up: Mapping[str, float], wave: Wave | None
     ) -> tuple[list[Heal], dict[str, Hold]]:
         """The heals with any new ones, and why each other faulty replica is left alone."""
-        heals, holds = list(heals), {}
+        heals, holds = self._with_requested(heals), {}
         healing = {heal.key for heal in heals if heal.outcome is None}
         services: defaultdict[str, dict[str, Diagnosis]] = defaultdict(dict)
         for key, diagnosis in self.diagnoses.items():
@@ -107,6 +111,26 @@ class Ward(Struct, frozen=True, kw_only=True):
     def grants(self, heals: Sequence[Heal]) -> list[Heal]:
         return [it for it in heals if it.outcome is None and offers_grant(it, self.scene(it))]
 
+    def _with_requested(self, heals: Sequence[Heal]) -> list[Heal]:
+        """Add the restarts that operators have just asked for, still one at a time."""
+        heals, now = list(heals), self.seen.now
+        for change in self.policy.changes:
+            if change.verb != "restart" or now - change.at >= REQUEST_LIFE_S:
+                continue
+            own = [heal for heal in heals if heal.service == change.service]
+            if any(
+                heal.outcome is None
+                or (heal.name == change.replica and heal.started_at >= change.at)
+                for heal in own
+            ):
+                continue
+            for key, it in self.diagnoses.items():
+                if (it.replica.service, it.replica.name) == (change.service, change.replica):
+                    heal = Heal.begin(key, it.track, it.finding, Method.RESTART, now)
+                    heals.append(replace(heal, asked_by=change.who or "an operator"))
+                    break
+        return heals
+
     def _of_wave(self, heals: Sequence[Heal], wave: Wave) -> list[Heal]:
         return [
             heal
@@ -142,19 +166,8 @@ class Ward(Struct, frozen=True, kw_only=True):
             return None
         if patient.replica.exit_code not in (None, code):
             return None
-        return Heal(
-            key=key,
-            service=before.service,
-            name=before.name,
-            boot_id=before.boot_id,
-            incarnation=before.incarnation,
-            fault=fault,
-            method=Method.SELF_EXIT,
-            started_at=now,
-            stage=Stage.VERIFYING,
-            stage_at=now,
-            alone=True,
-        )
+        heal = Heal.begin(key, before, fault, Method.SELF_EXIT, now)
+        return replace(heal, stage=Stage.VERIFYING, alone=True)
 
 
 def _has_acted(heal: Heal) -> bool:

@@ -1,13 +1,10 @@
 """What is read from and written to each table."""
 
-import logging
 from collections.abc import Iterable
 from sqlite3 import Connection
 
 import msgspec
 from msgspec.json import encode
-
-from stalldog_worker.values import Mode
 
 from ..decide.heals import Heal
 from ..decide.incidents import Alert
@@ -15,8 +12,6 @@ from ..decide.policy import Change
 from ..decide.round import Memory
 from ..status import Status
 from .database import Database
-
-log = logging.getLogger("stalldog")
 
 
 def read_memory(database: Database) -> Memory:
@@ -44,27 +39,15 @@ def read_services(database: Database) -> list[str]:
 
 
 def read_policy_changes(database: Database) -> tuple[Change, ...]:
-    rows = database.read(
-        "SELECT verb, service, mode, at, until, who, why FROM policy_changes ORDER BY id"
-    )
-    return tuple(
-        Change(
-            verb=verb,
-            service=service,
-            mode=mode and Mode(mode),
-            at=at,
-            until=until,
-            who=who,
-            why=why,
-        )
-        for verb, service, mode, at, until, who, why in rows
-    )
+    columns = Change.__struct_fields__
+    rows = database.read(f"SELECT {', '.join(columns)} FROM policy_changes ORDER BY id")
+    return tuple(msgspec.convert(dict(zip(columns, row, strict=True)), Change) for row in rows)
 
 
 def write_policy_change(connection: Connection, change: Change) -> None:
     connection.execute(
-        "INSERT INTO policy_changes (verb, service, mode, at, until, who, why)"
-        " VALUES (:verb, :service, :mode, :at, :until, :who, :why)",
+        "INSERT INTO policy_changes (verb, service, replica, mode, at, until, who, why)"
+        " VALUES (:verb, :service, :replica, :mode, :at, :until, :who, :why)",
         msgspec.to_builtins(change),
     )
 

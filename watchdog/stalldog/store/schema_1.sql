@@ -22,6 +22,7 @@ CREATE TABLE policy_changes (
     id      INTEGER PRIMARY KEY,
     verb    TEXT NOT NULL,
     service TEXT,
+    replica TEXT,
     mode    TEXT,
     at      REAL NOT NULL,
     until   REAL,
