@@ -10,7 +10,7 @@ from stalldog.config import Target, load
 from stalldog_worker.text import redact
 from stalldog_worker.urls import as_postgres_url, as_redis_url
 from stalldog_worker.values import ConfigError, Mode, as_duration
-from support.net import get
+from support.net import get, reserve_port
 from support.waiting import eventually
 
 TARGET = ("--target", "worker=http://127.0.0.1:9/health")
@@ -34,6 +34,8 @@ def assert_one_line(done, words):
         (["run", *TARGET, "--redis", "redis://:hunter2@host?colour=red"], "unusable option"),
         (["run", *TARGET, "--postgres", "postgres://me:hunter2/x@host"], "percent-encoded"),
         (["run", *TARGET, "--webhook", "hooks.example/hunter2"], "--webhook: cannot use"),
+        (["run", *TARGET, "--apprise", "nosuch://hunter2"], "cannot use the nosuch:// URL"),
+        (["alerts", "test"], "no receiver is set"),
         (["run", "--target", "http://worker:4002"], "write SERVICE=URL"),
         (["run", "--spawn", "no-such-program x"], "no program is named 'no-such-program'"),
         (["run", "--config", "missing.toml"], "cannot read missing.toml"),
@@ -141,7 +143,8 @@ def test_no_password_shows_anywhere_when_everything_refuses_it(stack):
     watchdog = stack.watchdog(
         *("--target", f"worker={worker.url.replace('//', '//me:hunter2@')}"),
         *("--postgres", postgres_url),
-        *("--webhook", f"{stack.inbox.url}/hunter2", "--webhook", "http://127.0.0.1:9/hunter2"),
+        *("--webhook", f"{stack.inbox.url}/hunter2"),
+        *("--webhook", f"http://127.0.0.1:{reserve_port()}/hunter2"),
         WATCHDOG_REDIS=redis_url,
     )
 

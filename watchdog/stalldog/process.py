@@ -12,9 +12,11 @@ from typing import Any
 
 import uvloop
 
+from stalldog_worker.text import clean
 from stalldog_worker.values import ConfigError
 
-from .config import Config
+from .act.receivers import receivers_for
+from .config import Config, unknown_variables
 from .observe.dependencies import probes_for
 from .own_health import OwnHealth
 from .runtimes import Runtime
@@ -35,7 +37,10 @@ def run(config: Config) -> None:
     makers = _runtime_makers(config)
     for make_probe in probes_for(config).values():
         make_probe().close()
+    receivers_for(config)
     own_health = OwnHealth(config)
+    for name in unknown_variables(os.environ):
+        log.warning("the variable %s is not a setting of the watchdog's", clean(name))
     uvloop.run(_until_signalled(partial(_serve, config, makers, own_health)))
 
 

@@ -63,6 +63,7 @@ class Status(Struct, frozen=True, kw_only=True):
     replicas: list[ReplicaStatus]
     dependencies: list[DependencyStatus]
     alerts: list[OpenAlert]
+    service_modes: dict[str, Mode] = {}
 
 
 def summarise(
@@ -86,6 +87,7 @@ def summarise(
         at=seen.now,
         interval_s=timings.interval_s,
         configured_mode=policy.configured,
+        service_modes=policy.configured_for,
         can_grant=rules.can_grant,
         can_restart=can_restart,
         replicas=sorted(replicas, key=lambda it: (it.service, it.replica)),

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from .act.deadman import Deadman
 from .act.healer import Healer
 from .act.journal import Journal
 from .act.outbox import Letter, Outbox
-from .act.webhook import Webhook
+from .act.receivers import receivers_for
 from .background import wait_for
 from .config import Config
 from .decide.facts import Observation
@@ -47,15 +48,15 @@ class Supervisor:
         dependencies = Dependencies(probes_for(config), clock)
         self._observer = Observer(runtimes, dependencies, config.timings, clock)
         self._healer = Healer(self._observer, lease, clock, woken.set)
-        webhooks = {f"webhook-{n}": Webhook(url) for n, url in enumerate(config.webhooks, 1)}
-        self._outbox = Outbox(webhooks, database, woken.set)
+        self._outbox = Outbox(receivers_for(config), database, woken.set)
+        self._deadman = Deadman(config.deadman, config.deadman_every_s)
         self._journal = Journal()
         self._publisher = None
         if config.redis:
             from .act.publisher import Publisher
 
             self._publisher = Publisher(config.redis, config.namespace, config.rules, clock)
-        self._policy = Policy(configured=config.mode)
+        self._policy = Policy(configured=config.mode, configured_for=config.service_modes)
         self._memory = Memory()
         with contextlib.suppress(StoreError):
             self._memory = replace(records.read_memory(database), last_round_at=None)
@@ -69,6 +70,7 @@ class Supervisor:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._keep_lease())
                 group.create_task(self._outbox.run())
+                group.create_task(self._deadman.run())
                 if self._publisher:
                     group.create_task(self._publisher.run())
                 await self._rounds()
@@ -92,15 +94,15 @@ class Supervisor:
         """No `await` in here: what is decided is recorded and begun with nothing in between."""
         self._read_policy()
         decision, status = self._decide(seen)
-        letters = self._outbox.letters(decision.alerts)
+        letters = self._outbox.letters(decision)
         try:
             self._record(decision, status, letters)
-            self._outbox.post(letters, saved=True)
+            self._outbox.post(letters, seen.now, saved=True)
             self._unsaved_heals, self._unsaved_alerts = [], []
         except StoreError as error:
             problem = self._lease_problem or str(error)
             decision, status = self._decide(replace(seen, store_problem=problem))
-            self._outbox.post(self._outbox.letters(decision.alerts), saved=False)
+            self._outbox.post(self._outbox.letters(decision), seen.now, saved=False)
             self._unsaved_heals += decision.changed_heals
             self._unsaved_alerts += decision.alerts
 
@@ -109,6 +111,7 @@ class Supervisor:
         if self._publisher:
             self._publisher.announce(decision, self._policy)
         self._journal.note(decision)
+        self._deadman.note_round()
         self._on_round(status)
 
     def _decide(self, seen: Observation) -> tuple[Decision, Status]:

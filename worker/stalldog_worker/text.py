@@ -1,13 +1,17 @@
 """Makes outside text safe to show: no passwords, no control characters."""
 
+import json
 import logging
 import re
+from datetime import UTC, datetime
 
 # Greedy up to the last "@", since people paste passwords with "@", "/" and "#" unescaped.
 # The lengths are bounded so that no text can make them slow.
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)\S{0,2000}@")
 _BARE_PASSWORD = re.compile(r"(?<![^\s'\"=])([\w.+-]*:)(?!//)[^\s@]\S{0,200}@(?=[\w\[])")
 _NAMED_SECRET = re.compile(r"(?i)((?:password|passwd|token|secret)=)('[^']*'|[^\s&]+)")
+_MARKUP = re.compile(r"[<>`*~]|@(?=\w)|\](?=\()|\|\||&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
+_FULL_WIDTH = {ord(sign): ord(sign) + 0xFEE0 for sign in "<>`*~@]|&_"}
 
 
 def redact(text: str) -> str:
@@ -22,6 +26,14 @@ def clean(text: str, limit: int = 2000) -> str:
     if not line.isprintable():
         line = "".join(c if c.isprintable() else "\ufffd" for c in line)
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def inert(text: str) -> str:
+    """For chat, where each service has its own markup: look-alikes stand in for the signs of all.
+
+    An ordinary name or command is left as it is, so that it can be copied.
+    """
+    return _MARKUP.sub(lambda sign: sign[0].translate(_FULL_WIDTH), text)
 
 
 def describe(error: BaseException) -> str:
@@ -45,9 +57,24 @@ class _Redacting(logging.Formatter):
         return redact(super().format(record))
 
 
-def log_to_stderr() -> None:
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        return json.dumps(
+            {
+                "time": time.replace("+00:00", "Z"),
+                "level": record.levelname.lower(),
+                "message": redact(super().format(record)),
+                **getattr(record, "fields", {}),
+            }
+        )
+
+
+def log_to_stderr(*, as_json: bool = False) -> None:
     """Give the root logger a handler that redacts, unless the app has set up its own."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Redacting("%(asctime)s %(levelname)-7s %(message)s"))
+    handler.setFormatter(
+        _Json() if as_json else _Redacting("%(asctime)s %(levelname)-7s %(message)s")
+    )
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     logging.getLogger("httpx").setLevel(logging.WARNING)  # It logs URLs, whose path may be secret.

@@ -72,7 +72,7 @@ def as_text(value: object) -> str:
 
 
 def as_mode(value: object) -> Mode:
-    word = re.sub(r"[_ ]", "-", as_text(value).lower())
+    word = re.sub(r"[_\s-]+", "-", as_text(value).lower())
     try:
         return _RFC_OPTIONS.get(word) or Mode(word)
     except ValueError:

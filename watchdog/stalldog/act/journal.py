@@ -28,12 +28,17 @@ class Journal:
         self._note_verdicts(decision)
         for alert in decision.alerts:
             level = logging.INFO if alert.event == "resolved" else logging.WARNING
-            log.log(level, "%s %s: %s", alert.event.upper(), alert.incident.kind, alert.text)
+            it = alert.incident
+            about = _fields(
+                it.service, it.replica, event=alert.event, kind=it.kind, reason=it.reason
+            )
+            log.log(level, "%s %s: %s", alert.event.upper(), it.kind, alert.text, extra=about)
         for heal in decision.changed_heals:
             news = _STAGE_NEWS[heal.stage].format(method=heal.method, stop_s=heal.stop_s)
             if heal.outcome:
                 news = f"{heal.method} {heal.outcome}: {heal.ending}"
-            log.info("%s", clean(f"heal of {heal.name}: {news}"))
+            about = _fields(heal.service, heal.name, event="heal", step=heal.outcome or heal.stage)
+            log.info("%s", clean(f"heal of {heal.name}: {news}"), extra=about)
 
     def _note_verdicts(self, decision: Decision) -> None:
         said = {}
@@ -50,5 +55,12 @@ class Journal:
             in_doubt = gist == "well" and diagnosis.doubtful
             said[key] = before if in_doubt else gist
             if said[key] != before and not told_elsewhere:
-                log.info("%s", clean(f"{diagnosis.replica.name} {news}"))
+                it = diagnosis.replica
+                about = _fields(it.service, it.name, event="verdict", verdict=finding.verdict)
+                log.info("%s", clean(f"{it.name} {news}"), extra=about)
         self._said = said
+
+
+def _fields(service: str | None, replica: str | None, **more: str) -> dict[str, object]:
+    """What a JSON log has beside the message."""
+    return {"fields": {**more, "service": service, "replica": replica}}

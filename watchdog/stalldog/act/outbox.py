@@ -8,16 +8,17 @@ import asyncio
 import contextlib
 import logging
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from msgspec.json import encode
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential
 
-from ..decide.incidents import Alert
+from ..decide.round import Decision
 from ..store.database import Database, StoreError
-from .webhook import Undelivered, Webhook, payload
+from .http import Undelivered
+from .notice import notice_of, reminder_of
+from .receivers import Receiver
 
 log = logging.getLogger("stalldog")
 
@@ -34,7 +35,7 @@ class Letter(NamedTuple):
 
 class Outbox:
     def __init__(
-        self, receivers: Mapping[str, Webhook], database: Database, wake: Callable[[], object]
+        self, receivers: Mapping[str, Receiver], database: Database, wake: Callable[[], object]
     ) -> None:
         self._receivers = receivers
         self._clock = database.clock
@@ -43,19 +44,26 @@ class Outbox:
         self._arrived = {name: asyncio.Event() for name in receivers}
         self._unsaved: dict[Letter, bool] = {}
         """For each letter that the store is wrong about: whether it is still to be sent."""
+        self._reminded_at = self._clock()
         with contextlib.suppress(StoreError):
+            [(last_round_at,)] = database.read("SELECT max(at) FROM snapshots")
+            self._reminded_at = last_round_at or self._reminded_at
             rows = database.read("SELECT alert_id, receiver, body FROM outbox ORDER BY id")
             self._enqueue(
                 letter for letter in map(Letter._make, rows) if letter.receiver in receivers
             )
 
-    def letters(self, alerts: Iterable[Alert]) -> list[Letter]:
-        bodies = [payload(alert, self._clock) for alert in alerts]
-        return [
-            Letter(f"{body['incident']}:{body['event']}", receiver, encode(body))
-            for body in bodies
-            for receiver in self._receivers
+    def letters(self, decision: Decision) -> list[Letter]:
+        notices = [notice_of(alert, self._clock) for alert in decision.alerts]
+        letters = [
+            Letter(f"{notice.incident}:{notice.event}", name, receiver.body(notice))
+            for notice in notices
+            for name, receiver in self._receivers.items()
+            if receiver.wants(notice.severity)
         ]
+        for name in self._receivers:
+            letters += self._reminders(name, decision)
+        return letters
 
     def save(self, connection: Connection, new: Iterable[Letter]) -> None:
         """Part of the round's transaction. Call `post` once it has ended, well or badly."""
@@ -68,12 +76,27 @@ class Outbox:
                     "DELETE FROM outbox WHERE alert_id = ? AND receiver = ?", letter[:2]
                 )
 
-    def post(self, letters: list[Letter], *, saved: bool) -> None:
+    def post(self, letters: list[Letter], now: float, *, saved: bool) -> None:
+        self._reminded_at = now
         self._unsaved = {} if saved else self._unsaved | dict.fromkeys(letters, True)
         self._enqueue(letters)
 
     async def run(self) -> None:
         await asyncio.gather(*map(self._deliver_to, self._receivers), asyncio.Event().wait())
+
+    def _reminders(self, name: str, decision: Decision) -> Iterator[Letter]:
+        """One at each multiple of the receiver's period, unless the last one is still waiting."""
+        receiver, now = self._receivers[name], decision.memory.last_round_at
+        if not (every_s := receiver.remind_every_s) or now is None:
+            return
+        waiting = None
+        for it in decision.memory.incidents.values():
+            before = max(0.0, self._reminded_at - it.opened_at) // every_s
+            if (now - it.opened_at) // every_s > before and receiver.wants(it.severity):
+                notice = reminder_of(it, now, self._clock)
+                waiting = waiting or {letter.alert_id for letter in self._queues[name]}
+                if (alert_id := f"{notice.incident}:reminder") not in waiting:
+                    yield Letter(alert_id, name, receiver.body(notice))
 
     def _enqueue(self, letters: Iterable[Letter]) -> None:
         for letter in letters:

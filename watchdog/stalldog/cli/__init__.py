@@ -10,7 +10,7 @@ from stalldog_worker.values import ConfigError
 
 from ..config import Config
 from ..store.database import StoreError
-from . import policy, status
+from . import alerts, policy, status
 from .options import with_config
 
 app = typer.Typer(
@@ -51,7 +51,7 @@ def run(config: Config) -> None:
     """
     from .. import process
 
-    log_to_stderr()
+    log_to_stderr(as_json=config.log_format == "json")
     process.run(config)
 
 
@@ -64,6 +64,7 @@ def demo() -> None:
 
 
 app.command()(status.status)
+app.add_typer(alerts.app, name="alerts")
 app.add_typer(policy.app, name="policy")
 
 

@@ -71,6 +71,7 @@ def show(config: Config, as_json: JsonFlag = False) -> None:
     state = State(config)
     replicas = [it for it in _replicas(state, None) if it.verdict != "ignored"]
     named = {it.service for it in state.policy.changes if it.service and it.mode}
+    named |= state.policy.configured_for.keys()
     services = {
         name: _describe_service(state, name, [it for it in replicas if it.service == name])
         for name in sorted(named | {it.service for it in replicas})

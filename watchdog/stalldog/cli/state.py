@@ -20,6 +20,7 @@ class State:
         self.services = records.read_services(database) if exists else []
         self.policy = Policy(
             configured=self.status.configured_mode if self.status else config.mode,
+            configured_for=(self.status or config).service_modes,
             changes=records.read_policy_changes(database) if exists else (),
         )
         self.now = database.clock()

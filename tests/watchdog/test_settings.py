@@ -1,0 +1,142 @@
+"""The file, the variables and the labels give one result, however they are typed."""
+
+import pytest
+
+from stalldog.config import load, unknown_variables
+from stalldog.config_values import Destination
+from stalldog.runtimes.docker.containers import Surroundings, opted_in, read_container
+from stalldog_worker.values import ConfigError, Mode
+
+TIDY = """\
+target = ["a=http://a:1/health", "b=http://b:1/health"]
+docker = true
+mode = "alert-only"
+stall_after = "90s"
+redis = "redis://cache"
+postgres = "postgresql://me@db/app"
+webhook = ["critical=http://hook/x"]
+
+[services.b]
+mode = "self-exit"
+stall_after = "5m"
+"""
+UNTIDY = """\
+  Target = { a = " http://a:1 ", b = "http://b:1/" }
+docker = True  # As Python writes it.
+MODE = A
+stall-after = 1m30s
+redis = \u201credis://:@cache\u201d
+postgres = "'postgresql+psycopg2://me@db/app?connection_limit=5&pool_timeout=2'"
+webhook = ["CRITICAL = http://hook/x", ""]
+deadman = " "
+settle =
+[Services.b]
+mode = 'Self_Exit'
+stall_after = 300"""
+
+
+@pytest.fixture
+def from_file(tmp_path):
+    def from_file(text, encoding="utf-8", **variables):
+        (tmp_path / "watchdog.toml").write_bytes(text.encode(encoding))
+        return load({"config": str(tmp_path / "watchdog.toml")}, variables)
+
+    return from_file
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_file_as_people_type_it(from_file, encoding, newline):
+    assert from_file(UNTIDY.replace("\n", newline), encoding) == from_file(TIDY)
+
+
+def test_variables_as_people_type_them(from_file, tmp_path):
+    (tmp_path / "secret").write_bytes("\ufeffcritical=http://hook/x\r\n".encode())
+    variables = {
+        "WATCHDOG_TARGET": '"a = http://a:1, b=http://b:1,"\r',
+        "WATCHDOG_DOCKER": "\ufeffYES\r",
+        "WATCHDOG_MODE": " 'Alert_Only' ",
+        "WATCHDOG_STALL_AFTER": "90",
+        "WATCHDOG_REDIS": "redis://:@cache",
+        "WATCHDOG_POSTGRES": "postgresql+asyncpg://me@db/app?schema=public",
+        "WATCHDOG_WEBHOOK": "",
+        "WATCHDOG_WEBHOOK_FILE": str(tmp_path / "secret"),
+        "WATCHDOG_SERVICES": "b.mode=b, b.stall-after = 5m",
+        "WATCHDOG_SETTLE": '""',
+    }
+    assert load({"mode": "", "apprise": [""]}, variables) == from_file(TIDY)
+
+
+def test_labels_as_people_type_them():
+    labels = {"watchdog.enable": "\ufeff'TRUE'\r", "watchdog.mode": " B ", "watchdog.port": '"81"'}
+    details = {"Id": "c", "Name": "/c", "Config": {"Labels": labels}, "State": {}}
+    details["HostConfig"] = {"NetworkMode": "host"}
+    around = Surroundings(own_id=None, own_networks=(), remote_host=None, listed={})
+    replica = read_container(details, around, None, 0, 0)
+    assert opted_in(labels)
+    assert (replica.label_mode, replica.endpoint.port) == (Mode.SELF_EXIT, 81)
+
+
+def test_a_service_has_its_own_settings_and_inherits_the_rest(from_file):
+    config = from_file(TIDY, WATCHDOG_FAILURES="5", WATCHDOG_SERVICES="b.mode=auto c.d.budget=1")
+    a, b = config.rules.of("a"), config.rules.of("b")
+    assert (a.timings.stall_after_s, b.timings.stall_after_s) == (90, 300)
+    assert (a.backlog_after_s, b.backlog_after_s) == (540, 1800)
+    assert (b.timings.failures, config.rules.of("c.d").budget) == (5, 1)
+    assert config.service_modes == {"b": Mode.AUTO}
+
+
+def test_one_variable_can_hold_several_receivers():
+    urls = "mailto://h?to=a@b.c,d@e.f&name=On Call, critical=tgram://1:a/2"
+    assert load({}, {"WATCHDOG_APPRISE": urls}).apprise == [
+        Destination("mailto://h?to=a@b.c,d@e.f&name=On Call"),
+        Destination("tgram://1:a/2", "critical"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (
+            "mode = 'a'\nstal_after = 1",
+            "line 2: there is no key 'stal_after'; the nearest is stall_after",
+        ),
+        ("[service.b]\nmode = 'a'", "line 1: there is no key 'service'; the nearest is services"),
+        ("[services.a]\nbudget = 1\n[services.b]\nbudgt = 1", "line 4: there is no key 'budgt'"),
+        ("mode = 'a'\n[services.b]\n\nmode = 'x'", "line 4: b.mode: cannot use 'x': a mode is"),
+        ("[services.b]\ninterval = 1", "line 2: interval is the same for all services"),
+        ("[services]\nmode = 'a'", "line 2: put a service's settings under [services.NAME]"),
+        ("stall_after = 1\nstall-after = 2", "line 2: stall_after is set twice"),
+        ("webhook = 'urgent=http://hook/hunter2'", "a severity is warning or critical"),
+        ("apprise = 'hunter2'", "write an Apprise URL"),
+        ("services = 'b=1'", "write NAME.KEY=VALUE"),
+        ("version = 2", "has version 2; this release reads 1"),
+        ("\n\nmode = 'a", "is not TOML"),
+    ],
+)
+def test_a_mistake_in_the_file_is_refused_with_its_place(from_file, text, words):
+    with pytest.raises(ConfigError) as raised:
+        from_file(text)
+    assert words in str(raised.value)
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("STAL_AFTER", "STALL_AFTER"),
+        ("REDIS_URL", "REDIS"),
+        ("targets", "TARGET"),
+        ("mode", "MODE"),
+    ],
+)
+def test_a_mistyped_variable_is_refused_with_the_nearest(typed, meant):
+    with pytest.raises(ConfigError, match=f"WATCHDOG_{typed}; the nearest is WATCHDOG_{meant}$"):
+        load({}, {f"WATCHDOG_{typed}": "1"})
+
+
+def test_other_programs_variables_are_left_alone():
+    names = ("USEC", "PID", "SERVICE", "SERVICE_HOST", "PORT_4003_TCP", "COLOUR")
+    variables = {f"WATCHDOG_{name}": "1" for name in names}
+    assert load({}, variables) == load({}, {})
+    assert list(unknown_variables(variables)) == ["WATCHDOG_COLOUR"]

@@ -1,0 +1,141 @@
+"""Who hears of alerts. A receiver says which it wants, words them, and sends them."""
+
+import logging
+import re
+from abc import ABC, abstractmethod
+from functools import partial
+
+from msgspec.json import decode, encode
+
+from stalldog_worker.text import clean, inert
+from stalldog_worker.values import ConfigError
+
+from ..background import in_thread
+from ..config import Config
+from ..config_values import Destination
+from ..decide.incidents import Severity
+from .http import NEVER_ACCEPTABLE, Remote, Undelivered
+from .notice import Notice
+
+_APPRISE_LIMIT_S = 60.0
+
+
+class Receiver(ABC):
+    label: str
+    """For the log, so it holds no secret."""
+
+    def __init__(self, destination: Destination, remind_every_s: float) -> None:
+        self.least = destination.least
+        self.remind_every_s = remind_every_s
+        """Zero for never."""
+
+    def wants(self, severity: Severity) -> bool:
+        return self.least in ("warning", severity)
+
+    @abstractmethod
+    def body(self, notice: Notice) -> bytes:
+        """It is stored, and may be sent much later."""
+
+    @abstractmethod
+    async def send(self, body: bytes) -> None:
+        """Raises `Undelivered`."""
+
+
+def receivers_for(config: Config) -> dict[str, Receiver]:
+    """By the names under which their letters are stored."""
+    # Alertmanager forgets an alert that is not repeated, and does its own reminding.
+    refresh_s = min(60.0, 15 * config.timings.interval_s)
+    kinds: dict[str, list[Receiver]] = {
+        "webhook": [Webhook(it, config.remind_every_s) for it in config.webhooks],
+        "alertmanager": [Alertmanager(it, refresh_s) for it in config.alertmanagers],
+        "apprise": [Apprise(it, config.remind_every_s) for it in config.apprise],
+    }
+    return {f"{kind}-{n}": it for kind, all_ in kinds.items() for n, it in enumerate(all_, 1)}
+
+
+class Webhook(Receiver):
+    """POSTs JSON. For another shape of it, override `body`."""
+
+    title = "the webhook"
+
+    def __init__(self, destination: Destination, remind_every_s: float) -> None:
+        super().__init__(destination, remind_every_s)
+        self._remote = Remote(destination.url)
+        self.label = f"{self.title} at {self._remote.host}"
+
+    def body(self, notice: Notice) -> bytes:
+        return encode(notice)
+
+    async def send(self, body: bytes) -> None:
+        await self._remote.request(body)
+
+
+class Alertmanager(Webhook):
+    title = "Alertmanager"
+
+    def body(self, notice: Notice) -> bytes:
+        # The labels are the alert's identity, so they are the same in all that is said of it.
+        labels = {
+            "alertname": notice.kind,
+            "severity": notice.severity,
+            "service": notice.service,
+            "replica": notice.replica,
+            "incident": notice.incident,
+            "source": "stalldog",
+        }
+        annotations = {"summary": _subject(notice), "description": notice.text}
+        alert = {
+            "labels": {name: inert(clean(value)) for name, value in labels.items() if value},
+            "annotations": annotations | ({"command": inert(notice.next)} if notice.next else {}),
+            "startsAt": notice.opened_at,
+        }
+        return encode([alert | ({"endsAt": notice.at} if notice.event == "resolved" else {})])
+
+
+class Apprise(Receiver):
+    def __init__(self, destination: Destination, remind_every_s: float) -> None:
+        import apprise  # It costs as much memory as the rest of the watchdog.
+
+        super().__init__(destination, remind_every_s)
+        logger = logging.getLogger("apprise")  # It logs URLs, and they hold the secrets.
+        logger.propagate = False
+        url, scheme = destination.url, destination.url.partition(":")[0].lower()
+        self._pages = scheme == "pagerduty"
+        if self._pages and not re.search("[?&]action=", url):
+            url += ("&" if "?" in url else "?") + "action=map"  # An all-clear resolves its page.
+        self._apprise = apprise.Apprise()
+        service = self._apprise.instantiate(url)
+        if not service or not self._apprise.add(service):
+            raise ConfigError(
+                f"--apprise: Apprise cannot use the {scheme}:// URL; "
+                "its documentation gives the form for each service"
+            )
+        self.label = f"{service.service_name} (Apprise)"
+
+    def body(self, notice: Notice) -> bytes:
+        lines = [notice.text]
+        if notice.next and inert(notice.next) not in notice.text:
+            lines.append(f"Next: {inert(notice.next)}")
+        state = "failure" if notice.severity == "critical" else "warning"
+        word = "REMINDER" if notice.reminder else notice.severity.upper()
+        if notice.event == "resolved":
+            state, word = "success", "RESOLVED"
+        # PagerDuty's page is found again by its title.
+        title = f"{notice.incident if self._pages else word}: {_subject(notice)}"
+        return encode({"title": title, "body": "\n".join(lines), "notify_type": state})
+
+    async def send(self, body: bytes) -> None:
+        message = decode(body) | {"body_format": "text", "timeout": _APPRISE_LIMIT_S}
+        result = await in_thread(partial(self._apprise.notify, **message))
+        if not result:
+            said = " ".join(entry.message for entry in result.logs())
+            status = re.search(r"\berror=(\d{3})\b", said)
+            raise Undelivered(
+                f"HTTP {status[1]}" if status else "it could not be reached, or refused",
+                final=bool(status and int(status[1]) in NEVER_ACCEPTABLE),
+            )
+
+
+def _subject(notice: Notice) -> str:
+    about = notice.replica or notice.service
+    return notice.kind.replace("_", " ") + (f", {inert(clean(about, 100))}" if about else "")
