@@ -8,6 +8,12 @@ COPY requirements.lock /source/
 RUN if ls /wheels/*.whl >/dev/null 2>&1; then pip config set global.no-index true; fi \
     && python -m venv --without-pip /opt/stalldog \
     && pip --python /opt/stalldog/bin/python install --requirement /source/requirements.lock
+# What nothing here runs: build tools that bullmq's wheel packs by mistake, translations, sources of
+# compiled modules, and the bytecode of syntax highlighters. The other bytecode stays, because a
+# read-only container would compile it anew at every start.
+RUN cd /opt/stalldog/lib/python*/site-packages \
+    && rm -rf node_modules apprise/i18n pygments/lexers/__pycache__ \
+    && find . \( -name '*.pyi' -o -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]' \) -exec rm {} +
 COPY . /source
 RUN pip --python /opt/stalldog/bin/python install --no-deps /source
 
