@@ -1,5 +1,6 @@
 """What every benchmark needs: a world to run in, and a way to state a figure."""
 
+import math
 import os
 import statistics
 import tempfile
@@ -14,6 +15,7 @@ from support.engine import PrivateEngine, find_engine
 from support.net import reserve_port
 from support.stack import Stack
 
+ROOT = Path(__file__).parent.parent
 IMAGE = "stalldog-bench:local"
 
 
@@ -59,3 +61,19 @@ def summary(values: Sequence[float], unit: str = "s", digits: int = 1) -> str:
     """The median, and the range."""
     low, middle, high = min(values), statistics.median(values), max(values)
     return f"{middle:,.{digits}f} {unit} ({low:,.{digits}f} to {high:,.{digits}f})"
+
+
+def p99(values: Sequence[float]) -> float:
+    """By nearest rank, so of fewer than 100 values it is the worst."""
+    return sorted(values)[math.ceil(0.99 * len(values)) - 1]
+
+
+def cpu_used_s(pid: int) -> float:
+    """User and system time so far, with that of the children which have ended."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+
+
+def resident_mib(pid: int) -> float:
+    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") / 2**20

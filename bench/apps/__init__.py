@@ -1,0 +1,1 @@
+"""Programs that the benchmarks run as processes or in containers."""

@@ -1,0 +1,15 @@
+// The ceiling. NODE_PATH names the folder that has BullMQ, as bullmq6.
+const { Worker } = require("bullmq6");
+
+const jobs = Number(process.env.JOBS);
+const { hostname: host, port } = new URL(process.env.REDIS_URL);
+let count = 0;
+
+async function noop() {
+  count += 1;
+  if (count === Math.floor(jobs / 5) || count === jobs) {
+    console.log(`bench ${count} ${performance.now() / 1000}`);
+  }
+}
+
+new Worker("bench", noop, { connection: { host, port: Number(port) }, concurrency: 10 });
