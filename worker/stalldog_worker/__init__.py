@@ -11,17 +11,35 @@ if TYPE_CHECKING:
     from .app import App as App
     from .health.meter import Meter as Meter
     from .health.monitor import Monitor as Monitor
+    from .jobs.client import JobInfo as JobInfo
+    from .jobs.client import JobRef as JobRef
+    from .jobs.foreground import Foreground as Foreground
     from .jobs.task import Job as Job
+    from .jobs.task import Keep as Keep
     from .values import ConfigError as ConfigError
 
 _HOMES = {
     "App": ".app",
     "ConfigError": ".values",
+    "Foreground": ".jobs.foreground",
     "Job": ".jobs.task",
+    "JobInfo": ".jobs.client",
+    "JobRef": ".jobs.client",
+    "Keep": ".jobs.task",
     "Meter": ".health.meter",
     "Monitor": ".health.monitor",
 }
-__all__ = ["App", "ConfigError", "Job", "Meter", "Monitor"]
+__all__ = [
+    "App",
+    "ConfigError",
+    "Foreground",
+    "Job",
+    "JobInfo",
+    "JobRef",
+    "Keep",
+    "Meter",
+    "Monitor",
+]
 
 
 def __getattr__(name: str) -> object:

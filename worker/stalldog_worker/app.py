@@ -1,67 +1,140 @@
 """`App`: the tasks of one worker program."""
 
 from collections.abc import Callable
-from typing import Literal, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, TypeVar, Unpack
 
-from .jobs.task import Handler, Task
-from .values import ConfigError, Duration, as_count, as_duration, as_name, as_seconds, setting
+from .jobs.catalog import DEFAULT_QUEUE, SEQUENTIAL_QUEUE, Catalog, as_queue
+from .jobs.foreground import Foreground
+from .jobs.schedule import schedule_of
+from .jobs.task import Handler, Keep, Lane, Options, Rules, Task
+from .values import ConfigError, Duration, as_count, as_name, as_seconds, setting
+
+if TYPE_CHECKING:
+    from .jobs.client import AsyncJobs, Jobs
+    from .jobs.embedded import Embedded
 
 H = TypeVar("H", bound=Handler)
+
+_KEEP_COMPLETED = Keep(age="1d", count=10_000)
+_KEEP_FAILED = Keep(age="30d", count=10_000)
 
 
 class App:
     """A set of tasks. `stalldog-worker MODULE:APP` runs it.
 
     `concurrency` is the number of slots for each queue, in each process. `prefix` is BullMQ's key
-    prefix. Connections and the replica's identity come from the environment.
+    prefix. `max_payload` is in bytes. `patience` is how long `jobs` tries while Redis is away.
+    `defaults` hold for every task. Connections and the replica's identity come from the
+    environment.
     """
 
-    def __init__(self, *, concurrency: int = 10, prefix: str = "bull") -> None:
+    def __init__(
+        self,
+        *,
+        concurrency: int = 10,
+        prefix: str = "bull",
+        foreground: Foreground | None = None,
+        keep_completed: Keep = _KEEP_COMPLETED,
+        keep_failed: Keep = _KEEP_FAILED,
+        max_payload: int = 2**20,
+        patience: Duration = "10s",
+        **defaults: Unpack[Options],
+    ) -> None:
         self.concurrency = setting("concurrency", as_count, concurrency)
         self.prefix = setting("prefix", as_name, prefix)
-        self.tasks: dict[str, dict[str, Task]] = {}
-        """By queue, then by name."""
+        if not isinstance(foreground, Foreground | None):
+            raise ConfigError(f"foreground: cannot use {foreground!r}: write Foreground(pool=6)")
+        self.foreground = foreground
+        self.keep = {}
+        for state, keep in (("completed", keep_completed), ("failed", keep_failed)):
+            if not isinstance(keep, Keep):
+                raise ConfigError(f'keep_{state}: cannot use {keep!r}: write Keep("1d", 1000)')
+            self.keep[state] = keep.bounds(f"keep_{state}")
+        self.max_payload = setting("max_payload", as_count, max_payload)
+        self.patience_s = setting("patience", as_seconds, patience)
+        self.catalog = Catalog()
+        Rules.of(defaults)
+        self._defaults = defaults
+
+    def queue(self, name: str, *, lane: Lane | None = None, concurrency: int | None = None) -> None:
+        """Set up a queue: to give it slots of its own, or to route tasks to it later."""
+        name = setting("queue", as_queue, name)
+        self.catalog.declare(name, lane)
+        if concurrency is not None:
+            self.catalog.concurrency[name] = setting("concurrency", as_count, concurrency)
 
     def task(
         self,
         *,
-        queue: str = "default",
+        queue: str | None = None,
+        lane: Lane | None = None,
         name: str | None = None,
-        timeout: Duration | None = None,
-        attempts: int = 1,
-        backoff: Duration = "1s",
+        every: Duration | None = None,
+        cron: str | None = None,
+        timezone: str | None = None,
+        catch_up: Duration = "10s",
         on_interrupt: Literal["retry", "fail"] = "retry",
+        **options: Unpack[Options],
     ) -> Callable[[H], H]:
         """Run the decorated function for the jobs in `queue` that bear its name, or `name`.
 
         A plain `def` runs in a thread. `backoff` is the wait before the second attempt, and doubles
-        for each one after it. A job's own BullMQ options `attempts` and `backoff` win over these.
-        `on_interrupt` says what becomes of a job whose process died while running it.
+        for each one after it. `on_interrupt` says what becomes of a job whose process died while
+        running it. With `every` or `cron` each slot makes a job, if at most `catch_up` late.
         """
-        if not isinstance(queue, str) or ":" in setting("queue", as_name, queue):
-            raise ConfigError(f"queue: cannot use {queue!r}: BullMQ allows no colon in the name")
         if on_interrupt not in ("retry", "fail"):
             raise ConfigError(f"on_interrupt: cannot use {on_interrupt!r}: write retry or fail")
+        schedule = schedule_of(every, cron, timezone, catch_up)
+        rules = Rules.of(self._defaults | options)
+        if queue is not None:
+            home = setting("queue", as_queue, queue)
+        else:
+            in_order = lane == "sequential" or (schedule and lane is None)
+            home = SEQUENTIAL_QUEUE if in_order else DEFAULT_QUEUE
 
         def register(handler: H) -> H:
             task = Task(
                 name=setting("name", as_name, name or getattr(handler, "__name__", "")),
+                queue=home,
                 handler=handler,
-                timeout_s=None if timeout is None else setting("timeout", as_duration, timeout),
-                attempts=setting("attempts", as_count, attempts),
-                backoff_s=setting("backoff", as_seconds, backoff),
+                rules=rules,
                 on_interrupt=on_interrupt,
+                lane=lane,
+                names_queue=queue is not None,
+                schedule=schedule,
             )
-            tasks = self.tasks.setdefault(queue, {})
-            if task.name in tasks:
-                raise ConfigError(f"queue {queue} already has a task named {task.name}")
-            tasks[task.name] = task
+            self.catalog.add(task)
             return handler
 
         return register
+
+    def ceiling(self, queue: str, limit: int = 0) -> int:
+        """A queue's slots in each process, given the limit that an operator has set, if any."""
+        if self.catalog.lanes[queue] == "sequential":
+            return 1
+        return limit or self.catalog.concurrency.get(queue, self.concurrency)
+
+    @cached_property
+    def jobs(self) -> "Jobs":
+        from .jobs.client import Jobs
+
+        return Jobs(self)
+
+    @cached_property
+    def async_jobs(self) -> "AsyncJobs":
+        from .jobs.client import AsyncJobs
+
+        return AsyncJobs(self.jobs)
 
     def run(self) -> None:
         """Take jobs until SIGTERM or SIGINT, then drain. Call it from the main thread."""
         from .jobs.runner import Runner  # A program that only imports the app needs no BullMQ.
 
         Runner(self).run()
+
+    def running(self) -> "Embedded":
+        """Take jobs inside a server's process, for the length of a `with` or an `async with`."""
+        from .jobs.embedded import Embedded
+
+        return Embedded(self)

@@ -1,4 +1,4 @@
-"""`stalldog-worker MODULE:APP`."""
+"""`stalldog-worker MODULE:APP [COMMAND]`."""
 
 import argparse
 import importlib
@@ -7,6 +7,7 @@ import sys
 from importlib.metadata import version
 from typing import NoReturn
 
+from . import commands
 from .app import App
 from .text import clean, log_to_stderr
 from .values import ConfigError
@@ -20,17 +21,24 @@ class _Parser(argparse.ArgumentParser):
 def main() -> None:
     parser = _Parser(
         prog="stalldog-worker",
-        description="Run an app's tasks. Reads REDIS_URL, DATABASE_URL, HEALTH_PORT, REPLICA_ID "
-        "and WATCHDOG_MODE from the environment.",
+        description="Run an app's tasks or, with a command, manage its jobs. Reads REDIS_URL, "
+        "DATABASE_URL, HEALTH_PORT, REPLICA_ID and WATCHDOG_MODE from the environment.",
     )
     parser.add_argument("--version", action="version", version=f"stalldog {version('stalldog')}")
     parser.add_argument("app", metavar="MODULE:APP", help="where the App is, such as tasks:app")
+    commands.add_to(parser)
+    arguments = parser.parse_args()
     try:
-        app = load_app(parser.parse_args().app)
+        app = load_app(arguments.app)
         log_to_stderr()
-        app.run()
+        if arguments.command:
+            commands.run(app, arguments)
+        else:
+            app.run()
     except ConfigError as error:
         parser.error(str(error))
+    except commands.Failed as error:
+        parser.exit(1, f"{parser.prog}: {clean(str(error))}\n")
 
 
 def load_app(path: str) -> App:

@@ -1,8 +1,10 @@
 """Redis clients and our Lua scripts. Every connection to Redis is made here."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from hashlib import sha1
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,9 @@ import redis
 import redis.asyncio
 from redis.exceptions import NoScriptError
 
+from . import sentinel
 from .text import describe
+from .urls import is_sentinel_url
 from .values import ConfigError
 
 _LUA = Path(__file__).with_name("lua")
@@ -30,7 +34,10 @@ def _options(timeout_s: float) -> dict[str, Any]:
 
 def sync_client(url: str, timeout_s: float) -> redis.Redis:
     try:
-        client = redis.Redis.from_url(url, **_options(timeout_s))
+        if is_sentinel_url(url):
+            client = sentinel.sync_client(url, _options(timeout_s))
+        else:
+            client = redis.Redis.from_url(url, **_options(timeout_s))
         pool = client.connection_pool
         pool.connection_class(**pool.connection_kwargs)  # Refuses unknown options, without I/O.
     except (TypeError, ValueError, redis.RedisError) as error:
@@ -39,14 +46,31 @@ def sync_client(url: str, timeout_s: float) -> redis.Redis:
 
 
 def async_client(url: str, timeout_s: float) -> redis.asyncio.Redis:
+    if is_sentinel_url(url):
+        return sentinel.async_client(url, _options(timeout_s))
     return redis.asyncio.Redis.from_url(url, **_options(timeout_s))
 
 
 @cache
 def script(name: str) -> tuple[str, str]:
-    """The source of `lua/NAME.lua`, with the shared functions before it, and its digest."""
-    source = (_LUA / "common.lua").read_text() + (_LUA / f"{name}.lua").read_text()
+    """The source of `lua/NAME.lua`, with all that it calls before it, and its digest."""
+    path = _LUA / f"{name}.lua"
+    own = path.read_text()
+    included = " ".join(re.findall(r"(?m)^-- include: (.*)", own)).split()
+    parts = dict.fromkeys([_LUA / "common.lua", path.with_name("common.lua")])
+    parts |= dict.fromkeys(path.with_name(f"_{part}.lua") for part in included)
+    source = "".join(part.read_text() for part in parts) + own
+    if borrowed := sorted(set(re.findall(r"\bbullmq\.([a-z]\w+)\(", source))):
+        source = "local bullmq = {}\n" + "".join(map(_bullmq_function, borrowed)) + source
     return source, sha1(source.encode(), usedforsecurity=False).hexdigest()
+
+
+def _bullmq_function(name: str) -> str:
+    package = find_spec("bullmq")  # Not imported: a producer needs only its scripts.
+    assert package
+    assert package.origin
+    (path,) = Path(package.origin).with_name("commands").glob(f"{name}-*.lua")
+    return f"function bullmq.{name}(KEYS, ARGV)\n{path.read_text()}\nend\n"
 
 
 async def run_script_async(

@@ -20,10 +20,27 @@ _NOT_FOR_LIBPQ = {
 }
 
 
+def is_sentinel_url(url: str) -> bool:
+    return url.lower().partition("://")[0].endswith("sentinel")
+
+
 def as_redis_url(value: object) -> str:
+    if is_sentinel_url(as_text(value)):
+        return _as_sentinel_url(as_text(value))
     example = "redis://[:password@]host:6379[/db]"
     url = _split(as_text(value), ("redis", "rediss", "unix"), example)
+    if "," in url.netloc.rpartition("@")[2]:
+        raise ConfigError("for several Sentinels write redis+sentinel://host,host/master-name")
     if url.scheme != "unix" and not (url.hostname and re.fullmatch(r"/?\d*/?", url.path)):
+        raise ConfigError(f"write it as {example}")
+    return _join(url)
+
+
+def _as_sentinel_url(text: str) -> str:
+    example = "redis+sentinel://[:password@]host:26379,host:26379/master-name[/db]"
+    url = _split(text, ("redis+sentinel", "rediss+sentinel"), example)
+    hosts = [urlsplit(f"//{host}").hostname for host in url.netloc.rpartition("@")[2].split(",")]
+    if not (all(hosts) and re.fullmatch(r"/[^/]+(/\d*)?", url.path)):
         raise ConfigError(f"write it as {example}")
     return _join(url)
 

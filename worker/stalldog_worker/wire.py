@@ -18,6 +18,9 @@ class Keys:
         self.leases = self.prefix + "leases"
         self.claims = self.prefix + "claims"
         self.clock = self.prefix + "clock"
+        self.routes = self.prefix + "routes"
+        self.limits = self.prefix + "limits"
+        self.schedules = self.prefix + "schedules"
         self.heartbeats = [self.leases, self.claims, self.clock]
 
 

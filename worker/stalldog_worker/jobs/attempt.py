@@ -16,12 +16,17 @@ class Stop(Enum):
     LOST = auto()
     """Another replica has the job now."""
     DRAIN = auto()
+    CANCEL = auto()
+
+
+_FINAL = (Stop.LOST, Stop.CANCEL)
 
 
 class Attempt:
-    def __init__(self, task: Task, job: Job) -> None:
+    def __init__(self, task: Task, job: Job, timeout_s: float | None) -> None:
         self.task = task
         self.job = job
+        self.timeout_s = timeout_s
         self.started_at = time.monotonic()
         self.stopped: Stop | None = None
         self.result: Any = None
@@ -29,8 +34,8 @@ class Attempt:
         self._handler: asyncio.Task[None] | None = None
 
     def stop(self, why: Stop) -> None:
-        """Ask the handler to stop. The first reason stands, unless the job is lost."""
-        if self.stopped is None or why is Stop.LOST:
+        """Ask the handler to stop. The first reason stands, unless a final one follows it."""
+        if self.stopped is None or (why in _FINAL and self.stopped is not Stop.LOST):
             self.stopped = why
         self.job.cancelled = True
         if self._handler:
@@ -38,7 +43,7 @@ class Attempt:
 
     async def run(self, threads: Executor) -> None:
         """Returns when the handler really has, however long after a `stop` that is."""
-        loop, timeout_s = asyncio.get_running_loop(), self.task.timeout_s
+        loop, timeout_s = asyncio.get_running_loop(), self.timeout_s
         timer = None if timeout_s is None else loop.call_later(timeout_s, self.stop, Stop.TIMEOUT)
         try:
             if self.task.is_async:
@@ -76,7 +81,7 @@ class Attempt:
     def _check_result(self) -> None:
         # A handler that returns after it was told to stop may have given up half-way.
         if self.stopped is Stop.TIMEOUT:
-            self.error = TimeoutError(f"timed out after {self.task.timeout_s:g}s")
+            self.error = TimeoutError(f"timed out after {self.timeout_s:g}s")
         elif self.stopped:
             self.error = self.error or asyncio.CancelledError()
         elif self.error is None and self.result is not None:

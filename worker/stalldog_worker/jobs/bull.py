@@ -1,36 +1,41 @@
-"""One BullMQ queue, as a consumer needs it. Every call into `bullmq` to run a job is here."""
+"""One BullMQ queue, as a consumer needs it. Every call to Redis that runs a job is here."""
 
 import asyncio
 import json
 import logging
-import time
 import traceback
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import bullmq
 import msgspec
-from redis import RedisError
 from redis.asyncio import Redis
 
 from ..connect import run_script_async
 from ..health.heartbeat import Claim, Heartbeat
 from ..text import describe, redact
+from .batch import Batcher
+from .ending import Ending, failure, success
+from .scripts import REDIS_ERRORS, RETRY_S, Scripts
+from .stored import Stored
+
+if TYPE_CHECKING:
+    from ..app import App
 
 log = logging.getLogger("stalldog")
 
 MAX_INTERRUPTIONS = 3
 STALLED_CHECK_S = 30.0
-RETRY_S = 0.5
-REDIS_ERRORS = (RedisError, OSError)
 
 _STACK_TRACES_KEPT = 5
+_EXPIRED_AT_ONCE = 500
+_CANNOT_COMPLETE = {-4: "it has children that have not finished", -9: "a child of it has failed"}
 
 
 class Taken(NamedTuple):
     claim: Claim
-    job: Any
-    """A `bullmq.Job`."""
+    job: Stored
 
 
 class Empty(NamedTuple):
@@ -39,52 +44,67 @@ class Empty(NamedTuple):
 
 
 class BullQueue:
-    def __init__(self, name: str, prefix: str, redis: Redis, heartbeat: Heartbeat) -> None:
+    def __init__(
+        self, name: str, app: "App", scripts: Scripts, redis: Redis, heartbeat: Heartbeat
+    ) -> None:
         self.name = name
+        self.key = scripts.queue_key(name)
+        self.limit = 0
+        """The slots that an operator has set for each replica, as last heard; or zero."""
+        self._app = app
+        self._scripts = scripts
         self._redis = redis
         self._heartbeat = heartbeat
-        # With no processor the worker runs no loop of its own, and lends us its backend.
-        options = {"connection": redis, "prefix": prefix, "runRetryDelay": RETRY_S * 1000}
-        self._worker = bullmq.Worker(name, None, options)
-        self._backend = self._worker.backend
-        self.key: str = self._backend.keys[""]
+        self._completions = Batcher(self._finish)
+        self._redis_time_ms = 0
+
+    @cached_property
+    def _worker(self) -> Any:
+        """With no processor BullMQ's worker runs no loop of its own, and lends us its backend."""
+        options = {"connection": self._redis, "prefix": self._app.prefix}
+        return bullmq.Worker(self.name, None, options | {"runRetryDelay": RETRY_S * 1000})
 
     async def fetch(self, token: str) -> Taken | Empty:
-        self._worker.opts["lockDuration"] = self._heartbeat.lock_ms
-        reply = await self._backend.moveToActive(token, self._worker.opts)
+        self._redis_time_ms, self.limit, reply = await self._run(
+            "fetch", token=token, lock_ms=self._heartbeat.lock_ms
+        )
         return await self._read(reply, token)
 
     async def wait_for_job(self, timeout_s: float) -> None:
-        await self._backend.waitForJob(max(0.002, timeout_s))
+        await self._redis.bzpopmin(f"{self.key}marker", max(0.002, timeout_s))
 
     async def complete(self, taken: Taken, result: Any, *, fetch: bool) -> Taken | Empty | None:
         """With `fetch`, the same round trip takes the next job, under the same token."""
-        job, token = taken.job, taken.claim.token
-        keep = job.opts.get("removeOnComplete", False)
-        reply = await self._settle(
-            taken, lambda ok: self._backend.moveToCompleted(job, result, keep, token, fetch and ok)
-        )
-        return await self._read(reply["result"], token) if fetch and reply else None
+        token = taken.claim.token
+        ending = success(self._app.catalog, self.name, taken.job, token, result)
+
+        def move(first: bool) -> Awaitable[Any]:
+            ending.fetch = fetch and first
+            # Alone the second time, in case it was a neighbour that made the batch fail.
+            return self._completions.submit(ending) if first else self._finish_one(ending)
+
+        reply = await self._settle(taken, move)
+        if isinstance(reply, list):
+            return await self._read(reply, token)
+        if reply in _CANNOT_COMPLETE:
+            await self.fail(taken, bullmq.UnrecoverableError(_CANNOT_COMPLETE[reply]))
+        return Empty() if reply == 0 and ending.fetch else None
 
     async def retry_later(self, taken: Taken, error: BaseException, delay_s: float) -> None:
-        job, token, options = taken.job, taken.claim.token, {"fieldsToUpdate": _why(taken, error)}
-
-        def move(_: bool) -> Any:
-            now_ms, delay_ms = round(time.time() * 1000), round(delay_s * 1000)
-            if delay_ms:
-                return self._backend.moveToDelayed(job.id, now_ms, delay_ms, token, options)
-            return self._backend.retryJob(job.id, job.opts.get("lifo", False), token, options)
-
-        await self._settle(taken, move)
+        input = {
+            "id": taken.job.id,
+            "token": taken.claim.token,
+            "delay_ms": round(delay_s * 1000),
+            "lifo": bool(taken.job.opts.get("lifo")),
+            "fields": _why(taken.job, error),
+        }
+        await self._settle(taken, lambda _: self._run("back_off", **input))
 
     async def fail(self, taken: Taken, error: BaseException) -> None:
         job, token = taken.job, taken.claim.token
-        # An operator's retry, from any BullMQ tool, starts with a clean count of interruptions.
-        fields = {**_why(taken, error), "stc": "0"}
-        keep, reason = job.opts.get("removeOnFail", False), fields["failedReason"]
-        await self._settle(
-            taken, lambda _: self._backend.moveToFailed(job, reason, keep, token, False, fields)
-        )
+        ending = failure(self._app.catalog, self.name, job, token, describe(error))
+        ending.fields = [*(ending.fields or ()), *_why(job, error)]
+        await self._settle(taken, lambda _: self._finish_one(ending))
 
     async def release(self, token: str) -> None:
         """Put whichever job the token holds back at the head of the queue, with no attempt used."""
@@ -92,61 +112,83 @@ class BullQueue:
             lambda: run_script_async(self._redis, "release", [], self.key, token)
         )
 
+    async def cancelled_among(self, ids: list[str]) -> set[str]:
+        self.limit, cancelled = await self._run("watch", ids=ids)
+        return set(cancelled)
+
+    async def expire_finished(self) -> None:
+        while await self._run("expire", keep=self._app.keep, most=_EXPIRED_AT_ONCE):
+            pass
+
     async def check_stalled(self) -> list[str]:
         """BullMQ's own rescue, of active jobs whose lock has expired."""
-        ids: list[str] = await self._backend.moveStalledJobsToWait(
+        ids: list[str] = await self._worker.backend.moveStalledJobsToWait(
             MAX_INTERRUPTIONS - 1, round(STALLED_CHECK_S * 1000)
         )
         return ids
 
+    def _run(self, script: str, **input: Any) -> Awaitable[Any]:
+        return self._scripts.run_async(self._redis, script, queue=self.name, **input)
+
+    async def _finish(self, endings: list[Ending]) -> list[Any]:
+        self._redis_time_ms, self.limit, replies = await self._run(
+            "finish", endings=endings, lock_ms=self._heartbeat.lock_ms
+        )
+        return list(replies)
+
+    async def _finish_one(self, ending: Ending) -> Any:
+        return (await self._finish([ending]))[0]
+
     async def _settle(self, taken: Taken, move: Callable[[bool], Awaitable[Any]]) -> Any:
         """Record a job's end, through any outage. `move` is told whether this is the first try."""
-        claim, first = taken.claim, True
+        claim, answered = taken.claim, True
         try:
             try:
-                return await move(True)
+                reply = await move(True)
+                if isinstance(reply, list) or reply == 0 or reply in _CANNOT_COMPLETE:
+                    return reply
             except REDIS_ERRORS:
-                first = False
-            except TypeError:  # How BullMQ says that the lock is missing or another's.
-                pass
+                answered = False
 
-            async def again() -> None:
+            async def again() -> Any:
                 encoded, lock_ms = msgspec.json.encode(claim), self._heartbeat.lock_ms
                 if await run_script_async(self._redis, "relock", [], encoded, lock_ms):
-                    await move(False)
-                elif first:
+                    return await move(False)
+                if answered:
                     log.warning("job %s%s is no longer ours; result dropped", claim.queue, claim.id)
+                return None
 
-            await _until_redis_answers(again)
-            if not first:
+            reply = await _until_redis_answers(again)
+            if not answered:
                 await self.release(claim.token)  # The lost reply may have held the next job.
-            return None
+            return reply
         finally:
             self._heartbeat.drop(claim)
 
     async def _read(self, reply: list[Any], token: str) -> Taken | Empty:
-        fields, job_id, limited_ms, due_ms = reply
-        if not fields:
-            due_s = max(0.0, int(due_ms) / 1000 - time.time()) if due_ms else None
-            return Empty((limited_ms or 0) / 1000, due_s)
-        try:
-            # This also advances the BullMQ job scheduler that made the job, if one did.
-            job = await self._worker.nextJobFromJobData(fields, job_id, 0, 0, token)
-        except (ValueError, TypeError, AttributeError, RecursionError) as error:
-            job = bullmq.Job(self._worker, fields.get("name", ""), None, {}, job_id)
-            job.deferredFailure = f"the job is unreadable: {describe(error)}"
-        return Taken(Claim(self.key, job_id, token, int(fields["ats"])), job)
+        flat, job_id, limited_ms, due_ms = reply
+        if not flat:
+            due_s = max(0, due_ms - self._redis_time_ms) / 1000 if due_ms else None
+            return Empty(limited_ms / 1000, due_s)
+        job = Stored.read(job_id, flat)
+        if "rjk" in job.fields and not job.unreadable:
+            try:  # This advances the BullMQ job scheduler that made the job.
+                await self._worker.nextJobFromJobData(job.fields, job_id, 0, 0, token)
+            except (ValueError, TypeError, AttributeError) as error:
+                job.unreadable = f"the job is unreadable: {describe(error)}"
+        return Taken(Claim(self.key, job_id, token, job.number("ats")), job)
 
 
-async def _until_redis_answers(call: Callable[[], Awaitable[object]]) -> None:
+async def _until_redis_answers(call: Callable[[], Awaitable[Any]]) -> Any:
     while True:
         try:
-            await call()
-            return
+            return await call()
         except REDIS_ERRORS:
             await asyncio.sleep(RETRY_S)
 
 
-def _why(taken: Taken, error: BaseException) -> dict[str, str]:
-    traces = [*taken.job.stacktrace, redact("".join(traceback.format_exception(error)))]
-    return {"failedReason": describe(error), "stacktrace": json.dumps(traces[-_STACK_TRACES_KEPT:])}
+def _why(job: Stored, error: BaseException) -> list[str]:
+    earlier = job.decoded("stacktrace")
+    traces = earlier if isinstance(earlier, list) else []
+    traces.append(redact("".join(traceback.format_exception(error))))
+    return ["failedReason", describe(error), "stacktrace", json.dumps(traces[-_STACK_TRACES_KEPT:])]

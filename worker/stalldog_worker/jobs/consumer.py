@@ -1,51 +1,65 @@
 """One queue's fetch loop, and what becomes of each job that it takes."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Coroutine, Mapping
+from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bullmq import UnrecoverableError
 
 from ..health.monitor import Monitor
 from ..text import clean, describe
 from .attempt import Attempt, Stop
-from .bull import MAX_INTERRUPTIONS, REDIS_ERRORS, RETRY_S, BullQueue, Empty, Taken
+from .bull import MAX_INTERRUPTIONS, BullQueue, Empty, Taken
+from .ending import task_of
 from .gate import Gate
+from .scripts import REDIS_ERRORS, RETRY_S
+from .stored import CANCELLED, Stored
 from .task import Job, Task
+
+if TYPE_CHECKING:
+    from ..app import App
 
 log = logging.getLogger("stalldog")
 
 FETCH_EVERY_S = 1.0
 _BLOCK_S = 0.8  # Redis ends a blocking call up to 0.1 s late.
 _HOLD_POLL_S = 0.05
+_WATCH_S = 0.25
+_MOST_THREADS = 2**16  # The slots are the bound, and can change. A thread starts only when needed.
 _LONGEST_BACKOFF_S = 86400.0
 
 
 class Consumer:
-    def __init__(
-        self,
-        queue: BullQueue,
-        tasks: Mapping[str, Task],
-        concurrency: int,
-        monitor: Monitor,
-        gate: Gate,
-    ) -> None:
+    def __init__(self, queue: BullQueue, app: "App", monitor: Monitor, gate: Gate) -> None:
         self.queue = queue
         self.meter = monitor.consumer(
-            queue.name, concurrency=concurrency, fetch_every_s=FETCH_EVERY_S
+            queue.name, concurrency=app.ceiling(queue.name), fetch_every_s=FETCH_EVERY_S
         )
         self.attempts: set[Attempt] = set()
-        self._tasks = tasks
+        self._app = app
+        self._sequential = app.catalog.lanes[queue.name] == "sequential"
         self._heartbeat = monitor.heartbeat
         self._gate = gate
-        self._threads = ThreadPoolExecutor(concurrency, thread_name_prefix=f"{queue.name}-handler")
+        self._threads = ThreadPoolExecutor(_MOST_THREADS, f"{queue.name}-handler")
         self._workers: set[asyncio.Task[None]] = set()
+        self._watcher: asyncio.Task[None] | None = None
         self._slot_freed = asyncio.Event()
+
+    def resize(self) -> None:
+        """Follow the operator's limit and the foreground's load. Running jobs keep their slots."""
+        slots = self._app.ceiling(self.queue.name, self.queue.limit)
+        if self._app.foreground:
+            slots = self._app.foreground.slots(slots)
+        if slots != self.meter.concurrency:
+            self.meter.concurrency = slots
+            self._slot_freed.set()
 
     async def run(self) -> None:
         self.meter.fetched()
+        self.resize()
         try:
             while not self._gate.draining:
                 await self._fetch_once()
@@ -53,6 +67,10 @@ class Consumer:
             log.exception("the consumer of %s has stopped", self.queue.name)
         finally:
             self.meter.running = self._gate.draining
+
+    def close(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
 
     async def _fetch_once(self) -> None:
         if len(self._workers) >= self.meter.concurrency:
@@ -84,6 +102,7 @@ class Consumer:
 
     def _heard(self, reply: Taken | Empty) -> None:
         self.meter.fetched()
+        self.resize()
         if isinstance(reply, Empty) and reply.rate_limited_s:
             self.meter.pause("rate_limit", min(reply.rate_limited_s, 2 * FETCH_EVERY_S))
         else:
@@ -112,6 +131,20 @@ class Consumer:
         self._workers.add(worker)
         self._gate.workers += 1
         worker.add_done_callback(ended)
+        if self._watcher is None or self._watcher.done():
+            self._watcher = asyncio.create_task(self._watch())
+
+    async def _watch(self) -> None:
+        """While jobs run, listen for their cancellation and for a new limit."""
+        while self._workers:
+            await asyncio.sleep(_WATCH_S)
+            if attempts := [it for it in self.attempts if it.stopped is not Stop.CANCEL]:
+                with contextlib.suppress(*REDIS_ERRORS):
+                    cancelled = await self.queue.cancelled_among([it.job.id for it in attempts])
+                    self.resize()
+                    for attempt in self.attempts.intersection(attempts):
+                        if attempt.job.id in cancelled:
+                            attempt.stop(Stop.CANCEL)
 
     async def _work(self, taken: Taken) -> None:
         """Hold one slot for as long as each completion brings another job."""
@@ -125,13 +158,13 @@ class Consumer:
 
     async def _handle(self, taken: Taken) -> Taken | Empty | None:
         job, gate = taken.job, self._gate
-        task = self._tasks.get(job.name)
+        task = task_of(self._app.catalog, self.queue.name, job)
         if gate.shut_because:  # It shut while the fetch was under way.
             await self.queue.release(taken.claim.token)
-        elif (refusal := _refusal(job, task)) or task is None:
+        elif (refusal := _refusal(job, task, self._sequential)) or task is None:
             log.error("job %s of %s failed: %s", clean(job.id), self.queue.name, refusal)
             await self.queue.fail(taken, UnrecoverableError(refusal))
-        elif job.stalledCounter < MAX_INTERRUPTIONS - 1:
+        elif job.interruptions < MAX_INTERRUPTIONS - 1:
             return await self._attempt(taken, task)
         else:
             await self._attempt_alone(taken, task)
@@ -152,13 +185,12 @@ class Consumer:
 
     async def _attempt(self, taken: Taken, task: Task) -> Taken | Empty | None:
         job, loop = taken.job, asyncio.get_running_loop()
-        attempt = Attempt(
-            task, Job(job.id, job.name, self.queue.name, job.data, job.attemptsMade + 1)
-        )
+        seen = Job(job.id, job.name, self.queue.name, job.data, job.attempts_made + 1)
+        attempt = Attempt(task, seen, job.timeout_s(task.rules.timeout_s))
         self._heartbeat.hold(
             taken.claim, on_lost=lambda: loop.call_soon_threadsafe(attempt.stop, Stop.LOST)
         )
-        running = self.meter.job_taken(job.id, job.name, task.timeout_s)
+        running = self.meter.job_taken(job.id, job.name, attempt.timeout_s)
         self.attempts.add(attempt)
         try:
             await attempt.run(self._threads)
@@ -168,6 +200,9 @@ class Consumer:
 
         if attempt.stopped is Stop.LOST:
             log.warning("job %s of %s was taken over; stopped", clean(job.id), self.queue.name)
+        elif attempt.stopped is Stop.CANCEL:
+            log.info("job %s of %s was cancelled", clean(job.id), self.queue.name)
+            await self.queue.fail(taken, UnrecoverableError(CANCELLED))
         elif attempt.error is None:
             has_room = len(self._workers) <= self.meter.concurrency
             fetch = has_room and not self._gate.shut_because
@@ -184,8 +219,8 @@ class Consumer:
             self._heartbeat.drop(taken.claim)
             await self.queue.release(taken.claim.token)
             return
-        own_attempts = job.opts.get("attempts")
-        attempts = own_attempts if isinstance(own_attempts, int) and own_attempts else task.attempts
+        own = job.opts.get("attempts")
+        attempts = own if isinstance(own, int) and own else task.rules.attempts
         if number < attempts and not isinstance(error, UnrecoverableError):
             log.warning("%s failed attempt %d of %d: %s", what, number, attempts, describe(error))
             delay_s = _backoff_s(job.opts.get("backoff"), task, number)
@@ -195,22 +230,24 @@ class Consumer:
             await self.queue.fail(taken, error)
 
 
-def _refusal(job: Any, task: Task | None) -> str | None:
+def _refusal(job: Stored, task: Task | None, sequential: bool) -> str | None:
     """Why this job fails without being run."""
-    if job.stalledCounter >= MAX_INTERRUPTIONS:
+    if job.interruptions >= MAX_INTERRUPTIONS:
         cause = "each process that ran it died or had to be stopped"
-        return f"interrupted {job.stalledCounter} times: {cause}"
-    if job.deferredFailure:
-        return str(job.deferredFailure)
+        return f"interrupted {job.interruptions} times: {cause}"
+    if job.doom:
+        return job.doom
+    if sequential and job.number("priority"):
+        return "it has a priority, and a sequential lane runs jobs in the order enqueued"
     if task is None:
         return f"no task is named {clean(repr(job.name), 200)} in this queue"
-    if job.stalledCounter and task.on_interrupt == "fail":
+    if job.interruptions and task.on_interrupt == "fail":
         return "interrupted: its process died, and the task asks not to be run again"
     return None
 
 
 def _backoff_s(own: object, task: Task, failures: int) -> float:
-    base_s, doubles = task.backoff_s, True
+    base_s, doubles = task.rules.backoff_s, True
     if isinstance(own, dict) and isinstance(own.get("delay"), int | float):
         base_s, doubles = max(0, own["delay"]) / 1000, own.get("type") != "fixed"
     if not doubles:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+import time
 from typing import TYPE_CHECKING
 
 import uvloop
@@ -11,60 +12,83 @@ from ..connect import async_client
 from ..health.monitor import Monitor
 from ..settings import Settings
 from ..text import describe
-from ..values import ConfigError
 from .attempt import Stop
-from .bull import REDIS_ERRORS, STALLED_CHECK_S, BullQueue
+from .bull import BullQueue
+from .client import redis_url_of
 from .consumer import Consumer
 from .gate import Gate
+from .scheduler import offer_slots
+from .scripts import REDIS_ERRORS, SOCKET_TIMEOUT_S, Scripts
 
 if TYPE_CHECKING:
     from ..app import App
 
 log = logging.getLogger("stalldog")
 
-_SOCKET_TIMEOUT_S = 3.0
 _RECOVERY_LIMIT_S = 5.0
 _CANCEL_WAIT_S = 0.5
+_HAND_BACK_S = 2.0
+_HOUSEKEEPING_S = 3.0
 
 
 class Runner:
     def __init__(self, app: "App") -> None:
         settings = Settings.from_environment()
-        if not settings.redis_url:
-            raise ConfigError("REDIS_URL is not set; write it as redis://host:6379")
-        if not app.tasks:
-            raise ConfigError("the app has no task; add one with @app.task(queue=...)")
-        self._loop = uvloop.new_event_loop()
+        redis_url = redis_url_of(settings)
+        app.catalog.check()
+        self._app = app
         self._stopping = asyncio.Event()
         self._monitor = monitor = Monitor(
             settings, drain=lambda: self._loop.call_soon_threadsafe(self._stopping.set)
         )
         self._gate = Gate(monitor.probes)
+        self._redis = async_client(redis_url, SOCKET_TIMEOUT_S)
+        self._scripts = Scripts(app, settings.namespace)
         self._consumers = []
-        redis = async_client(settings.redis_url, _SOCKET_TIMEOUT_S)
-        for name, tasks in app.tasks.items():
-            queue = BullQueue(name, app.prefix, redis, monitor.heartbeat)
+        for name in app.catalog.lanes:
+            queue = BullQueue(name, app, self._scripts, self._redis, monitor.heartbeat)
             monitor.heartbeat.queues[name] = queue.key
-            self._consumers.append(Consumer(queue, tasks, app.concurrency, monitor, self._gate))
+            self._consumers.append(Consumer(queue, app, monitor, self._gate))
 
     def run(self) -> None:
+        self._loop: asyncio.AbstractEventLoop = uvloop.new_event_loop()
         # Not the loop's signal handlers: a handler that blocks the loop must not block the exit.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self._monitor.leave())
-        self._monitor.start()
+        self.start(self._loop)
         asyncio.set_event_loop(self._loop)
-        self._loop.run_until_complete(self._main())
-        self._monitor.departure.end()
-        log.info("stopped")
+        self._loop.run_until_complete(self.work_until_stopped())
 
-    async def _main(self) -> None:
+    def start(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._monitor.start()
+
+    def stop(self) -> None:
+        """Drain, without the departure's hard deadline, which would end the host's process."""
+        departure = self._monitor.departure
+        if departure.deadline is None:
+            grace_s = self._monitor.settings.stop_grace_s
+            departure.deadline = time.monotonic() + max(grace_s - _HAND_BACK_S, grace_s / 2)
+        self._loop.call_soon_threadsafe(self._stopping.set)
+
+    async def work_until_stopped(self) -> None:
+        if foreground := self._app.foreground:
+            foreground.on_change = lambda: self._loop.call_soon_threadsafe(self._resize)
         working = asyncio.create_task(self._work())
         await self._stopping.wait()
         log.info("draining")
         self._gate.draining = True
         self._gate.notify()
+        if foreground:
+            foreground.on_change = lambda: None
         working.cancel()  # Never awaited: a parked loop may not answer.
         await self._drain()
+        self._monitor.departure.end()
+        log.info("stopped")
+
+    def _resize(self) -> None:
+        for consumer in self._consumers:
+            consumer.resize()
 
     async def _work(self) -> None:
         monitor, settings = self._monitor, self._monitor.settings
@@ -79,25 +103,33 @@ class Runner:
             *(settings.replica_id, monitor.boot_id, ", ".join(monitor.heartbeat.queues)),
             *(settings.health_port, monitor.orders.mode),
         )
-        await asyncio.gather(self._backstop(), *(consumer.run() for consumer in self._consumers))
+        catalog = self._app.catalog
+        await asyncio.gather(
+            *(consumer.run() for consumer in self._consumers),
+            *(self._keep_house(consumer.queue) for consumer in self._consumers),
+            *(
+                offer_slots(catalog, task, task.schedule, self._scripts, self._redis)
+                for task in catalog.all_tasks()
+                if task.schedule
+            ),
+        )
 
-    async def _backstop(self) -> None:
-        """BullMQ's lock expiry, for jobs whose owner left no heartbeat record."""
+    async def _keep_house(self, queue: BullQueue) -> None:
         while True:
-            await asyncio.sleep(STALLED_CHECK_S / 10)  # BullMQ itself keeps the checks apart.
-            for consumer in self._consumers:
-                if not self._monitor.heartbeat.steady:
-                    break
-                try:
-                    if ids := await consumer.queue.check_stalled():
-                        log.warning("locks expired in %s: %s", consumer.queue.name, " ".join(ids))
-                except REDIS_ERRORS as error:
-                    log.debug("the stalled check failed: %s", describe(error))
+            await asyncio.sleep(_HOUSEKEEPING_S)
+            try:
+                # For jobs whose owner left no heartbeat record. BullMQ keeps its checks apart.
+                if self._monitor.heartbeat.steady and (ids := await queue.check_stalled()):
+                    log.warning("locks expired in %s: %s", queue.name, " ".join(ids))
+                await queue.expire_finished()
+            except REDIS_ERRORS as error:
+                log.debug("the housekeeping of %s failed: %s", queue.name, describe(error))
 
     async def _drain(self) -> None:
         while self._monitor.departure.worth_waiting():
             await asyncio.sleep(0.02)
         for consumer in self._consumers:
+            consumer.close()
             for attempt in consumer.attempts:
                 attempt.stop(Stop.DRAIN)
         settled = asyncio.create_task(self._gate.until(lambda: self._gate.workers == 0))

@@ -1,0 +1,44 @@
+"""A worker inside a process that does other work, and handles its own signals."""
+
+import asyncio
+import threading
+from typing import TYPE_CHECKING
+
+import uvloop
+
+from .runner import Runner
+
+if TYPE_CHECKING:
+    from ..app import App
+
+
+class Embedded:
+    """`async with` takes jobs on the running loop, and `with` on a thread of its own.
+
+    The end of the block drains, as a signal does in `App.run`. A process does this once.
+    """
+
+    def __init__(self, app: "App") -> None:
+        self._runner = Runner(app)
+
+    async def __aenter__(self) -> None:
+        self._runner.start(asyncio.get_running_loop())
+        self._task = asyncio.create_task(self._runner.work_until_stopped())
+
+    async def __aexit__(self, *_: object) -> None:
+        self._runner.stop()
+        await self._task
+
+    def __enter__(self) -> None:
+        loop = uvloop.new_event_loop()
+        self._runner.start(loop)
+        self._thread = threading.Thread(
+            target=lambda: loop.run_until_complete(self._runner.work_until_stopped()),
+            name="stalldog-jobs",
+            daemon=True,
+        )
+        self._thread.start()
+
+    def __exit__(self, *_: object) -> None:
+        self._runner.stop()
+        self._thread.join()
