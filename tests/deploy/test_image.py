@@ -1,0 +1,22 @@
+PROGRAM = """
+import apprise, importlib, os, pkgutil, stalldog, stalldog_worker
+
+for package in (stalldog, stalldog_worker):
+    for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
+        if ".adapters." not in module.name and not module.name.endswith("__main__"):
+            importlib.import_module(module.name)
+print("apprise:", apprise.Apprise().add("json://localhost"))
+print("read-only:", bool(os.statvfs("/").f_flag & os.ST_RDONLY))
+print(open("/proc/self/status").read(), flush=True)
+os.execvp("watchdog", ["watchdog", "--help"])
+"""
+
+
+def test_the_trimmed_image_works_read_only_with_no_capabilities(site):
+    container = site.run("all", ["python", "-c", PROGRAM], read_only=True, cap_drop=["ALL"])
+
+    assert container.handle.wait()["StatusCode"] == 0, container.log
+    said = container.log
+    for line in ("apprise: True", "read-only: True", "CapBnd:\t0000000000000000", "Uid:\t10001"):
+        assert line in said
+    assert "policy" in said
