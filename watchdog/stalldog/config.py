@@ -83,7 +83,7 @@ OPTIONS = (
     Option("deadman", as_http_url, "URL", "GET this for as long as rounds end.", secret=True),
     Option("deadman_every", as_duration, "TIME", "Between those pings (default 1m)."),
     Option("listen", as_address, "HOST:PORT", "Serve HTTP here (default 127.0.0.1:4003)."),
-    Option("token", as_token, "TEXT", "Guards the page and /metrics off loopback.", secret=True),
+    Option("token", as_token, "TEXT", "A password for the page and /metrics.", secret=True),
     Option("mode", as_mode, "MODE", "alert-only (default), self-exit, restart or auto."),
     Option("interval", as_duration, "TIME", "Between rounds of checks (default 2s)."),
     Option("failures", as_count, "N", "Checks in a row before a fault counts (default 3)."),
