@@ -35,7 +35,7 @@ async def work(job):
 
 def poll(job):
     note("start", job)
-    while not job.cancelled:
+    while not job.cancelled or job.data.get("deaf"):
         time.sleep(0.05)
     note("cancelled", job)
 
