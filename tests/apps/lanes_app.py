@@ -68,6 +68,7 @@ def build(**options):
 
 
 app = build()
+with_defaults = build(attempts=2, backoff=0, timeout=1, on_success=succeeded, on_failure=failed)
 forgetful = build(keep_completed=Keep(age=None, count=3), keep_failed=Keep(age="1s", count=None))
 
 periodic = App()

@@ -146,6 +146,21 @@ def test_finished_jobs_expire_by_count_and_by_age_and_leave_no_key(stack, jobs):
     assert (len(jobs.find("store", "completed")), jobs.find("store", "failed")) == (3, [])
 
 
+def test_a_tasks_options_win_over_the_apps_and_a_jobs_over_both(stack, jobs):
+    stack.workers(2, app="lanes_app:with_defaults")
+    hopeless = {"failures": 9}
+    refs = [jobs.enqueue(name, hopeless) for name in ("save", "post")]
+    refs.append(jobs.enqueue("post", hopeless, attempts=3))
+    assert [reach(jobs, "failed", ref).attempts_made for ref in refs] == [2, 5, 3]
+    refs.append(jobs.enqueue("save", {"s": 60}, attempts=1))
+    assert reach(jobs, "failed", refs[-1]).error == "timed out after 1s"
+    reach(jobs, "completed", jobs.enqueue("save", {"s": 1.2}, timeout=None))
+    told = eventually(lambda: len(found := stack.journal("on_failure")) >= 4 and found)
+    assert sorted(it["data"]["id"] for it in told) == sorted(ref.id for ref in refs)
+    eventually(lambda: len(stack.journal("on_success")) == 1)
+    throughout(0.3, lambda: len(stack.journal("on_success")) == 1)
+
+
 def test_an_operator_lists_retries_and_cancels(stack, jobs):
     stack.workers(2, app=LANES_APP)
     (stack.folder / "broken").touch()
@@ -239,10 +254,11 @@ def test_bullmq_for_node_enqueues_here_and_reads_the_results_back(stack, jobs):
           process.exit(0);
         })();
     """
-    node = ["node", "-e", program, "bullmq5", str(stack.redis_server.port), ours.id]
-    assert json.loads(subprocess.check_output(node, cwd=NODE, timeout=60)) == [
-        {"text": "é😀"},
-        "it has a priority, and a sequential lane runs jobs in the order enqueued",
-        [3],
-        "from Python",
-    ]
+    for package in ("bullmq5", "bullmq6"):
+        node = ["node", "-e", program, package, str(stack.redis_server.port), ours.id]
+        assert json.loads(subprocess.check_output(node, cwd=NODE, timeout=60)) == [
+            {"text": "é😀"},
+            "it has a priority, and a sequential lane runs jobs in the order enqueued",
+            [3],
+            "from Python",
+        ]

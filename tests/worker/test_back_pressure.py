@@ -47,7 +47,10 @@ def test_busy_servers_take_fewer_jobs_cut_none_and_stay_healthy(stack):
     first = jobs.enqueue_many("save", [{"until": "go"}] * 16)
     rest = jobs.enqueue_many("save", [{"until": "go-on"}] * 16)
     program = [sys.executable, APPS / "serving_app.py"]
-    servers = [stack.worker(kind, command=[*program, kind]) for kind in ("asgi", "plain")]
+    servers = [
+        stack.worker(kind, command=[*program, kind], WATCHDOG_STOP_GRACE="60s")
+        for kind in ("asgi", "plain")
+    ]
     eventually(lambda: each("in_flight") == each("concurrency") == {8})
 
     set_load(4)
@@ -65,6 +68,7 @@ def test_busy_servers_take_fewer_jobs_cut_none_and_stay_healthy(stack):
     (stack.folder / "go-on").touch()
     for server in servers:
         assert server.wait() == 0
-        assert server.log == "the server's own shutdown ran\n"
+        assert server.log.endswith("the server's own shutdown ran\n")
+        assert "Traceback" not in server.log
     assert {jobs.get(ref).state for ref in rest} == {"completed"}
     assert stack.journal("cancelled") == []

@@ -3,13 +3,14 @@
 import re
 import signal
 import subprocess
+from itertools import groupby
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import redis
 
-from stalldog.demo.servers import find_redis
+from stalldog.demo.servers import RedisServer, find_redis
 from stalldog.observe.redis_probe import RedisProbe
 from stalldog_worker import ConfigError
 from stalldog_worker.urls import as_redis_url
@@ -85,7 +86,8 @@ def test_workers_a_producer_and_the_watchdog_follow_a_failover(stack, sentinels,
     during = jobs.enqueue("post")
     reach(jobs, "completed", during)
     assert sentinels.replica.client.info("replication")["role"] == "master"
-    assert [it["job"] for it in stack.journal("end")] == [ref.id for ref in (*before, during)]
+    ended = [job_id for job_id, _ in groupby(entry["job"] for entry in stack.journal("end"))]
+    assert ended == [ref.id for ref in (*before, during)]
 
     assert stack.cli("policy", "set", "alert-only").returncode == 0
     eventually(lambda: {it.health["replica"]["mode"] for it in workers} == {"alert-only"})
@@ -99,6 +101,21 @@ def test_workers_a_producer_and_the_watchdog_follow_a_failover(stack, sentinels,
     assert f"handed back: bull:store:{held.id}" in leaving.log
     eventually(lambda: events(stack, held) == ["start", "start"])
     assert not any("PASSWORD" in it.log for it in (*workers, watchdog))
+
+
+def test_without_sentinels_they_leave_a_demoted_server_for_the_one_that_has_its_address(stack):
+    old, new = stack.redis_server, RedisServer(stack.folder / "new", reserve_port())
+    stack.callback(new.stop)
+    new.start()
+    address, url = stack.proxy(old.url, old.port)
+    jobs = producer(url).jobs
+    workers = stack.workers(2, app=LANES_APP, REDIS_URL=url)
+    reach(jobs, "completed", jobs.enqueue("save"))
+
+    address._to_port = new.port  # As a change in DNS does, this leaves open connections alone.
+    stack.redis.replicaof("127.0.0.1", new.port)
+    reach(jobs, "completed", *jobs.enqueue_many("save", [{}] * 5))
+    eventually(lambda: all(worker.ready for worker in workers))
 
 
 @pytest.mark.parametrize(

@@ -68,11 +68,11 @@ def test_a_bad_job_fails_with_its_reason_and_the_worker_goes_on(stack):
         stack.enqueue("misbehave", {"how": "result"}): "the handler's result is not JSON",
         stack.enqueue("misbehave", {"how": "exit"}): "3",
     }
-    worker = stack.worker()
+    workers = stack.workers(2)
     for job_id, reason in reasons.items():
         assert reaches(stack, job_id, "failed")["failedReason"].startswith(reason)
     reaches(stack, stack.enqueue("wait"), "completed")
-    assert worker.health["status"] == "healthy"
+    assert [worker.health["status"] for worker in workers] == ["healthy"] * 2
 
 
 def test_a_scheduler_made_with_bullmq_keeps_going(stack):

@@ -42,7 +42,7 @@ def test_a_back_off_holds_the_lane_through_a_kill_and_is_no_stall(stack):
     child = jobs.enqueue("save", {"until": "go"})
     parent = jobs.enqueue("post", after=[child])
     head = jobs.enqueue("post", {"failures": 1}, backoff="1h")
-    due, behind = jobs.enqueue("post", delay="0.5s"), jobs.enqueue("post")
+    due, behind = jobs.enqueue("post", delay="3s"), jobs.enqueue("post")
     eventually(lambda: jobs.get(head).attempts_made == 1)
     (stack.folder / "go").touch()
     reach(jobs, "waiting", parent, due)

@@ -119,9 +119,7 @@ def test_periodic_tasks_are_sequential_unless_they_say_otherwise():
 
 
 def wrong_clock(offset):
-    library = glob.glob("/usr/lib*/**/faketime/libfaketimeMT.so.1") or glob.glob(
-        "/usr/lib*/faketime/libfaketimeMT.so.1"
-    )
+    library = [it for up in ("", "/*") for it in glob.glob(f"/usr/lib*{up}/faketime/*MT.so.1")]
     real_timers = {"FAKETIME_DONT_FAKE_MONOTONIC": 1, "FAKETIME_FORCE_MONOTONIC_FIX": 0}
     return {"LD_PRELOAD": library[0], "FAKETIME": offset, **real_timers}
 

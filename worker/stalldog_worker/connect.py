@@ -10,7 +10,10 @@ from typing import Any
 
 import redis
 import redis.asyncio
+from redis.asyncio.retry import Retry as AsyncRetry
+from redis.backoff import NoBackoff
 from redis.exceptions import NoScriptError
+from redis.retry import Retry
 
 from . import sentinel
 from .text import describe
@@ -20,9 +23,12 @@ from .values import ConfigError
 _LUA = Path(__file__).with_name("lua")
 
 
-def _options(timeout_s: float) -> dict[str, Any]:
-    # Clients made from a URL do not retry, and must not: a fetch sent twice takes two jobs.
+def _options(timeout_s: float, retry: type[Retry | AsyncRetry]) -> dict[str, Any]:
     return {
+        # A client must not retry: a fetch sent twice takes two jobs. It hangs up on a server that
+        # has become a replica, since after a failover the same address may lead to the master.
+        "retry": retry(NoBackoff(), 0),
+        "retry_on_error": [redis.ReadOnlyError],
         "decode_responses": True,
         "encoding_errors": "replace",
         "max_connections": 2**31,
@@ -35,9 +41,9 @@ def _options(timeout_s: float) -> dict[str, Any]:
 def sync_client(url: str, timeout_s: float) -> redis.Redis:
     try:
         if is_sentinel_url(url):
-            client = sentinel.sync_client(url, _options(timeout_s))
+            client = sentinel.sync_client(url, _options(timeout_s, Retry))
         else:
-            client = redis.Redis.from_url(url, **_options(timeout_s))
+            client = redis.Redis.from_url(url, **_options(timeout_s, Retry))
         pool = client.connection_pool
         pool.connection_class(**pool.connection_kwargs)  # Refuses unknown options, without I/O.
     except (TypeError, ValueError, redis.RedisError) as error:
@@ -47,8 +53,8 @@ def sync_client(url: str, timeout_s: float) -> redis.Redis:
 
 def async_client(url: str, timeout_s: float) -> redis.asyncio.Redis:
     if is_sentinel_url(url):
-        return sentinel.async_client(url, _options(timeout_s))
-    return redis.asyncio.Redis.from_url(url, **_options(timeout_s))
+        return sentinel.async_client(url, _options(timeout_s, AsyncRetry))
+    return redis.asyncio.Redis.from_url(url, **_options(timeout_s, AsyncRetry))
 
 
 @cache

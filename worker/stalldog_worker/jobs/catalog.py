@@ -54,14 +54,12 @@ class Catalog:
     def lanes(self) -> dict[str, Lane]:
         """Every queue that a worker of this app takes jobs from."""
         if self._lanes is None:
-            self._lanes = {queue: self._lane_of(queue) for queue in self.tasks}
-            for task in self.all_tasks():
-                queue = self.queue_for(task, delayed=True)
-                self._lanes.setdefault(queue, "sequential")
+            used = [self.queue_for(task, delayed=True) for task in self.all_tasks()]
+            self._lanes = {queue: self._lane_of(queue) for queue in [*self.tasks, *used]}
         return self._lanes
 
     def _lane_of(self, queue: str) -> Lane:
-        tasks = [task for task in self.tasks[queue].values() if task not in self._callbacks]
+        tasks = [it for it in self.tasks.get(queue, {}).values() if it not in self._callbacks]
         periodic = bool(tasks) and all(task.schedule for task in tasks)
         in_order = periodic or queue == SEQUENTIAL_QUEUE
         return self._declared.get(queue, "sequential" if in_order else "concurrent")
@@ -69,7 +67,7 @@ class Catalog:
     def queue_for(self, task: Task, *, delayed: bool = False) -> str:
         """Where its jobs go, unless an operator has routed them."""
         wants_order = task.schedule or (delayed and not task.names_queue)
-        if wants_order and task.lane is None and self.lanes[task.queue] != "sequential":
+        if wants_order and task.lane is None and self._lane_of(task.queue) != "sequential":
             return SEQUENTIAL_QUEUE
         return task.queue
 

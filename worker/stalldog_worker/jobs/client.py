@@ -160,8 +160,9 @@ class Jobs:
     def set_route(self, task: TaskRef, queue: str | None) -> None:
         """Send the task's jobs to this queue from now on. None goes back to the code's."""
         found = self._catalog.find(task)
-        if queue is not None:
-            self._catalog.lane(queue)
+        if queue is not None and queue not in self._catalog.lanes:
+            known = ", ".join(f"{it} ({lane})" for it, lane in self._catalog.lanes.items())
+            raise ConfigError(f"the app has no queue {queue!r}; use {known}, or add app.queue(...)")
         field = self._scripts.queue_key(found.queue) + found.name
         self._set(self._scripts.keys.routes, field, queue)
 
