@@ -1,4 +1,4 @@
-"""The watchdog's own `/health` and `/metrics`, and its exit when its loop stops turning."""
+"""The watchdog's own `/health`, `/metrics` and page, and its exit when its loop stops turning."""
 
 import faulthandler
 import logging
@@ -13,7 +13,9 @@ from stalldog_worker.contract import SELF_EXIT_CODE
 from stalldog_worker.serve import Response, Server
 from stalldog_worker.values import ConfigError
 
+from . import page
 from .config import DEFAULT_LISTEN, Config
+from .page.access import is_exposed, token_guard
 from .status import Status
 
 log = logging.getLogger("stalldog")
@@ -27,9 +29,14 @@ class OwnHealth:
         self._role = "standby"
         self._stuck_after_s = 3 * config.timings.interval_s + 5
         self._quiet_s = 0.0
+        self._state = config.state
         routes = {"/health": self._health, "/metrics": self._metrics}
+        routes |= page.routes(config.state, lambda: self.status)
+        guard = token_guard(config.token) if config.token else None
+        if is_exposed(config):
+            log.warning("whoever reaches --listen can read the page; --token would guard it")
         try:
-            Server(*(config.listen or DEFAULT_LISTEN), routes, setting="--listen")
+            Server(*(config.listen or DEFAULT_LISTEN), routes, setting="--listen", guard=guard)
         except ConfigError as error:
             if config.listen:
                 raise
@@ -54,7 +61,7 @@ class OwnHealth:
     def _metrics(self) -> Response:
         from .metrics import render
 
-        return render(self.status)
+        return render(self.status, self._state)
 
     def _guard(self) -> None:
         # It counts its own steps, not the clock, so that time spent suspended is not held against

@@ -34,6 +34,8 @@ class ReplicaStatus(Struct, frozen=True, kw_only=True):
     fetch_silence_s: float | None
     cannot_exit: str | None
     cannot_restart: str | None
+    seen_well_age_s: float | None = None
+    """If its last answer showed it fetching, with its dependencies up: how old that answer is."""
 
 
 class DependencyStatus(Struct, frozen=True):
@@ -50,6 +52,15 @@ class OpenAlert(Struct, frozen=True):
     replica: str | None
     text: str
     open_s: float
+    command: str | None = None
+
+
+class ReceiverStatus(Struct, frozen=True):
+    name: str
+    label: str
+    waiting: int
+    problem: str | None
+    """Why it did not take the last alert."""
 
 
 class Status(Struct, frozen=True, kw_only=True):
@@ -64,6 +75,7 @@ class Status(Struct, frozen=True, kw_only=True):
     dependencies: list[DependencyStatus]
     alerts: list[OpenAlert]
     service_modes: dict[str, Mode] = {}
+    receivers: list[ReceiverStatus] = []
 
 
 def summarise(
@@ -94,7 +106,13 @@ def summarise(
         dependencies=list(dependencies.values()),
         alerts=[
             OpenAlert(
-                it.kind, it.severity, it.service, it.replica, it.text, seen.now - it.opened_at
+                it.kind,
+                it.severity,
+                it.service,
+                it.replica,
+                it.text,
+                seen.now - it.opened_at,
+                it.command,
             )
             for it in memory.incidents.values()
         ],
@@ -109,7 +127,7 @@ def _replica(
     consumers = health.local.consumers if health else ()
     hold = decision.holds.get(replica.key)
     left_alone = clean(f"left alone: {hold.text}") if hold else None
-    endpoint = replica.endpoint
+    endpoint, well = replica.endpoint, diagnosis.track.well
     ages_s = [c.last_job_taken_age_s for c in consumers if c.last_job_taken_age_s is not None]
     silences_s = [c.fetch_silence_s for c in consumers if c.fetch_silence_s is not None]
     return ReplicaStatus(
@@ -132,4 +150,5 @@ def _replica(
         fetch_silence_s=max(silences_s, default=None),
         cannot_exit=replica.cannot_exit,
         cannot_restart=replica.cannot_restart,
+        seen_well_age_s=diagnosis.case.now - well.last_at if well else None,
     )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from .act.chronicle import Chronicle
 from .act.deadman import Deadman
 from .act.healer import Healer
 from .act.journal import Journal
@@ -51,6 +52,7 @@ class Supervisor:
         self._outbox = Outbox(receivers_for(config), database, woken.set)
         self._deadman = Deadman(config.deadman, config.deadman_every_s)
         self._journal = Journal()
+        self._chronicle = Chronicle(config.retention_s)
         self._publisher = None
         if config.redis:
             from .act.publisher import Publisher
@@ -117,13 +119,15 @@ class Supervisor:
     def _decide(self, seen: Observation) -> tuple[Decision, Status]:
         policy, rules = self._policy, self._config.rules
         decision = decide(self._memory, seen, policy, rules)
-        return decision, summarise(decision, seen, policy, rules, can_restart=self._can_restart)
+        status = summarise(decision, seen, policy, rules, can_restart=self._can_restart)
+        return decision, replace(status, receivers=self._outbox.status())
 
     def _record(self, decision: Decision, status: Status, letters: list[Letter]) -> None:
         with self._lease.write() as connection:
-            records.write_snapshots(connection, decision.memory, status)
             records.write_heals(connection, [*self._unsaved_heals, *decision.changed_heals])
             records.write_alerts(connection, [*self._unsaved_alerts, *decision.alerts])
+            self._chronicle.write(connection, decision, status)
+            records.write_snapshots(connection, decision.memory, status)
             self._outbox.save(connection, letters)
 
     def _read_policy(self) -> bool:

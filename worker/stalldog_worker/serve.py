@@ -16,9 +16,12 @@ class Response(NamedTuple):
     status: int
     body: bytes
     content_type: str = "application/json"
+    headers: tuple[tuple[str, str], ...] = ()
 
 
 Routes = Mapping[str, Callable[[], Response]]
+Guard = Callable[[str, str], Response | None]
+"""Given the path and the Authorization header, it returns the refusal, if there is one."""
 
 
 def free_port() -> int:
@@ -32,9 +35,11 @@ class Server(socketserver.ThreadingTCPServer):
     block_on_close = False
     request_queue_size = 1024
 
-    def __init__(self, host: str, port: int, routes: Routes, *, setting: str) -> None:
+    def __init__(
+        self, host: str, port: int, routes: Routes, *, setting: str, guard: Guard | None = None
+    ) -> None:
         """Listen and serve. An empty `host` means every address, of both IP versions."""
-        self.routes = routes
+        self.routes, self.guard = routes, guard
         if ":" in host or (not host and socket.has_dualstack_ipv6()):
             self.address_family = socket.AF_INET6
         try:
@@ -55,6 +60,10 @@ class Server(socketserver.ThreadingTCPServer):
             self.handle_request()
 
 
+def _not_found() -> Response:
+    return Response(HTTPStatus.NOT_FOUND, b'{"error":"not found"}')
+
+
 class _Handler(BaseHTTPRequestHandler):
     server: Server
     timeout = 10
@@ -69,12 +78,15 @@ class _Handler(BaseHTTPRequestHandler):
             super().finish()
 
     def do_GET(self) -> None:
-        route = self.server.routes.get(self.path.partition("?")[0].rstrip("/") or "/")
-        response = route() if route else Response(HTTPStatus.NOT_FOUND, b'{"error":"not found"}')
+        path, guard = self.path.partition("?")[0].rstrip("/") or "/", self.server.guard
+        refusal = guard(path, self.headers.get("Authorization", "")) if guard else None
+        response = refusal or self.server.routes.get(path, _not_found)()
         self.send_response_only(response.status)
         self.send_header("Content-Type", response.content_type)
         self.send_header("Content-Length", str(len(response.body)))
         self.send_header("Cache-Control", "no-store")
+        for name, value in response.headers:
+            self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(response.body)

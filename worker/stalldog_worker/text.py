@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 # The lengths are bounded so that no text can make them slow.
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)\S{0,2000}@")
 _BARE_PASSWORD = re.compile(r"(?<![^\s'\"=])([\w.+-]*:)(?!//)[^\s@]\S{0,200}@(?=[\w\[])")
-_NAMED_SECRET = re.compile(r"(?i)((?:password|passwd|token|secret)=)('[^']*'|[^\s&]+)")
+# '"'"' is how a shell quotes a quote. With a part of that cut out, what follows would run.
+_NAMED_SECRET = re.compile(r"(?i)((?:password|passwd|token|secret)=)('(?!\"')[^']*'|[^\s&]+)")
 _MARKUP = re.compile(r"[<>`*~]|@(?=\w)|\](?=\()|\|\||&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
 _FULL_WIDTH = {ord(sign): ord(sign) + 0xFEE0 for sign in "<>`*~@]|&_"}
 
@@ -17,7 +18,12 @@ _FULL_WIDTH = {ord(sign): ord(sign) + 0xFEE0 for sign in "<>`*~@]|&_"}
 def redact(text: str) -> str:
     text = _URL_PASSWORD.sub(r"\1***@", text)
     text = _BARE_PASSWORD.sub(r"\1***@", text)
-    return _NAMED_SECRET.sub(r"\1***", text)
+    return _NAMED_SECRET.sub(_hide_named, text)
+
+
+def _hide_named(secret: re.Match[str]) -> str:
+    ends_a_quoted_word = secret[2].replace("'\"'\"'", "").count("'") % 2
+    return secret[1] + "***" + "'" * ends_a_quoted_word
 
 
 def clean(text: str, limit: int = 2000) -> str:

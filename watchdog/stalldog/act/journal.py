@@ -4,7 +4,7 @@ import logging
 
 from stalldog_worker.text import clean
 
-from ..decide.heals import Stage
+from ..decide.heals import Heal, Stage
 from ..decide.round import Decision
 from ..decide.tracks import FAULTS, Verdict
 
@@ -18,6 +18,12 @@ _STAGE_NEWS = {
     Stage.RESTARTING: "restarting it, with {stop_s:g}s to stop in",
     Stage.VERIFYING: "waiting to see the new process fetch steadily",
 }
+
+
+def news_of(heal: Heal) -> str:
+    if heal.outcome:
+        return f"{heal.method} {heal.outcome}: {heal.ending}"
+    return _STAGE_NEWS[heal.stage].format(method=heal.method, stop_s=heal.stop_s)
 
 
 class Journal:
@@ -34,11 +40,8 @@ class Journal:
             )
             log.log(level, "%s %s: %s", alert.event.upper(), it.kind, alert.text, extra=about)
         for heal in decision.changed_heals:
-            news = _STAGE_NEWS[heal.stage].format(method=heal.method, stop_s=heal.stop_s)
-            if heal.outcome:
-                news = f"{heal.method} {heal.outcome}: {heal.ending}"
             about = _fields(heal.service, heal.name, event="heal", step=heal.outcome or heal.stage)
-            log.info("%s", clean(f"heal of {heal.name}: {news}"), extra=about)
+            log.info("%s", clean(f"heal of {heal.name}: {news_of(heal)}"), extra=about)
 
     def _note_verdicts(self, decision: Decision) -> None:
         said = {}

@@ -1,6 +1,5 @@
 """An alert as its receivers see it. The webhook's JSON is this, field for field."""
 
-import hashlib
 import shlex
 from typing import Any, Literal
 
@@ -11,6 +10,7 @@ from stalldog_worker.text import clean, inert, span
 
 from ..decide.incidents import Alert, Incident, Severity
 from ..store.clock import Clock
+from ..store.records import incident_id
 
 _ABOUT_THE_SET_UP = (
     "probe_misconfigured",
@@ -38,10 +38,6 @@ class Notice(Struct, frozen=True, kw_only=True):
     opened_at: str
     at: str
     reminder: bool = False
-
-
-def incident_id(key: str, opened_at: float) -> str:
-    return hashlib.sha256(f"{key}@{opened_at}".encode()).hexdigest()[:12]
 
 
 def next_command(incident: Incident) -> str:

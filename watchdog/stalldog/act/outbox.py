@@ -15,6 +15,7 @@ from typing import NamedTuple
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential
 
 from ..decide.round import Decision
+from ..status import ReceiverStatus
 from ..store.database import Database, StoreError
 from .http import Undelivered
 from .notice import notice_of, reminder_of
@@ -44,6 +45,7 @@ class Outbox:
         self._arrived = {name: asyncio.Event() for name in receivers}
         self._unsaved: dict[Letter, bool] = {}
         """For each letter that the store is wrong about: whether it is still to be sent."""
+        self._problems: dict[str, str] = {}
         self._reminded_at = self._clock()
         with contextlib.suppress(StoreError):
             [(last_round_at,)] = database.read("SELECT max(at) FROM snapshots")
@@ -81,6 +83,12 @@ class Outbox:
         self._unsaved = {} if saved else self._unsaved | dict.fromkeys(letters, True)
         self._enqueue(letters)
 
+    def status(self) -> list[ReceiverStatus]:
+        return [
+            ReceiverStatus(name, it.label, len(self._queues[name]), self._problems.get(name))
+            for name, it in self._receivers.items()
+        ]
+
     async def run(self) -> None:
         await asyncio.gather(*map(self._deliver_to, self._receivers), asyncio.Event().wait())
 
@@ -114,6 +122,7 @@ class Outbox:
         def pause_s(state: RetryCallState) -> float:
             error = state.outcome and state.outcome.exception()
             assert isinstance(error, Undelivered)
+            self._problems[name] = str(error)
             if state.attempt_number.bit_count() == 1:  # The 1st, 2nd, 4th, 8th...
                 log.warning("%s has not taken an alert (%s); retrying", receiver.label, error)
             return max(_backoff(state), min(error.retry_after_s, _LONGEST_RETRY_AFTER_S))
@@ -128,7 +137,9 @@ class Outbox:
             while queue:
                 try:
                     await retrying(receiver.send, queue[0].body)
+                    self._problems.pop(name, None)
                 except Undelivered as error:
+                    self._problems[name] = str(error)
                     log.error("%s rejects an alert (%s); dropped it", receiver.label, error)
                 self._unsaved[queue.popleft()] = False
             self._wake()

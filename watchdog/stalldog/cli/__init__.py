@@ -10,8 +10,9 @@ from stalldog_worker.values import ConfigError
 
 from ..config import Config
 from ..store.database import StoreError
-from . import alerts, policy, status
+from . import alerts, incidents, policy, report, restart, status, wait, why
 from .options import with_config
+from .output import Failure
 
 app = typer.Typer(
     name="watchdog",
@@ -63,7 +64,27 @@ def demo() -> None:
     raise typer.Exit(run_demo())
 
 
-app.command()(status.status)
+@app.command()
+@with_config()
+def doctor(config: Config) -> None:
+    """Check the set-up, and say how to fix it. Exits 1 if it finds a problem.
+
+    Give it the settings that `run` gets, or run it where the watchdog runs.
+    """
+    from .doctor import examine
+
+    raise typer.Exit(examine(config))
+
+
+for command in (
+    status.status,
+    why.why,
+    restart.restart,
+    wait.wait,
+    incidents.incidents,
+    report.report,
+):
+    app.command()(command)
 app.add_typer(alerts.app, name="alerts")
 app.add_typer(policy.app, name="policy")
 
@@ -73,6 +94,8 @@ def main() -> None:
         sys.exit(app(prog_name="watchdog", standalone_mode=False))
     except ConfigError as error:
         message, code = str(error), 2
+    except Failure as error:
+        message, code = str(error), 1
     except StoreError as error:
         message, code = f"cannot use the state: {error}", 1
     except typer.TyperException as error:

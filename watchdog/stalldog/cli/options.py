@@ -11,10 +11,18 @@ import typer
 from stalldog_worker.values import as_bool
 
 from ..config import OPTIONS, Option, load
+from .completion import replicas, services
 
 Command = Callable[..., None]
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Service = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Only this service.", autocompletion=services)
+]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why; kept with who and when.")]
+ReplicaName = Annotated[
+    str, typer.Argument(metavar="REPLICA", help="As in `status`.", autocompletion=replicas)
+]
 
 
 def with_config(*names: str) -> Callable[[Command], Command]:

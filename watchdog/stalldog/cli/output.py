@@ -1,6 +1,7 @@
-"""How the commands print."""
+"""How the commands print. Outside text goes through `clean`, so the only escapes are our own."""
 
 import json
+import os
 import sys
 from collections.abc import Sequence
 
@@ -8,19 +9,52 @@ import msgspec
 
 from stalldog_worker.text import clean
 
+_RED, _GREEN, _YELLOW = 31, 32, 33
+_COLOURS = {
+    **dict.fromkeys(("stalled", "frozen", "isolated", "down", "critical", "problem"), _RED),
+    **dict.fromkeys(("held", "unobservable", "settling", "misconfigured", "warning"), _YELLOW),
+    **dict.fromkeys(("working", "busy", "idle", "up", "ok"), _GREEN),
+}
 
-def print_json(document: object) -> None:
-    print(json.dumps(msgspec.to_builtins(document), indent=2))
+
+def on_terminal() -> bool:
+    return sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Plain columns, which `grep` and `awk` can read. No cell can hold a terminal escape."""
-    lines = [header, *([clean(cell) or "-" for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+def paint(cell: str) -> str:
+    """Colours a verdict, a state or a severity, and leaves any other text as it is."""
+    colour = _COLOURS.get(cell.strip())
+    if colour and on_terminal() and not os.environ.get("NO_COLOR"):
+        return f"\x1b[{colour}m{cell}\x1b[0m"
+    return cell
+
+
+def say(text: str = "", indent: int = 0) -> None:
+    print(" " * indent + clean(text), flush=True)
+
+
+def print_json(document: object, indent: int | None = 2) -> None:
+    print(json.dumps(msgspec.to_builtins(document), indent=indent), flush=True)
+
+
+def print_table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], indent: int = 0, blank: str = "-"
+) -> None:
+    """Plain columns, which `grep` and `awk` can read. The header may be empty."""
+    lines = [*filter(None, [header]), *([clean(cell) or blank for cell in row] for row in rows)]
+    widths = [*(max(map(len, column)) for column in zip(*lines, strict=True))][:-1]
     for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+        print(" " * indent + "  ".join(map(paint, map(str.ljust, line, [*widths, 0]))))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + ("" if count == 1 else "s")
 
 
 def warn(text: str) -> None:
     sys.stdout.flush()
     print(f"warning: {clean(text)}", file=sys.stderr)
+
+
+class Failure(Exception):
+    """The command was well formed, and could not do its job. It exits 1."""

@@ -1,9 +1,6 @@
 """`watchdog policy`. It goes through the state database, so it works while Redis is down."""
 
 import difflib
-import getpass
-import os
-import socket
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -17,14 +14,12 @@ from ..config import Config
 from ..decide.policy import Change, Layer
 from ..status import ReplicaStatus
 from ..store import records
-from .options import JsonFlag, with_config
+from .completion import modes
+from .options import JsonFlag, Reason, Service, with_config
 from .output import print_json, print_table, warn
-from .state import State
+from .state import State, who
 
 app = typer.Typer(help="Choose the mode, and see where it comes from.", rich_markup_mode=None)
-
-Service = Annotated[str | None, typer.Option(metavar="NAME", help="Only this service.")]
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why; kept with who and when.")]
 
 
 @app.command("set")
@@ -32,7 +27,10 @@ Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why; kept with who an
 def set_mode(
     config: Config,
     mode: Annotated[
-        str, typer.Argument(metavar="MODE", help="alert-only, self-exit, restart or auto.")
+        str,
+        typer.Argument(
+            metavar="MODE", help="alert-only, self-exit, restart or auto.", autocompletion=modes
+        ),
     ],
     service: Service = None,
     duration: Annotated[
@@ -99,7 +97,7 @@ def _record(
         state.now = now = state.database.clock()
         until = None if for_s is None else now + for_s
         change = Change(
-            verb=verb, service=name, mode=mode, at=now, until=until, who=_who(), why=clean(reason)
+            verb=verb, service=name, mode=mode, at=now, until=until, who=who(), why=clean(reason)
         )
         records.write_policy_change(connection, change)
     state.policy = replace(state.policy, changes=(*state.policy.changes, change))
@@ -217,11 +215,3 @@ def _origin(described: dict[str, Any]) -> str:
 
 def _scope(service: str | None) -> str:
     return "all services" if service is None else f"service {service}"
-
-
-def _who() -> str:
-    try:
-        user = os.environ.get("SUDO_USER") or getpass.getuser()
-    except (KeyError, OSError):
-        user = f"uid {os.getuid()}"
-    return clean(f"{user}@{socket.gethostname()}")

@@ -1,12 +1,22 @@
 """The running watchdog's state, as a command sees it."""
 
-from stalldog_worker.text import span
+import difflib
+import getpass
+import os
+import socket
+
+from stalldog_worker.text import clean, span
+from stalldog_worker.values import ConfigError
 
 from ..config import Config
+from ..decide.diagnose import Case
 from ..decide.policy import Policy
+from ..status import ReplicaStatus
 from ..store import records
 from ..store.database import Database
+from .output import Failure
 
+POLL_S = 0.25
 _PATIENCE_S = 5.0
 
 
@@ -14,7 +24,12 @@ class State:
     """Reading creates nothing, so a mistyped folder is not mistaken for an empty one later."""
 
     def __init__(self, config: Config) -> None:
-        self.database = database = Database(config.state, patience_s=_PATIENCE_S)
+        self._config = config
+        self.database = Database(config.state, patience_s=_PATIENCE_S)
+        self.refresh()
+
+    def refresh(self) -> None:
+        config, database = self._config, self.database
         exists = database.path.exists()
         self.status = records.read_status(database) if exists else None
         self.services = records.read_services(database) if exists else []
@@ -40,3 +55,37 @@ class State:
             ago = span(self.now - self.status.at)
             return f"no watchdog is running on {folder}; the last round was {ago} ago"
         return None
+
+    def history_ends_at(self) -> float:
+        if self.status is None:
+            raise Failure(self.absence)
+        return self.status.at
+
+    def replica(self, name: str, service: str | None) -> ReplicaStatus:
+        """The one that is named so exactly. A guess could end in a restart of another."""
+        if self.status is None:
+            raise Failure(self.absence)
+        known = [it for it in self.status.replicas if service in (None, it.service)]
+        found = [it for it in known if name in (it.replica, clean(it.replica))]
+        if len(found) > 1:
+            services = " and ".join(it.service for it in found)
+            raise ConfigError(f"{services} each have a replica named {name}; give --service")
+        if not found:
+            nearest = difflib.get_close_matches(name, [it.replica for it in known], 1, cutoff=0)
+            hint = f"the nearest is {nearest[0]}" if nearest else "the watchdog sees none"
+            raise ConfigError(f"no replica is named {name!r}; {hint}")
+        return found[0]
+
+    def case(self, replica: ReplicaStatus) -> Case:
+        for case in records.read_cases(self.database):
+            if (case.replica.service, case.replica.name) == (replica.service, replica.replica):
+                return case
+        raise Failure(f"{replica.replica} has just gone")
+
+
+def who() -> str:
+    try:
+        user = os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):
+        user = f"uid {os.getuid()}"
+    return clean(f"{user}@{socket.gethostname()}")

@@ -1,5 +1,8 @@
 """`watchdog status`."""
 
+import time
+from typing import Annotated, Any
+
 import msgspec
 import typer
 
@@ -8,25 +11,54 @@ from stalldog_worker.text import clean, span
 from ..config import Config
 from ..status import ReplicaStatus, Status
 from .options import JsonFlag, with_config
-from .output import print_json, print_table, warn
-from .state import State
+from .output import on_terminal, paint, print_json, print_table, say, warn
+from .state import POLL_S, State
+
+_CLEAR_SCREEN = "\x1b[H\x1b[J"
 
 
 @with_config("state", "config")
-def status(config: Config, as_json: JsonFlag = False) -> None:
+def status(
+    config: Config,
+    as_json: JsonFlag = False,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Show each new round.")] = False,
+) -> None:
     """Show each replica's verdict. Exits 1 if no watchdog is running."""
     state = State(config)
-    if as_json:
-        document = {"running": state.running, "replicas": [], "dependencies": [], "alerts": []}
-        if state.status:
-            document |= msgspec.to_builtins(state.status)
-            document["at"] = state.database.clock.timestamp(state.status.at)
-        print_json(document)
+    if watch:
+        _watch(state, as_json)
+    elif as_json:
+        print_json(_document(state))
     elif state.status:
         _print(state.status)
     if state.absence:
         warn(state.absence)
         raise typer.Exit(1)
+
+
+def _watch(state: State, as_json: bool) -> None:
+    """Until it is interrupted. It outlasts a restart of the watchdog."""
+    shown = None
+    while True:
+        if shown != (shown := (state.status and state.status.at, state.running)):
+            if as_json:
+                print_json(_document(state), indent=None)
+            else:
+                print(_CLEAR_SCREEN if on_terminal() else "\n", end="")
+                say(state.absence or state.database.clock.timestamp(state.now))
+                if state.status:
+                    _print(state.status)
+                print(end="", flush=True)
+        time.sleep(POLL_S)
+        state.refresh()
+
+
+def _document(state: State) -> dict[str, Any]:
+    document = {"running": state.running, "replicas": [], "dependencies": [], "alerts": []}
+    if state.status:
+        document |= msgspec.to_builtins(state.status)
+        document["at"] = state.database.clock.timestamp(state.status.at)
+    return document
 
 
 def _print(status: Status) -> None:
@@ -38,11 +70,16 @@ def _print(status: Status) -> None:
     if status.dependencies:
         print()
     for it in status.dependencies:
-        print(clean(f"{it.name}: {it.state}" + (f" ({it.detail})" if it.detail else "")))
+        print(
+            f"{clean(it.name)}: {paint(it.state)}" + (f" ({clean(it.detail)})" if it.detail else "")
+        )
     if status.alerts:
         print()
     for alert in status.alerts:
-        print(f"{alert.severity} {alert.kind}, for {span(alert.open_s)}: {alert.text}")
+        print(f"{paint(alert.severity)} {alert.kind}, for {span(alert.open_s)}: {alert.text}")
+    for receiver in status.receivers:
+        if receiver.problem:
+            warn(f"{receiver.label} takes no alerts ({receiver.problem}); {receiver.waiting} wait")
 
 
 def _row(it: ReplicaStatus) -> list[str]:

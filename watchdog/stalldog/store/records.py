@@ -1,11 +1,14 @@
 """What is read from and written to each table."""
 
+import hashlib
 from collections.abc import Iterable
 from sqlite3 import Connection
 
 import msgspec
 from msgspec.json import encode
+from msgspec.structs import replace
 
+from ..decide.diagnose import Case
 from ..decide.heals import Heal
 from ..decide.incidents import Alert
 from ..decide.policy import Change
@@ -33,6 +36,17 @@ def write_snapshots(connection: Connection, memory: Memory, status: Status) -> N
     connection.executemany("INSERT OR IGNORE INTO services VALUES (?)", services)
 
 
+def read_cases(database: Database) -> list[Case]:
+    rows = database.read("SELECT body FROM snapshots WHERE name = 'cases'")
+    return msgspec.json.decode(rows[0][0], type=list[Case]) if rows else []
+
+
+def write_cases(connection: Connection, at: float, cases: Iterable[Case]) -> None:
+    # An endpoint's URL may hold a password.
+    body = encode([replace(it, replica=replace(it.replica, endpoint=None)) for it in cases])
+    connection.execute("INSERT OR REPLACE INTO snapshots VALUES ('cases', ?, ?)", [at, body])
+
+
 def read_services(database: Database) -> list[str]:
     """Every service that has ever been seen."""
     return [name for (name,) in database.read("SELECT name FROM services ORDER BY name")]
@@ -50,6 +64,15 @@ def write_policy_change(connection: Connection, change: Change) -> None:
         " VALUES (:verb, :service, :replica, :mode, :at, :until, :who, :why)",
         msgspec.to_builtins(change),
     )
+
+
+def read_heal_since(database: Database, request: Change) -> Heal | None:
+    rows = database.read(
+        "SELECT body FROM heals WHERE started_at >= ? AND (service, replica) = (?, ?)"
+        " ORDER BY started_at LIMIT 1",
+        *(request.at, request.service, request.replica),
+    )
+    return msgspec.json.decode(rows[0][0], type=Heal) if rows else None
 
 
 def write_heals(connection: Connection, heals: Iterable[Heal]) -> None:
@@ -70,17 +93,23 @@ def write_evidence(connection: Connection, heal: Heal, health: bytes | None, log
     )
 
 
+def incident_id(key: str, opened_at: float) -> str:
+    return hashlib.sha256(f"{key}@{opened_at}".encode()).hexdigest()[:12]
+
+
 def write_alerts(connection: Connection, alerts: Iterable[Alert]) -> None:
     for alert in alerts:
         it, resolved = alert.incident, alert.event == "resolved"
+        would = it.evidence.get("would") if it.evidence.get("mode") == "alert-only" else None
         connection.execute(
             "INSERT INTO incidents"
-            " (key, kind, service, replica, opened_at, resolved_at, ending, body)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (opened_at, key) DO UPDATE"
+            " (key, kind, service, replica, opened_at, resolved_at, ending, body, ref, would)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (opened_at, key) DO UPDATE"
             " SET resolved_at = excluded.resolved_at, ending = excluded.ending",
             [
                 *(it.key, it.kind, it.service, it.replica, it.opened_at),
                 *((alert.at, alert.text) if resolved else (None, None)),
-                encode(it),
+                *(encode(it), incident_id(it.key, it.opened_at)),
+                encode(would).decode() if would else None,
             ],
         )

@@ -11,7 +11,8 @@ CREATE TABLE lease (
 );
 INSERT INTO lease VALUES (NULL, 0);
 
--- "memory" is what the next round needs; "status" is what the commands show.
+-- "memory" is what the next round needs; "status" is what the commands show; "cases" is what the
+-- verdicts rest on.
 CREATE TABLE snapshots (
     name TEXT PRIMARY KEY,
     at   REAL NOT NULL,
@@ -44,8 +45,17 @@ CREATE TABLE incidents (
     resolved_at REAL,
     ending      TEXT,
     body        BLOB NOT NULL,
+    ref         TEXT, -- The id that alerts carry.
+    -- The rest is for a replica's fault.
+    began_at    REAL, -- Its first sign, which comes before the alert.
+    lasted_s    REAL, -- From then until the replica was well or gone.
+    outcome     TEXT,
+    would       TEXT, -- In alert-only: JSON of what each mode would have done.
     UNIQUE (opened_at, key)
 );
+-- The report reads this alone, and none of the bodies.
+CREATE INDEX incidents_in_brief
+    ON incidents (opened_at, service, kind, replica, resolved_at, began_at, lasted_s, outcome, would);
 
 CREATE TABLE heals (
     id         INTEGER PRIMARY KEY,
@@ -69,3 +79,37 @@ CREATE TABLE outbox (
     body     BLOB NOT NULL,
     UNIQUE (alert_id, receiver)
 );
+
+-- A time for which a replica, or with no service a dependency, was in one state.
+CREATE TABLE spells (
+    id        INTEGER PRIMARY KEY,
+    key       TEXT NOT NULL,
+    service   TEXT,
+    name      TEXT NOT NULL,
+    state     TEXT NOT NULL,
+    text      TEXT NOT NULL,
+    began_at  REAL NOT NULL,
+    ended_at  REAL,
+    -- "held_back": it looked broken in an outage. "grouped": its fault had no alert of its own.
+    mark      TEXT
+);
+CREATE INDEX spells_by_end ON spells (ended_at);
+CREATE INDEX spells_marked ON spells (began_at) WHERE mark IS NOT NULL;
+
+-- Each step of a heal, and each reason for making none.
+CREATE TABLE steps (
+    at      REAL NOT NULL,
+    service TEXT NOT NULL,
+    replica TEXT NOT NULL,
+    text    TEXT NOT NULL
+);
+CREATE INDEX steps_by_time ON steps (at);
+
+-- The counters of /metrics. They outlast the process and the retention limit.
+CREATE TABLE tallies (
+    name    TEXT NOT NULL,
+    service TEXT NOT NULL,
+    label   TEXT NOT NULL,
+    count   INTEGER NOT NULL,
+    PRIMARY KEY (name, service, label)
+) WITHOUT ROWID;

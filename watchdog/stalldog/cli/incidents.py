@@ -1,0 +1,81 @@
+"""`watchdog incidents`."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from stalldog_worker.text import clean, redact, span
+from stalldog_worker.values import ConfigError, as_count, as_duration, as_text, setting
+
+from ..config import Config
+from ..store.incidents import Incidents
+from .options import JsonFlag, Service, with_config
+from .output import print_json, print_table, say
+from .state import State
+
+
+@with_config("state", "config")
+def incidents(
+    config: Config,
+    which: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="Show this one in full, or the `last`.")
+    ] = None,
+    since: Annotated[str, typer.Option(metavar="TIME", help="How far back to look.")] = "30d",
+    service: Service = None,
+    limit: Annotated[str, typer.Option(metavar="N", help="List no more than this.")] = "50",
+    as_json: JsonFlag = False,
+) -> None:
+    """List the alerts that have fired, or show one with its timeline, health answer and logs."""
+    since_s, most = setting("--since", as_duration, since), setting("--limit", as_count, limit)
+    state = State(config)
+    stored = Incidents(state.database, state.history_ends_at())
+    if which is not None:
+        prefix = as_text(which).lower()
+        found = stored.in_full("" if prefix == "last" else prefix)
+        if not found or (len(found) > 1 and prefix != "last"):
+            many = "more than one" if found else "no"
+            raise ConfigError(f"{many} incident has the id {which!r}; see: watchdog incidents")
+        (print_json if as_json else _show)(found[0])
+        return
+    listed = stored.latest(state.now - since_s, service, most + 1)
+    if as_json:
+        print_json({"incidents": listed[:most], "more": len(listed) > most})
+    elif listed:
+        header = ["ID", "OPENED", "KIND", "SEVERITY", "SERVICE", "ABOUT", "LASTED", "ENDED"]
+        print_table(header, [_row(it) for it in listed[:most]])
+        if len(listed) > most:
+            say("There are older ones; raise --limit to see them.")
+    else:
+        say(f"No alert has fired in {span(since_s)}.")
+
+
+def _row(it: dict[str, Any]) -> list[str]:
+    about = it["replica"] or it["evidence"].get("dependency") or it["evidence"].get("queue")
+    said = [it["id"], it["opened_at"], it["kind"], it["severity"], it["service"] or ""]
+    return [*said, clean(about or "", 60), span(it["lasted_s"]), it["ended"]]
+
+
+def _show(it: dict[str, Any]) -> None:
+    say(f"{it['id']}: {it['kind']}, {it['severity']}, {it['ended']} ({span(it['lasted_s'])})")
+    say()
+    print_table([], [[step["at"], step["text"]] for step in it["timeline"]])
+    if it["ended"] == "open" and it["command"]:
+        say()
+        say(f"Next: {it['command']}")
+    if health := it["evidence"].get("health"):
+        _quote("The health answer when it fired", json.dumps(health, indent=2))
+    for heal in it["heals"]:
+        before = f"before the {heal['method']} of {heal['replica']} at {heal['started_at']}"
+        if heal["health"] and not health:
+            _quote(f"The last health answer {before}", json.dumps(heal["health"], indent=2))
+        if heal["logs"]:
+            _quote(f"The log {before}", heal["logs"])
+
+
+def _quote(title: str, text: str) -> None:
+    """Each line is set off, so that none can pass for one of ours."""
+    say()
+    say(f"{title}:")
+    for line in redact(text).expandtabs().splitlines():
+        print("  | " + "".join(c if c.isprintable() else "\ufffd" for c in line))

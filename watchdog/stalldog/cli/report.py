@@ -1,0 +1,97 @@
+"""`watchdog report`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated
+
+import typer
+
+from stalldog_worker.text import span
+from stalldog_worker.values import as_duration, setting
+
+from ..config import Config
+from ..store.report import Figures, read_report
+from .options import JsonFlag, with_config
+from .output import counted, print_json, print_table, say
+from .state import State
+
+_LISTED = 10
+_WORDS = {
+    "open": "still open",
+    "recovered": "recovered with no restart",
+    "healed_by_self_exit": "healed by self-exit",
+    "restarted_by_hand": "restarted by hand",
+    "grouped": "part of a fleet-wide stall",
+    "gone": "removed",
+}
+_DEEDS = {"self-exit": "let exit", "restart": "restarted"}
+
+
+@with_config("state", "config")
+def report(
+    config: Config,
+    since: Annotated[str, typer.Option(metavar="TIME", help="How far back to look.")] = "30d",
+    as_json: JsonFlag = False,
+) -> None:
+    """Show how often replicas stalled, how each stall ended, and what other modes would do."""
+    since_s, state = setting("--since", as_duration, since), State(config)
+    last_round_at = state.history_ends_at()
+    found = read_report(state.database, state.now - since_s, last_round_at)
+    timestamp = state.database.clock.timestamp
+    if as_json:
+        period = {"since": timestamp(found.since), "until": timestamp(last_round_at)}
+        print_json(
+            {**period, "services": found.services, "shared": {"alerts": found.shared.alerts}}
+        )
+        return
+    period_s = max(0.0, last_round_at - found.since)
+    say(f"{span(period_s)} of history, from {timestamp(found.since)}.")
+    for name, figures in found.services.items():
+        say()
+        say(name)
+        print_table([], list(_rows(figures, period_s)), indent=2)
+    if found.shared.alerts:
+        say()
+        say("All services")
+        print_table([], [["Alerts", _alerts(found.shared)]], indent=2)
+    say()
+    say("For each alert, with its timeline: watchdog incidents")
+
+
+def _rows(it: Figures, period_s: float) -> Iterator[list[str]]:
+    rate = f" ({it.stalls / period_s * 86400:.1f} a day)" if period_s >= 86400 else ""
+    yield ["Stalls", f"{it.stalls}{rate}" if it.stalls else "none"]
+    if lasted := it.lasted_s:
+        yield ["By replica", _listed([f"{name} {n}" for name, n in it.stalls_by_replica.items()])]
+        latest = [span(seconds) for seconds in lasted.each[: -_LISTED - 1 : -1]]
+        yield ["Lasted", _listed(latest, len(lasted.each)) + (" (latest first)" * (it.stalls > 1))]
+        summary = f"median {span(lasted.median)}, longest {span(lasted.longest)}"
+        yield ["Time stalled", f"{span(lasted.total)}; {summary}"]
+        yield ["Ended", _counts({_WORDS.get(word, word): n for word, n in it.ended.items()})]
+    yield ["Alerts", _alerts(it)]
+    for method, outcomes in it.heals.items():
+        yield [f"Heals by {method}", _counts(outcomes)]
+    yield ["Held back", f"{counted(it.restarts_held_back, 'restart')} in outages"]
+    for mode, deeds in it.would.items():
+        said = [
+            f"{_DEEDS[deed]} {n}" if deed in _DEEDS else f"left {n} alone ({deed})"
+            for deed, n in deeds.items()
+        ]
+        yield [f"{mode} would have", ", ".join(said)]
+
+
+def _alerts(figures: Figures) -> str:
+    said = [
+        f"{it['fired']} {kind}" + (f" ({it['open']} still open)" if it["open"] else "")
+        for kind, it in figures.alerts.items()
+    ]
+    return ", ".join(said) or "none"
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    ranked = sorted(counts.items(), key=lambda pair: -pair[1])
+    return ", ".join(f"{count} {word.replace('_', ' ')}" for word, count in ranked)
+
+
+def _listed(items: list[str], of: int = 0) -> str:
+    more = (of or len(items)) - _LISTED
+    return ", ".join(items[:_LISTED]) + (f" and {more} more" if more > 0 else "")

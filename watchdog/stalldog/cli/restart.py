@@ -1,0 +1,85 @@
+"""`watchdog restart`. The running watchdog makes the restart, with all its usual care."""
+
+import shlex
+import time
+from typing import Annotated
+
+import typer
+
+from stalldog_worker.text import clean
+
+from ..act.journal import news_of
+from ..config import Config
+from ..decide.heals import Heal, Outcome
+from ..decide.policy import Change
+from ..decide.ward import REQUEST_LIFE_S
+from ..status import ReplicaStatus
+from ..store import records
+from .options import Reason, ReplicaName, Service, with_config
+from .output import Failure, say
+from .state import POLL_S, State, who
+
+
+@with_config("state", "config")
+def restart(
+    config: Config,
+    replica: ReplicaName,
+    service: Service = None,
+    reason: Reason = "",
+    force: Annotated[bool, typer.Option("--force", help="Even during an outage.")] = False,
+) -> None:
+    """Restart one replica, in any mode, and wait to see it fetch. Exits 1 if it does not.
+
+    It saves the evidence first, lets jobs in flight finish, and keeps to one replica at a time.
+    """
+    state = State(config)
+    it = state.replica(replica, service)
+    if it.verdict == "ignored":
+        raise Failure(f"{it.replica} is left alone: {it.text}")
+    if it.verdict == "held" and not force:
+        raise Failure(f"a restart would cut its jobs and cure nothing: {it.text}; or give --force")
+    if obstacle := state.absence or it.cannot_restart:
+        print(_by_hand(state, it))
+        raise Failure(f"nothing was restarted, so run that line yourself: {obstacle}")
+    for heal in records.read_memory(state.database).heals:
+        if heal.service == it.service and heal.outcome is None:
+            raise Failure(f"{heal.name} is being healed; try again when that has ended")
+
+    with state.database.write() as connection:
+        change = Change(
+            verb="restart",
+            service=it.service,
+            replica=it.replica,
+            at=state.database.clock(),
+            who=who(),
+            why=clean(reason),
+        )
+        records.write_policy_change(connection, change)
+    if _follow(state, change).outcome is not Outcome.CURED:
+        raise typer.Exit(1)
+
+
+def _by_hand(state: State, it: ReplicaStatus) -> str:
+    # With no watchdog running, a process id that it knew may be another process's by now.
+    if state.running and (command := state.case(it).replica.restart_command):
+        return clean(command)
+    name = clean(it.replica)
+    return shlex.join(["docker", "restart", *(["--"] if name.startswith("-") else []), name])
+
+
+def _follow(state: State, change: Change) -> Heal:
+    said = None
+    while True:
+        state.refresh()
+        heal = records.read_heal_since(state.database, change)
+        if heal and said != (said := news_of(heal)):
+            say(f"{heal.name}: {said}")
+        if heal and heal.outcome:
+            if heal.problem and heal.problem != heal.ending:
+                say(f"{heal.name}: {heal.problem}")
+            return heal
+        if heal is None and state.now > change.at + REQUEST_LIFE_S + 1:
+            raise Failure("the watchdog did not begin the restart, and now never will")
+        if heal and state.absence:
+            raise Failure(f"{state.absence}; the next one to run takes the restart from here")
+        time.sleep(POLL_S)

@@ -1,0 +1,60 @@
+"""`watchdog wait`."""
+
+import time
+from typing import Annotated
+
+import typer
+
+from stalldog_worker.values import as_count, as_duration, as_name, setting
+
+from ..config import Config
+from .completion import services
+from .options import with_config
+from .output import Failure, counted, say
+from .state import POLL_S, State
+
+
+@with_config("state", "config")
+def wait(
+    config: Config,
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[SERVICE]", help="By default, all.", autocompletion=services),
+    ] = None,
+    service: Annotated[str | None, typer.Option(hidden=True)] = None,  # As other commands take it.
+    replicas: Annotated[str, typer.Option(metavar="N", help="At least this many.")] = "1",
+    timeout: Annotated[str, typer.Option(metavar="TIME", help="Exit 1 after this long.")] = "2m",
+) -> None:
+    """Block until all of a service's replicas are ready: fetching, with their dependencies up."""
+    given = name if name is not None else service
+    service = None if given is None else setting("SERVICE", as_name, given)
+    least, timeout_s = (
+        setting("--replicas", as_count, replicas),
+        setting("--timeout", as_duration, timeout),
+    )
+    deadline, state = time.monotonic() + timeout_s, State(config)
+    begun_at = state.now
+    while obstacle := _obstacle(state, service, least, begun_at):
+        if time.monotonic() > deadline:
+            raise Failure(f"not ready after {timeout}: {obstacle}")
+        time.sleep(POLL_S)
+        state.refresh()
+    say(f"{service or 'every service'} is ready")
+
+
+def _obstacle(state: State, service: str | None, least: int, begun_at: float) -> str | None:
+    if state.absence or state.status is None:
+        return state.absence
+    everyone = [it for it in state.status.replicas if it.verdict != "ignored"]
+    replicas = [it for it in everyone if service in (None, it.service)]
+    if service and not replicas:
+        seen = ", ".join(sorted({it.service for it in everyone})) or "none"
+        return f"no replica of {service} is found; the services with replicas are: {seen}"
+    if unwell := [it for it in replicas if it.seen_well_age_s is None]:
+        return "; ".join(f"{it.replica} is {it.verdict} ({it.text})" for it in unwell)
+    if len(replicas) < least:
+        return f"it has {counted(len(replicas), 'replica')}, not {least}"
+    # An answer from before this command may be from before the deploy.
+    if any(state.status.at - (it.seen_well_age_s or 0) < begun_at for it in replicas):
+        return "the watchdog has not checked the replicas since this command began"
+    return None

@@ -1,0 +1,45 @@
+"""Who may read the page and the metrics."""
+
+import base64
+import hmac
+import ipaddress
+from http import HTTPStatus
+
+from stalldog_worker.serve import Guard, Response
+
+from ..config import Config
+
+_REFUSAL = Response(
+    HTTPStatus.UNAUTHORIZED,
+    b'{"error":"give the token, as a bearer token or as the password"}',
+    headers=(("WWW-Authenticate", 'Basic realm="Stalldog: any name, and the token as password"'),),
+)
+
+
+def is_exposed(config: Config) -> bool:
+    if config.listen is None or config.token:
+        return False
+    try:
+        return not ipaddress.ip_address(config.listen[0]).is_loopback
+    except ValueError:
+        return config.listen[0] != "localhost"
+
+
+def token_guard(token: str) -> Guard:
+    """Loopback needs the token too, since a proxy's visitors all seem to come from there."""
+
+    def guard(path: str, authorization: str) -> Response | None:
+        allowed = path == "/health" or hmac.compare_digest(_offered(authorization), token.encode())
+        return None if allowed else _REFUSAL
+
+    return guard
+
+
+def _offered(authorization: str) -> bytes:
+    scheme, _, value = authorization.strip().partition(" ")
+    if scheme.lower() == "bearer":
+        return value.strip().encode()
+    try:
+        return base64.b64decode(value).partition(b":")[2] if scheme.lower() == "basic" else b""
+    except ValueError:
+        return b""
