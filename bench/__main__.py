@@ -7,7 +7,6 @@ import platform
 import re
 import sys
 import time
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 
@@ -88,26 +87,22 @@ def parse() -> argparse.Namespace:
 
 
 def main() -> None:
-    given, load_before, failed = parse(), os.getloadavg()[0], []
+    given = parse()
+    today, load_before = datetime.date.today().isoformat(), os.getloadavg()[0]
     with Plan(given.runs, given.smoke, given.peer_image) as plan:
         for name in given.sections or SECTIONS:
             print(f"bench: {name}", file=sys.stderr)
             began = time.monotonic()
-            try:
+            with plan.carrying_on(name):
                 rows = SECTIONS[name](plan)
-            except Exception:  # The other sections are still worth their minutes.
-                traceback.print_exc()
-                failed.append(name)
-                continue
-            today = datetime.date.today().isoformat()
-            section = Section(
-                rows=rows, date=today, machine=machine(), load=load_before, smoke=plan.smoke
-            )
-            print(table(Results(sections={name: section})), end="\n\n", flush=True)
+                section = Section(
+                    rows=rows, date=today, machine=machine(), load=load_before, smoke=plan.smoke
+                )
+                print(table(Results(sections={name: section})), end="\n\n", flush=True)
+                save(given.output, {name: section})
             print(f"bench: {name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
-            save(given.output, {name: section})
-    if failed:
-        sys.exit(f"bench: these did not finish, and keep any earlier results: {', '.join(failed)}")
+    if plan.unfinished:
+        sys.exit(f"bench: these did not finish: {', '.join(plan.unfinished)}")
 
 
 if __name__ == "__main__":

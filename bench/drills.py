@@ -7,8 +7,10 @@ import random
 import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,6 +85,7 @@ class Drill:
     job_s: float = 0.05
     rate: float = 3
     postgres: bool = False
+    faulty: int = 1
     target_s: float | None = None
     """For the recovery, if this drill times one."""
     count_for_s: float | None = None
@@ -97,7 +100,7 @@ _LIGHT: dict[str, Any] = {"job_s": LONG_JOB_S, "rate": 0.8, "count_for_s": OUTAG
 DRILLS = {
     1: Drill("one replica parks, its sibling keeps up", park_one, target_s=20),
     2: Drill("one parks, its sibling falls behind", park_one, target_s=20, cures=1, **_FULL),
-    10: Drill("all stay parked after a Redis blip", park_all_in_a_blip, target_s=20),
+    10: Drill("all stay parked after a Redis blip", park_all_in_a_blip, faulty=2, target_s=20),
     7: Drill("a frozen process", freeze_one, target_s=30),
     5: Drill("Redis is down", lambda it: outage(it.site.redis, it), **_LIGHT),
     6: Drill("Postgres is down", lambda it: outage(it.postgres, it), postgres=True, **_LIGHT),
@@ -110,13 +113,14 @@ DRILLS = {
 class Outcome:
     recovery_s: float
     restarts: list[int]
+    needless: float
     jobs_cut: int
 
 
-def taking_jobs_again_at(arena: Arena) -> float | None:
+def taking_jobs_again_at(faulty: list[Any]) -> float | None:
     """When a process that is not its container's first took a job."""
     times = []
-    for worker in arena.workers:
+    for worker in faulty:
         later = {it.boot for it in notes(worker, "booted")[1:]}
         times += [it.at for it in notes(worker, "took") if it.boot in later] if later else []
     return min(times, default=None)
@@ -132,10 +136,9 @@ def jobs_cut(worker: Any) -> int:
 
 def trial(plan: Plan, number: int, ours: bool, run: int) -> Outcome:
     drill = DRILLS[number]
-    with _setting_up:
-        arena = Arena(plan, ours=ours)
-    with arena:
+    with ExitStack() as cleanup:
         with _setting_up:
+            arena = cleanup.enter_context(Arena(plan, ours=ours))
             arena.job_s = drill.job_s * arena.scale
             if drill.postgres:
                 arena.add_postgres()
@@ -149,18 +152,22 @@ def trial(plan: Plan, number: int, ours: bool, run: int) -> Outcome:
         watch_s, again_at = WATCH_S * arena.scale, None
         while drill.target_s and not again_at and time.time() < since + watch_s:
             time.sleep(3)
-            again_at = taking_jobs_again_at(arena)
+            again_at = taking_jobs_again_at(arena.workers[: drill.faulty])
         time.sleep(max(0, since + (drill.count_for_s or 0) * arena.scale - time.time()))
+        restarts = [len(notes(it, "booted")[1:]) for it in arena.workers]
         outcome = Outcome(
             recovery_s=min(again_at - since, watch_s) if again_at else watch_s,
-            restarts=[len(notes(it, "booted")[1:]) for it in arena.workers],
+            restarts=restarts,
+            needless=sum(restarts) - min(restarts[0], drill.cures),
             jobs_cut=sum(map(jobs_cut, arena.workers)),
         )
     print(f"  drill {number}, {'ours' if ours else 'baseline'}: {outcome}", file=sys.stderr)
     return outcome
 
 
-def measure(plan: Plan) -> list[Row]:
+def run_trials(plan: Plan) -> dict[tuple[int, bool], list[Outcome]]:
+    """By drill and side. A trial that breaks down is reported, and costs the others nothing."""
+
     def expected_s(number: int, ours: bool, _run: int) -> float:
         return DRILLS[number].count_for_s or (0 if ours else {1: WATCH_S, 10: 180, 7: 70}[number])
 
@@ -171,37 +178,44 @@ def measure(plan: Plan) -> list[Row]:
         for ours in (False, True)
     ]
     trials.sort(key=lambda it: -expected_s(*it))
-    assert plan.engine
-    with ThreadPoolExecutor(6 if plan.smoke else AT_ONCE) as pool:
-        outcomes = dict(zip(trials, pool.map(lambda it: trial(plan, *it), trials), strict=True))
+    assert plan.engine  # Built once, before the threads ask for it.
+    outcomes = defaultdict(list)
+    pool = ThreadPoolExecutor(6 if plan.smoke else AT_ONCE)
+    try:
+        for (number, ours, _), future in [(it, pool.submit(trial, plan, *it)) for it in trials]:
+            with plan.carrying_on(f"a trial of drill {number}"):
+                outcome = future.result()
+                outcomes[number, ours].append(outcome)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return outcomes
+
+
+def measure(plan: Plan) -> list[Row]:
+    outcomes = run_trials(plan)
 
     def row(number: int, what: str, value: Callable[[Outcome], float], **rest: Any) -> Row:
-        ours, theirs = (
-            [value(it) for key, it in outcomes.items() if key[:2] == (number, side)]
-            for side in (True, False)
+        return Row(
+            what=f"{what}, drill {number}: {DRILLS[number].title}",
+            ours=list(map(value, outcomes[number, True])),
+            peers={plan.baseline: list(map(value, outcomes[number, False]))},
+            **rest,
         )
-        what = f"{what}, drill {number}: {DRILLS[number].title}"
-        return Row(what=what, ours=ours, peers={plan.baseline: theirs}, **rest)
 
-    def rows_of(number: int) -> tuple[list[Row], list[Row]]:
-        drill, times, counts = DRILLS[number], [], []
+    timed: dict[str, Any] = {"unit": "s", "watched": WATCH_S * plan.scale}
+    counted: dict[str, Any] = {"unit": "", "digits": 0}
+    none = counted | {"targets": (AtMost(0, every_run=True),)}
+    times, counts = [], []
+    for number, drill in DRILLS.items():
+        if not (outcomes[number, True] and outcomes[number, False]):
+            continue
         if drill.target_s:
             faster = [] if drill.inject is freeze_one else [Ahead((plan.baseline,), 8)]
-            timed: dict[str, Any] = {"unit": "s", "targets": (AtMost(drill.target_s), *faster)}
-            timed["watched"] = WATCH_S * plan.scale
-            times.append(row(number, "Taking jobs again", lambda it: it.recovery_s, **timed))
+            aims = timed | {"targets": (AtMost(drill.target_s), *faster)}
+            times.append(row(number, "Taking jobs again", lambda it: it.recovery_s, **aims))
         if drill.count_for_s:
-            count: dict[str, Any] = {"unit": "", "digits": 0}
-            none = count | {"targets": (AtMost(0, every_run=True),)}
-
-            def needless(it: Outcome) -> float:
-                return sum(it.restarts) - min(it.restarts[0], drill.cures)
-
-            counts.append(row(number, "Needless restarts", needless, **none))
+            counts.append(row(number, "Needless restarts", lambda it: it.needless, **none))
             counts.append(row(number, "Jobs cut", lambda it: it.jobs_cut, **none))
-            if drill.cures > 1:
-                counts.append(row(number, "Vain restarts", lambda it: it.restarts[0], **count))
-        return times, counts
-
-    times, counts = zip(*map(rows_of, DRILLS), strict=True)
-    return [it for rows in (*times, *counts) for it in rows]
+        if drill.cures > 1:
+            counts.append(row(number, "Vain restarts", lambda it: it.restarts[0], **counted))
+    return times + counts

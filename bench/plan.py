@@ -1,7 +1,8 @@
 """What the command line asks of every section."""
 
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -19,6 +20,16 @@ class Plan(ExitStack):
         """Shortens the faults and the baseline's timings. A smoke run takes ours from the tests."""
         self.peer_image = peer_image
         self.baseline = peer_image or "stand-in healer"
+        self.unfinished: list[str] = []
+
+    @contextmanager
+    def carrying_on(self, what: str) -> Iterator[None]:
+        """A part that fails will fail the command, but the others are still worth their time."""
+        try:
+            yield
+        except Exception:
+            traceback.print_exc()
+            self.unfinished.append(what)
 
     @cached_property
     def engine(self) -> Any:
