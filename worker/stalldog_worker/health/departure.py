@@ -39,6 +39,8 @@ class Departure:
         self._exit_code = 0
         self.deadline: float | None = None
         self.signed_off = False
+        self.before_exit: Callable[[], object] = lambda: None
+        """Ends any child process that would go on with a job after we have gone."""
 
     def begin(self, exit_code: int, stop_grace_s: float, drain: Callable[[], object]) -> None:
         """Start to leave, once. `drain` runs on a thread of its own, so it may block or hang."""
@@ -72,8 +74,16 @@ class Departure:
                     hand_back.run_without_threads(self._exit_code)
                 hand_back.run()
             if running or self._exit_code or not clean:
+                self.before_exit()
                 _flush()
                 os._exit(self._exit_code)
+
+    def sign_off(self) -> None:
+        """For an app that ends by itself, and whose jobs are its own library's to hand back."""
+        with self._ended:
+            if self._settings.redis_url and not self.signed_off:
+                self.signed_off = True
+                self._hand_back(self._settings.redis_url, clean=True).run()
 
     def _hand_back(self, redis_url: str, clean: bool) -> HandBack:
         heartbeat = self._heartbeat
@@ -88,9 +98,12 @@ class Departure:
 
     def _enforce(self) -> None:
         assert self.deadline is not None
-        while self.worth_waiting():
+        busy_at, latest = time.monotonic(), self.deadline + _HAND_BACK_S / 2
+        # A gap between two jobs is not the end: a library may still run those it has fetched.
+        while time.monotonic() < min(busy_at + _IDLE_WAIT_S, latest):
             time.sleep(0.1)
-        time.sleep(min(_IDLE_WAIT_S, max(0.0, self.deadline - time.monotonic()) + _HAND_BACK_S / 2))
+            if self.worth_waiting():
+                busy_at = time.monotonic()
         log.warning("the shutdown did not end by its deadline; leaving now")
         self.end(clean=False)
 

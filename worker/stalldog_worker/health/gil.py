@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 _SENTRY = Path(__file__).with_name("gil_sentry.py")
+_LIBC = ctypes.CDLL(None)
 
 
 class GilGuard:
@@ -37,6 +38,10 @@ class GilGuard:
             self._sentry.kill()
             self._sentry.communicate()
             self._sentry = None
+        self.release_signal()
+
+    def release_signal(self) -> None:
+        """All that a forked child needs: the sentry is the parent's, and watches only that."""
         if self._signal and signal.getsignal(self._signal) == signal.SIG_DFL:
             faulthandler.unregister(self._signal)
             _set_c_handler(self._signal, None)
@@ -49,11 +54,11 @@ class GilGuard:
         free = signal.getsignal(signal.SIGHUP) == signal.SIG_DFL
         number = int(signal.SIGHUP if free else getattr(signal, "SIGRTMAX", signal.SIGXCPU))
         if number != self._signal:
-            _set_c_handler(number, ctypes.CDLL(None)._exit)
+            _set_c_handler(number, _LIBC._exit)
             faulthandler.register(number, file=2, all_threads=True, chain=True)
             self._signal = number
         return number
 
 
 def _set_c_handler(number: int, handler: object) -> None:
-    ctypes.CDLL(None).signal(number, handler)
+    _LIBC.signal(number, handler)

@@ -59,6 +59,10 @@ class Meter:
         self._restart_clock_if_full()
         self._concurrency = slots
 
+    @property
+    def quiet_since(self) -> float:
+        return self._quiet_since
+
     def fetched(self) -> None:
         """The queue replied, with a job or with none."""
         self._quiet_since = self._clock()
@@ -74,6 +78,13 @@ class Meter:
         """The handler has really returned. A cancellation that it ignores is not that."""
         self._restart_clock_if_full()
         self._jobs.discard(job)
+
+    def mirror(self, jobs: Iterable[RunningJob], jobs_taken: int) -> None:
+        """In place of `job_taken` and `job_ended`, for a library that keeps these facts itself."""
+        self._restart_clock_if_full()
+        if jobs_taken != self._jobs_taken:
+            self._jobs_taken, self._last_taken_at = jobs_taken, self._clock()
+        self._jobs = set(jobs)
 
     def pause(self, reason: str, for_s: float = math.inf) -> None:
         """Not fetching, on purpose. Prefer short pauses, renewed: a parked loop renews none."""

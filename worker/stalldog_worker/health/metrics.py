@@ -1,13 +1,17 @@
 """A health document as Prometheus text."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from ..contract import Health
+from ..contract import Consumer, Health, WaitList
 from ..serve import Response
+
+Row = TypeVar("Row", bound=Consumer | WaitList)
 
 _CONSUMER_GAUGES = (
     ("running", "consumer_running", "1 while the fetch loop exists."),
@@ -72,14 +76,22 @@ def _families(health: Health) -> Iterator[Metric]:
     ):
         for field, name, help in gauges:
             family = gauge(name, help, "queue")
-            for row in rows:
+            for queue, row in _labelled(rows):
                 if (value := getattr(row, field)) is not None:
-                    family.add_metric([*identity, row.queue], float(value))
+                    family.add_metric([*identity, queue], float(value))
             yield family
 
     taken = CounterMetricFamily(
         "stalldog_worker_jobs_taken", "By this process.", labels=["service", "replica", "queue"]
     )
-    for consumer in health.local.consumers:
-        taken.add_metric([*identity, consumer.queue], consumer.jobs_taken)
+    for queue, consumer in _labelled(health.local.consumers):
+        taken.add_metric([*identity, queue], consumer.jobs_taken)
     yield taken
+
+
+def _labelled(rows: Iterable[Row]) -> Iterator[tuple[str, Row]]:
+    """Prometheus refuses two series with the same labels, so a second loop is `QUEUE#2`."""
+    seen = Counter[str]()
+    for row in rows:
+        seen[row.queue] += 1
+        yield row.queue + (f"#{seen[row.queue]}" if seen[row.queue] > 1 else ""), row

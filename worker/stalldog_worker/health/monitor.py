@@ -1,6 +1,7 @@
 """Puts one process's facts together, judges them, and serves them."""
 
 import logging
+import os
 import secrets
 import threading
 import time
@@ -47,6 +48,11 @@ class Monitor:
         )
         self.started = False
         """Set this when start-up is over and the consumers begin to fetch."""
+        self.app_deadline: float | None = None
+        """Set while the app shuts down by itself. It is reported, and never enforced."""
+        self.before_tick: Callable[[], object] = lambda: None
+        self.more_wait_lists: Callable[[], Iterable[contract.WaitList]] = tuple
+        self._server: Server | None = None
         self._drain = drain
         self._gil = GilGuard()
         self._born_at = self._ticked_at = self._watching_since = time.monotonic()
@@ -59,8 +65,10 @@ class Monitor:
             self.depends_on("postgres", PostgresProbe(settings.database_url, TIMEOUT_S))
 
     def depends_on(self, name: str, check: Callable[[], object]) -> None:
-        """Add a shared dependency, before `start`. `check` raises while it is down."""
+        """Add a shared dependency. `check` raises while it is down."""
         self.probes[name] = Probe(name, check, every_s=min(1.0, self.orders.timings.interval_s))
+        if self._server:
+            self.probes[name].start()
 
     def consumer(
         self,
@@ -75,8 +83,9 @@ class Monitor:
         return meter
 
     def start(self) -> None:
-        settings = self.settings
-        Server(settings.health_host, settings.health_port, routes(self), setting="HEALTH_PORT")
+        host, port = self.settings.health_host, self.settings.health_port
+        self._server = Server(host, port, routes(self), setting="HEALTH_PORT")
+        os.register_at_fork(after_in_child=self._disown)
         for probe in self.probes.values():
             probe.start()
         threading.Thread(target=self._run, name="stalldog-judge", daemon=True).start()
@@ -88,18 +97,25 @@ class Monitor:
     def health(self) -> contract.Health:
         return self._assess()[0]
 
+    def _disown(self) -> None:
+        """A forked child has none of our threads, and must not keep the port from our successor."""
+        assert self._server
+        self._server.socket.close()
+        self._gil.release_signal()
+
     def _assess(self) -> tuple[contract.Health, Fault | None]:
-        now, timings, deadline = time.monotonic(), self.orders.timings, self.departure.deadline
+        now, timings = time.monotonic(), self.orders.timings
+        deadline = self.departure.deadline or self.app_deadline
         phase: contract.Phase = (
             "draining" if deadline is not None else "running" if self.started else "starting"
         )
-        readings = {name: probe.read() for name, probe in self.probes.items()}
+        readings = {name: probe.read() for name, probe in self.probes.copy().items()}
         dependencies = {name: reading for name, reading in readings.items() if reading}
-        wait_lists = self.heartbeat.wait_lists
+        wait_lists = (*self.heartbeat.wait_lists, *self.more_wait_lists())
         paused = {wait_list.queue for wait_list in wait_lists if wait_list.paused}
         consumers = tuple(
             meter.read(timings.stall_after_s, queue_paused=meter.queue in paused)
-            for meter in self.meters
+            for meter in self.meters.copy()
         )
 
         just_thawed = now - self._ticked_at > _SUSPENDED_AFTER_S
@@ -170,6 +186,7 @@ class Monitor:
         else:
             self._gil.disarm()
 
+        self.before_tick()
         fault = self._assess()[1]
         if fault is None:
             self._failed_checks = 0

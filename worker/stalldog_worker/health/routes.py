@@ -1,5 +1,7 @@
 """The three answers of a replica: `/health`, `/health/ready` and `/metrics`."""
 
+import os
+import threading
 from http import HTTPStatus
 from typing import TYPE_CHECKING
 
@@ -9,6 +11,12 @@ from ..serve import Response, Routes
 
 if TYPE_CHECKING:
     from .monitor import Monitor
+
+# A child forked in the middle of an import would wait for that module's lock for ever.
+_importing = threading.RLock()
+os.register_at_fork(
+    before=_importing.acquire, after_in_parent=_importing.release, after_in_child=_importing.release
+)
 
 
 def routes(monitor: "Monitor") -> Routes:
@@ -24,7 +32,8 @@ def routes(monitor: "Monitor") -> Routes:
         return _verdict(is_ready, body)
 
     def metrics() -> Response:
-        from .metrics import render  # Not on the way to the first job.
+        with _importing:
+            from .metrics import render  # Not on the way to the first job.
 
         return render(monitor.health())
 

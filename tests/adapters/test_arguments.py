@@ -1,0 +1,95 @@
+"""What the adapters make of their arguments and of a library's connection, with no I/O."""
+
+import subprocess
+import sys
+
+import pytest
+import redis
+import redis.asyncio
+from celery import Celery
+from redis.credentials import UsernamePasswordCredentialProvider
+
+from stalldog_worker import ConfigError
+from stalldog_worker.adapters import bullmq, celery, loop, rq
+from stalldog_worker.adapters._broker import same_server, url_of_client
+from stalldog_worker.connect import sync_client
+
+
+def options(url):
+    return sync_client(url, 1).connection_pool.connection_kwargs
+
+
+@pytest.mark.parametrize(
+    ("client", "expected"),
+    [
+        (redis.Redis(), {"host": "localhost", "port": 6379, "db": 0}),
+        (redis.asyncio.Redis(host="::1", db=3), {"host": "::1", "db": 3}),
+        (redis.Redis(username="a b", password="p@/:#"), {"username": "a b", "password": "p@/:#"}),
+        (redis.Redis(unix_socket_path="/run/r s", db=2), {"path": "/run/r s", "db": 2}),
+        (
+            redis.Redis(ssl=True, ssl_ca_certs="/ca", ssl_cert_reqs=None, ssl_check_hostname=False),
+            {"ssl_ca_certs": "/ca", "ssl_cert_reqs": "none", "ssl_check_hostname": False},
+        ),
+        (redis.asyncio.from_url("rediss://localhost"), {"ssl_cert_reqs": "required"}),
+    ],
+)
+def test_our_own_connection_goes_where_the_librarys_does(client, expected):
+    assert options(url_of_client(client)).items() >= expected.items()
+
+
+def test_a_client_that_no_url_stands_for_is_not_guessed_at():
+    rotating = redis.Redis(credential_provider=UsernamePasswordCredentialProvider("a", "b"))
+    for client in (None, rotating, redis.Sentinel([]).master_for("main")):
+        assert url_of_client(client) is None
+
+
+@pytest.mark.parametrize(
+    ("broker", "url"),
+    [
+        ("redis://", "redis://127.0.0.1:6379/0"),
+        ("redis://u:p%40@localhost:1/2", "redis://u:p%40@localhost:1/2"),
+        ("rediss://localhost?ssl_cert_reqs=none", "rediss://localhost:6379/0?ssl_cert_reqs=none"),
+        ("redis+socket:///run/redis?virtual_host=3", "unix:///run/redis?db=3"),
+        ("redis://localhost:1;redis://localhost:2", None),
+        ("sentinel://localhost", None),
+        ("amqp://localhost", None),
+    ],
+)
+def test_celerys_broker_url(broker, url):
+    assert celery._url_of(Celery(broker=broker).connection_for_read()) == url
+
+
+def test_another_database_is_the_same_server():
+    assert same_server("redis://localhost/1", "redis://:secret@localhost:6379/0")
+    assert not same_server("redis://localhost", "redis://localhost:6380")
+    assert not same_server("redis://localhost", "redis+sentinel://localhost:1,localhost:2/main")
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: bullmq.watch(object()), "give a bullmq.Worker"),
+        (lambda: celery.watch("tasks"), "give the Celery app"),
+        (lambda: celery.watch(Celery(), timeout="soon"), "timeout: cannot use 'soon'"),
+        (lambda: celery.watch(Celery(), depends_on={"s3": "up"}), "give s3 a plain function"),
+        (lambda: rq.watch(rq.Worker), "give an RQ worker"),
+        (lambda: loop.watch("", fetch_every=1), "queue: cannot use"),
+        (lambda: loop.watch("q", fetch_every=0), "fetch_every: cannot use 0"),
+        (lambda: loop.watch("q", fetch_every=1, concurrency=0), "concurrency: cannot use 0"),
+    ],
+)
+def test_bad_arguments_are_refused_before_anything_starts(call, words):
+    with pytest.raises(ConfigError, match=words):
+        call()
+
+
+def test_an_adapter_imports_no_other_library():
+    source = """
+import importlib, sys
+libraries = {"bullmq", "celery", "rq", "docker", "typer"}
+for name, own in ("loop", set()), ("bullmq", set()), ("rq", {"rq"}), ("celery", {"celery"}):
+    before = set(sys.modules)
+    importlib.import_module(f"stalldog_worker.adapters.{name}")
+    assert libraries & (set(sys.modules) - before) == own, name
+"""
+    subprocess.run([sys.executable, "-c", source], check=True)

@@ -1,0 +1,298 @@
+"""Forks, shutdowns, several loops in a process, missing hooks and bad input."""
+
+import os
+import signal
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+import rq
+from celery import Celery
+from redis import Redis
+
+from stalldog_worker.wire import Keys
+from support.adapters import children, example, is_running
+from support.net import get
+from support.waiting import eventually, throughout
+
+
+def script(stack, source):
+    (stack.folder / "app.py").write_text(textwrap.dedent(source))
+    return [sys.executable, "app.py"]
+
+
+def start_example(stack, page, *, before=(), **variables):
+    url = variables.pop("BROKER_URL", None) or stack.redis_server.url
+    command = example(page, stack.folder, BROKER_URL=url)
+    if before:
+        command = [*before, *command[command[0].endswith("python") :]]
+    return stack.worker(command=command, BROKER_URL=url, **{"REDIS_URL": None, **variables})
+
+
+def enqueue(stack, page, seconds):
+    url = stack.redis_server.url
+    if page == "celery.md":
+        with Celery(broker=url) as app:
+            app.send_task("tasks.report", [seconds], queue="reports")
+    elif page == "rq.md":
+        with Redis.from_url(url) as redis:
+            rq.Queue("reports", connection=redis).enqueue("time.sleep", seconds)
+    else:
+        stack.enqueue("report", {"seconds": seconds}, "reports")
+
+
+def listening_sockets(pid):
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+    listening = {f"socket:[{row[9]}]" for row in rows if row[3] == "0A"}
+    return listening & {Path(os.path.realpath(fd)).name for fd in Path(f"/proc/{pid}/fd").iterdir()}
+
+
+@pytest.mark.parametrize("page", ["bullmq-python.md", "celery.md", "rq.md"])
+def test_the_apps_own_shutdown_is_reported_and_waits_as_long_as_it_likes(stack, page):
+    worker = start_example(stack, page, WATCHDOG_MODE="self-exit", WATCHDOG_STOP_GRACE="1s")
+    enqueue(stack, page, 3)
+    eventually(lambda: worker.consumer("reports").get("in_flight"))
+    worker.signal(signal.SIGTERM)
+
+    eventually(lambda: worker.health["replica"]["phase"] == "draining")
+    assert not worker.ready
+    left_s = []
+    while (health := worker.health) and health["local"]["consumers"][0]["in_flight"]:
+        left_s.append(health["replica"]["drain_left_s"])
+        time.sleep(0.2)
+    assert any(left_s[-3:])
+    if page == "rq.md":  # Its own exit may then wait a minute for its pub/sub thread.
+        eventually(lambda: "Job OK" in worker.log and "stopping on request" in worker.log)
+        return
+    assert worker.wait() == 0
+    assert "leaving now" not in worker.log
+    assert stack.redis.zcard(Keys("stalldog").heartbeats[0]) == 0
+
+
+STALLS_ON_DEMAND = """
+    import os, threading, time
+    from stalldog_worker.adapters.loop import watch as watch_loop
+
+    def poll():
+        loop = watch_loop("side", fetch_every="0.2s")
+        while not os.path.exists("park"):
+            loop.fetched()
+            time.sleep(0.1)
+"""
+
+
+def test_with_no_redis_a_parked_loop_leaves_by_its_own_mode(stack):
+    command = script(stack, STALLS_ON_DEMAND + "\n    poll()\n    time.sleep(600)")
+    worker = stack.worker(command=command, REDIS_URL=None, WATCHDOG_MODE="self-exit")
+    (stack.folder / "park").touch()
+    assert worker.wait() == 75
+    assert "exiting with no watchdog to ask (fetch_parked)" in worker.log
+
+
+def test_a_celery_child_keeps_no_port_finishes_its_task_and_then_dies_with_its_parent(stack):
+    source = """
+    from celery import Celery, signals
+    from stalldog_worker.adapters.celery import watch
+
+    app = watch(watch(Celery("app", broker=os.environ["REDIS_URL"])))
+    signals.worker_ready.connect(lambda **_: threading.Thread(target=poll).start(), weak=False)
+
+    @app.task(name="tasks.report")
+    def report(seconds):
+        time.sleep(seconds)
+        open(f"done-{seconds}", "w").close()
+
+    app.worker_main(["worker", "-c2", "-Qreports", "--max-tasks-per-child=1"])
+    """
+    command = script(stack, STALLS_ON_DEMAND + source)
+    worker = stack.worker(command=command, WATCHDOG_MODE="self-exit", WATCHDOG_STOP_GRACE="6s")
+    first = set(children(worker.pid))
+    enqueue(stack, "celery.md", 0)
+    (forked_after_us,) = eventually(lambda: set(children(worker.pid)) - first)
+    assert listening_sockets(worker.pid)
+    eventually(lambda: not listening_sockets(forked_after_us))
+
+    enqueue(stack, "celery.md", 5)
+    enqueue(stack, "celery.md", 600)
+    eventually(lambda: worker.consumer("reports")["in_flight"] == 2)
+    family = children(worker.pid)
+    (stack.folder / "park").touch()
+    assert worker.wait() == 75
+    assert (stack.folder / "done-5").exists()
+    eventually(lambda: not any(map(is_running, family)))
+
+
+def test_an_rq_horse_keeps_no_port_and_is_not_left_behind(stack):
+    source = """
+    from redis import Redis
+    from rq import Worker
+    from stalldog_worker.adapters.rq import watch
+
+    threading.Thread(target=poll).start()
+    redis = Redis.from_url(os.environ["REDIS_URL"])
+    watch(Worker(["reports"], connection=redis)).work(with_scheduler=True)
+    """
+    command = script(stack, STALLS_ON_DEMAND + source)
+    worker = stack.worker(command=command, WATCHDOG_MODE="self-exit", WATCHDOG_STOP_GRACE="2s")
+    enqueue(stack, "rq.md", 170)
+    eventually(lambda: len(children(worker.pid)) == 3)  # With the scheduler and the GIL's sentry.
+    family = children(worker.pid)
+    eventually(lambda: not any(map(listening_sockets, family)))
+
+    (stack.folder / "park").touch()
+    assert worker.wait() == 75
+    eventually(lambda: not any(map(is_running, family)))
+
+
+def test_the_rq_page_script_runs_and_a_second_redis_is_a_dependency_of_its_own(stack):
+    example("rq.md", stack.folder, BROKER_URL="")
+    proxy, url = stack.proxy(stack.redis_server.url, stack.redis_server.port)
+    worker = stack.worker(command=[sys.executable, "worker.py"], BROKER_URL=url)
+    enqueue(stack, "rq.md", 0)
+    eventually(lambda: worker.consumer("reports")["jobs_taken"] == 1)
+
+    proxy.swallowing = True
+    eventually(lambda: not worker.health["shared"]["dependencies"]["broker"]["ok"])
+    assert worker.health["shared"]["dependencies"]["redis"]["ok"]
+
+
+def test_celery_keeps_its_sighup(stack):
+    worker = start_example(stack, "celery.md", WATCHDOG_MODE="self-exit")
+    boot_id = worker.health["replica"]["boot_id"]
+    worker.signal(signal.SIGHUP)
+    eventually(lambda: worker.ready and worker.health["replica"]["boot_id"] != boot_id)
+
+
+def test_loops_share_a_process_and_only_the_one_that_dies_is_a_fault(stack):
+    source = """
+    import os, threading, time
+    from redis import Redis, RedisError
+    from stalldog_worker.adapters.loop import watch
+
+    def poll(queue):
+        redis = Redis.from_url(os.environ["REDIS_URL"], decode_responses=True)
+        with watch("mail", fetch_every="0.5s", depends_on={"disk": os.getcwd}) as loop:
+            while loop.running:
+                try:
+                    _, order = redis.blpop(queue, 0.3) or (queue, None)
+                except RedisError:
+                    time.sleep(0.1)
+                    continue
+                loop.fetched()
+                if order == "rest":
+                    loop.pause("3s")
+                    time.sleep(3)
+                elif order == "stop":
+                    loop.stop()
+                elif order:
+                    raise ValueError(order)
+
+    for queue in "abc":
+        threading.Thread(target=poll, args=[queue]).start()
+    """
+    worker = stack.worker(command=script(stack, source), WATCHDOG_MODE="self-exit")
+
+    def consumers():
+        health = worker.health
+        assert (health["local"]["ok"], health["replica"]["phase"]) == (True, "running")
+        return health["local"]["consumers"]
+
+    eventually(lambda: len(consumers()) == 3)
+    assert list(worker.health["shared"]["dependencies"]) == ["redis", "disk"]
+    assert 'queue="mail#3"' in get(worker.url.replace("health", "metrics"))[1]
+    stack.redis.rpush("a", "rest", "stop")
+    eventually(lambda: "rate_limit" in [it["paused_reason"] for it in consumers()])
+    eventually(lambda: len(consumers()) == 2, every_s=0.2)
+
+    stack.redis_server.stop()
+    throughout(3, consumers, every_s=0.3)
+    stack.redis_server.start()
+    stack.redis.rpush("b", "crash")
+    assert worker.wait() == 75
+    assert "(consumer_stopped)" in worker.log
+
+
+def test_bullmq_workers_that_rest_or_block_are_well_and_an_overdue_job_is_not(stack):
+    source = """
+    import asyncio, os, time
+    from bullmq import Worker
+    from stalldog_worker.adapters.bullmq import watch
+
+    async def process(job, token, signal):
+        assert not signal.aborted
+        time.sleep(job.data["seconds"])
+
+    async def main():
+        def worker(queue, **options):
+            options |= {"connection": os.environ["REDIS_URL"], "concurrency": 2, "drainDelay": 1}
+            return watch(Worker(queue, process, options), timeout="2s")
+
+        worker("reports"), worker("idle"), worker("later", autorun=False)
+        await worker("paused").pause()
+        await asyncio.Event().wait()
+
+    asyncio.run(main())
+    """
+    worker = stack.worker(command=script(stack, source), WATCHDOG_MODE="self-exit")
+    eventually(lambda: worker.consumer("paused").get("paused_reason") == "operator")
+    assert worker.consumer("later")["paused_reason"] == "not_started"
+
+    enqueue(stack, "bullmq-python.md", 600)
+    eventually(lambda: worker.consumer("idle")["paused_reason"] == "job_blocks_loop")
+    assert worker.wait() == 75
+    assert "unhealthy (job_overdue): job 1 (report) of reports" in worker.log
+    assert "fetch_parked" not in worker.log
+
+
+RENAMES_A_HOOK = """
+    import runpy, sys
+    from importlib.machinery import SourceFileLoader
+
+    _, package, hook, *sys.argv = sys.argv
+    cached = SourceFileLoader.get_code
+
+    def get_code(self, name):
+        if name.partition(".")[0] == package and hook in (source := self.get_source(name)):
+            return self.source_to_code(source.replace(hook, hook + "_2"), self.path)
+        return cached(self, name)
+
+    SourceFileLoader.get_code = get_code
+    runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize(
+    ("page", "package", "hook"),
+    [
+        ("bullmq-python.md", "bullmq", "getNextJob"),
+        ("celery.md", "kombu", "brpop_timeout"),
+        ("rq.md", "rq", "dequeue_job_and_maintain_ttl"),
+    ],
+)
+def test_a_version_without_the_hook_works_says_so_and_gives_no_signal(stack, page, package, hook):
+    """The real library, loaded with the hook under another name."""
+    before = [*script(stack, RENAMES_A_HOOK), package, hook]
+    worker = start_example(stack, page, before=before)
+    enqueue(stack, page, 0)
+    eventually(lambda: worker.consumer("reports")["jobs_taken"] == 1)
+    consumer = worker.consumer("reports")
+    assert (consumer["fetch_silence_s"], consumer["fetch_every_s"]) == (None, None)
+    (line,) = [line for line in worker.log.splitlines() if "no fetch signal" in line]
+    assert hook in line
+
+
+def test_celery_on_another_transport_gives_no_signal(stack):
+    worker = start_example(stack, "celery.md", BROKER_URL="memory://")
+    assert worker.consumer("reports")["fetch_silence_s"] is None
+    assert worker.health["shared"]["dependencies"] == {}
+    assert "only Celery's Redis transport" in worker.log
+
+
+@pytest.mark.parametrize("page", ["celery.md", "rq.md"])
+def test_a_bad_variable_is_one_line_and_exit_code_2(stack, page):
+    worker = start_example(stack, page, wait=False, WATCHDOG_MODE="sometimes")
+    assert worker.wait() == 2
+    assert "stalldog: WATCHDOG_MODE: cannot use 'sometimes'" in worker.log
+    assert "Traceback" not in worker.log

@@ -1,0 +1,54 @@
+"""The adapters' examples, taken from their pages, and a proxy that parks their fetch loops."""
+
+import re
+import shlex
+from pathlib import Path
+from types import SimpleNamespace
+
+from support.net import Proxy
+from support.processes import BIN
+
+DOCS = Path(__file__).parents[2] / "docs"
+_FETCH = re.compile(rb"BZPOPMIN|BRPOP|BLMOVE|BLPOP|SKIP LOCKED|_pg3_")
+
+
+def example(page, folder, **variables):
+    """Write the page's Python file into `folder`, and return the words of its command."""
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (DOCS / page).read_text(), re.DOTALL))
+    name = blocks["python"].partition("\n")[0].removeprefix("# ")
+    (folder / name).write_text(blocks["python"])
+    program, *words = shlex.split(blocks["sh"])
+    return [str(BIN / program), *(variables[it[1:]] if it[0] == "$" else it for it in words)]
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def children(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for path in lists for child in path.read_text().split()]
+
+
+class FetchProxy(Proxy):
+    """Swallows each blocking fetch while the parked process lives. All else gets through."""
+
+    parked_pid = None
+
+    def _pump(self, source, sink, is_reply):
+        def recv(size):
+            while True:
+                data = source.recv(size)
+                parked = self.parked_pid and is_running(self.parked_pid)
+                if is_reply or not (parked and _FETCH.search(data)):
+                    return data
+
+        filtered = _Hashable(recv=recv, shutdown=source.shutdown, close=source.close)
+        super()._pump(filtered, sink, is_reply)
+
+
+class _Hashable(SimpleNamespace):
+    __hash__ = object.__hash__
