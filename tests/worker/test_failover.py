@@ -116,6 +116,7 @@ def test_without_sentinels_they_leave_a_demoted_server_for_the_one_that_has_its_
     stack.redis.replicaof("127.0.0.1", new.port)
     reach(jobs, "completed", *jobs.enqueue_many("save", [{}] * 5))
     eventually(lambda: all(worker.ready for worker in workers))
+    assert len(stack.journal("start")) == 6
 
 
 @pytest.mark.parametrize(

@@ -108,9 +108,7 @@ class BullQueue:
 
     async def release(self, token: str) -> None:
         """Put whichever job the token holds back at the head of the queue, with no attempt used."""
-        await _until_redis_answers(
-            lambda: run_script_async(self._redis, "release", [], self.key, token)
-        )
+        await _until_redis_answers(lambda: self._ask_master("release", self.key, token))
 
     async def cancelled_among(self, ids: list[str]) -> set[str]:
         self.limit, cancelled = await self._run("watch", ids=ids)
@@ -129,6 +127,12 @@ class BullQueue:
 
     def _run(self, script: str, **input: Any) -> Awaitable[Any]:
         return self._scripts.run_async(self._redis, script, queue=self.name, **input)
+
+    async def _ask_master(self, script: str, *args: Any) -> Any:
+        """A demoted master runs a script that finds nothing to write, and its "no" may be stale."""
+        async with self._redis.client() as connection:
+            await connection.delete(f"{self._scripts.keys.prefix}nothing")
+            return await run_script_async(connection, script, [], *args)
 
     async def _finish(self, endings: list[Ending]) -> list[Any]:
         self._redis_time_ms, self.limit, replies = await self._run(
@@ -152,7 +156,7 @@ class BullQueue:
 
             async def again() -> Any:
                 encoded, lock_ms = msgspec.json.encode(claim), self._heartbeat.lock_ms
-                if await run_script_async(self._redis, "relock", [], encoded, lock_ms):
+                if await self._ask_master("relock", encoded, lock_ms):
                     return await move(False)
                 if answered:
                     log.warning("job %s%s is no longer ours; result dropped", claim.queue, claim.id)
