@@ -115,7 +115,7 @@ def on_a_terminal(stack, *arguments, until, **variables):
 def test_with_no_socket(stack):
     worker, mail = stack.closing(StubReplica("worker-1")), stack.closing(StubReplica("mail-1"))
     (stack.folder / "watchdog.toml").write_text(
-        f'target = "mail={mail.url}"\n[services.mail]\nmode = "restart"\nstall_after = "1h"'
+        '[services.mail]\nmode = "restart"\nstall_after = "1h"'
     )
     targets = ("--target", f"mail={mail.url}", "--retention", "8s")
     watchdog = stack.watchdog(*targets, watching=[worker], WATCHDOG_REDIS=None)

@@ -11,7 +11,11 @@ from playwright.sync_api import expect, sync_playwright
 
 from stalldog.act.notice import next_command
 from stalldog.cli.incidents import _quote
+from stalldog.decide.heals import Heal, Method, Outcome
 from stalldog.decide.incidents import Incident
+from stalldog.decide.tracks import Finding, Verdict
+from stalldog.page.access import token_guard
+from stalldog.store import records
 from stalldog_worker.text import clean
 from support.net import get
 from support.standins import HOSTILE, StubReplica
@@ -51,6 +55,7 @@ def test_the_page_follows_a_stall_and_an_outage(stack, browser):
     expect(page.locator("h1")).to_have_text("2 of 2 replicas well")
     expect(page.locator("#mode")).to_contain_text("Mode auto, set by ")
     expect(page.locator(".row", has_text="worker-1")).to_contain_text("last job ")
+    expect(page.locator(".row", has_text="postgres").locator(".verdict")).to_have_text("up")
     assert page.request.post(watchdog.url).status == 501
 
     bad.stall()
@@ -89,19 +94,34 @@ def test_the_page_follows_a_stall_and_an_outage(stack, browser):
         assert "@everyone" in output
         assert output.replace("\n", "").isprintable()
     subprocess.run(["promtool", "check", "metrics"], input=outputs[-1], text=True, check=True)
-    assert "@everyone" not in stack.inbox.alerts[0]["text"]
+    assert "@everyone" not in stack.inbox.find("firing", "replica_stalled")[0]["text"]
 
     bad.recover()
     expect(page.locator("h1")).to_have_text("2 of 2 replicas well")
     good.postgres_ok = bad.postgres_ok = False
     expect(page.locator("h1")).to_have_text("Outage: postgres down")
-    marks = {name: page.locator(f".track .{name}").count() for name in ("stalled", "held", "down")}
-    assert marks == {"stalled": 1, "held": 2, "down": 1}
+    with watchdog.database.write() as connection:  # These stand-ins cannot be healed for real.
+        case = next(
+            it for it in records.read_cases(watchdog.database) if it.replica.name == HOSTILE
+        )
+        heal = Heal.begin(
+            "k", case.track, Finding(Verdict.STALLED, "", ""), Method.RESTART, case.now
+        )
+        records.write_heals(connection, [heal.end(Outcome.CURED, case.now, "")])
+    for mark, rows in (("stalled", 1), ("held", 2), ("down", 1), ("heal.cured", 1)):
+        expect(page.locator(".track", has=page.locator(f".{mark}"))).to_have_count(rows)
 
     watchdog.kill()
     expect(page.locator("h1")).to_have_text("The watchdog does not answer")
     assert errors == []
     assert all(url.startswith(watchdog.url + "/") for url in asked)
+
+
+def test_only_the_token_itself_opens_the_door():
+    guard = token_guard("sesame")
+    assert guard("/", "bearer sesame") is guard("/", "Basic OnNlc2FtZQ==") is None
+    for wrong in ("", "sesame", "Bearer sesam", "Bearer sésame", "Basic c2VzYW1lOg==", "Basic é"):
+        assert guard("/", wrong).status == 401
 
 
 def test_a_saved_log_cannot_drive_the_terminal_or_pass_for_our_words(capsys):

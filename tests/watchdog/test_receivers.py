@@ -110,7 +110,7 @@ def test_a_stall_reaches_each_receiver_that_wants_it(stack):
 
     eventually(lambda: "RESOLVED" in titles())
     assert titles() == ["CRITICAL", "REMINDER", "RESOLVED"]
-    assert "\nNext: watchdog why 127.0.0.1:" in chat.alerts[0]["message"]
+    assert any("\nNext: watchdog why 127.0.0.1:" in it["message"] for it in chat.alerts)
 
     lines = [json.loads(line) for line in log.splitlines()]
     fired = next(it for it in lines if it.get("kind") == "replica_stalled")

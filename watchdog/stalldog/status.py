@@ -91,6 +91,9 @@ def summarise(
         name: DependencyStatus(name, "misconfigured" if it.misconfigured else "up", it.error)
         for name, it in seen.readings.items()
     }
+    healths = (it.case.health for it in decision.diagnoses.values())
+    for name in sorted({name for it in healths if it for name in it.shared.dependencies}):
+        dependencies.setdefault(name, DependencyStatus(name, "up", None))
     for name, outage in memory.outages.items():
         if outage.holds(seen.now, timings.settle_s):
             state = "down" if outage.down else "settling"

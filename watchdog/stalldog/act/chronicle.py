@@ -102,7 +102,8 @@ class Chronicle:
 
         for key, track in memory.tracks.items():
             diagnosis, old = decision.diagnoses.get(key), before.get(key)
-            finding = track.ailment or decision.diagnoses[key].finding
+            if not (finding := track.ailment or (diagnosis and diagnosis.finding)):
+                continue
             state = "well" if finding.verdict in _WELL else finding.verdict
             if old and old.state == state:
                 spells[key] = old
@@ -171,6 +172,8 @@ def _looks_broken(diagnosis: Diagnosis, held_since: float) -> bool:
     case, timings = diagnosis.case, diagnosis.case.timings
     if case.now - held_since < (timings.failures - 1) * timings.interval_s:
         return False
+    if case.health and not case.health.local.ok:
+        return True
     consumers = case.health.local.consumers if case.health else ()
     return bool(diagnosis.track.silent or diagnosis.track.down_since) or any(
         not it.running or excess_silence_s(it) > timings.stall_after_s for it in consumers

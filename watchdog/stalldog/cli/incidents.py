@@ -26,7 +26,7 @@ def incidents(
     limit: Annotated[str, typer.Option(metavar="N", help="List no more than this.")] = "50",
     as_json: JsonFlag = False,
 ) -> None:
-    """List the alerts that have fired, or show one with its timeline, health answer and logs."""
+    """List past alerts, or show one's timeline and evidence."""
     since_s, most = setting("--since", as_duration, since), setting("--limit", as_count, limit)
     state = State(config)
     stored = Incidents(state.database, state.history_ends_at())

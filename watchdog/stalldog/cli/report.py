@@ -32,7 +32,7 @@ def report(
     since: Annotated[str, typer.Option(metavar="TIME", help="How far back to look.")] = "30d",
     as_json: JsonFlag = False,
 ) -> None:
-    """Show how often replicas stalled, how each stall ended, and what other modes would do."""
+    """Sum up the stalls, and what other modes would have done."""
     since_s, state = setting("--since", as_duration, since), State(config)
     last_round_at = state.history_ends_at()
     found = read_report(state.database, state.now - since_s, last_round_at)

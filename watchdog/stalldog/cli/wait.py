@@ -25,7 +25,7 @@ def wait(
     replicas: Annotated[str, typer.Option(metavar="N", help="At least this many.")] = "1",
     timeout: Annotated[str, typer.Option(metavar="TIME", help="Exit 1 after this long.")] = "2m",
 ) -> None:
-    """Block until all of a service's replicas are ready: fetching, with their dependencies up."""
+    """Block until a service's replicas are ready. Each must fetch, with its dependencies up."""
     given = name if name is not None else service
     service = None if given is None else setting("SERVICE", as_name, given)
     least, timeout_s = (

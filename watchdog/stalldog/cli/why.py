@@ -7,7 +7,7 @@ from stalldog_worker.contract import Consumer
 from stalldog_worker.text import span
 
 from ..config import Config
-from ..decide.diagnose import RULES, Case
+from ..decide.diagnose import RULES, Case, diagnose
 from .options import JsonFlag, ReplicaName, Service, with_config
 from .output import print_json, print_table, say, warn
 from .state import State
@@ -17,7 +17,7 @@ from .state import State
 def why(
     config: Config, replica: ReplicaName, service: Service = None, as_json: JsonFlag = False
 ) -> None:
-    """Walk the verdict rules for one replica, with the current numbers."""
+    """Walk the rules for one replica, with its numbers."""
     state = State(config)
     it = state.replica(replica, service)
     rules = list(walk(state.case(it)))
@@ -97,10 +97,11 @@ def _stalled(case: Case) -> Iterator[str]:
     for consumer in case.health.local.consumers if case.health else ():
         slots = f"{consumer.in_flight} of {consumer.concurrency} slots in use"
         yield f"{consumer.queue}: {_silence(consumer, case)}; {slots}, {consumer.overdue} overdue"
-    checks = min(case.track.faulty.checks if case.track.faulty else 0, case.timings.failures)
+    faulty = diagnose(case).track.faulty
     yield (
         f"watched with no excuse for {span(max(0.0, case.clock_s))}; "
-        f"{checks} earlier checks in a row showed a fault, and failures is {case.timings.failures}"
+        f"faulty checks in a row: {faulty.checks if faulty else 0}, "
+        f"and failures is {case.timings.failures}"
     )
 
 

@@ -9,7 +9,7 @@ from stalldog_worker.text import span
 from stalldog_worker.values import ConfigError, as_duration, as_text, setting
 
 from ..decide.facts import Replica
-from ..runtimes.docker.containers import PROJECT_LABEL, name_of, opted_in
+from ..runtimes.docker.containers import PROJECT_LABEL, name_of
 from ..runtimes.docker.engine import Engine, EngineError
 from ..runtimes.docker.runtime import _own_container
 from . import Note
@@ -34,7 +34,7 @@ def check_containers(
             labels = container.get("Labels") or {}
             if project in ("*", labels.get(PROJECT_LABEL)):
                 yield from check_labels(name_of(container), labels)
-            elif opted_in(labels):
+            elif "watchdog.enable" in labels:
                 elsewhere.add(labels.get(PROJECT_LABEL, "(none)"))
         if elsewhere and not replicas:
             others = ", ".join(sorted(elsewhere))
