@@ -3,6 +3,7 @@
 import shlex
 import shutil
 import subprocess
+import sys
 
 import pytest
 from hypothesis import example, given
@@ -129,6 +130,16 @@ def test_a_saved_log_cannot_drive_the_terminal_or_pass_for_our_words(capsys):
     lines = capsys.readouterr().out.splitlines()[2:]
     assert all(line.startswith("  | ") and line.isprintable() for line in lines)
     assert lines[-1] == "  |   indented redis://:***@host"
+
+
+def test_a_jobs_name_cannot_drive_the_terminal_or_forge_a_log_line():
+    program = (
+        "import logging, sys; from stalldog_worker.text import log_to_stderr; log_to_stderr();"
+        "logging.getLogger('stalldog').warning('job %s failed', sys.argv[1])"
+    )
+    done = subprocess.run([sys.executable, "-c", program, HOSTILE], capture_output=True, text=True)
+    assert "@everyone" in done.stderr
+    assert done.stderr.removesuffix("\n").isprintable()
 
 
 PIECES = ["'", '"', " ", ";", "\n", "$(x)", "token=", "://", "a:", "@", "b", "-", "\\", "#", "&"]

@@ -26,11 +26,16 @@ def _hide_named(secret: re.Match[str]) -> str:
     return secret[1] + "***" + "'" * ends_a_quoted_word
 
 
+def printable(text: str) -> str:
+    """With its spaces and lines kept, and nothing else that a terminal would act on."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in "\n\t" else "\ufffd" for c in text)
+
+
 def clean(text: str, limit: int = 2000) -> str:
     """One printable line with no password in it."""
-    line = " ".join(redact(text[: limit + 4000]).split())
-    if not line.isprintable():
-        line = "".join(c if c.isprintable() else "\ufffd" for c in line)
+    line = printable(" ".join(redact(text[: limit + 4000]).split()))
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
@@ -59,8 +64,15 @@ def span(seconds: float) -> str:
 
 
 class _Redacting(logging.Formatter):
+    """Our own lines quote jobs and replicas, so they are made harmless. An app's are its own."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        line = super().formatMessage(record)
+        return line.replace("\n", " ") if record.name == "stalldog" else line
+
     def format(self, record: logging.LogRecord) -> str:
-        return redact(super().format(record))
+        text = redact(super().format(record))
+        return printable(text) if record.name == "stalldog" else text
 
 
 class _Json(logging.Formatter):

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from stalldog_worker.text import clean, redact, span
+from stalldog_worker.text import clean, printable, redact, span
 from stalldog_worker.values import ConfigError, as_count, as_duration, as_text, setting
 
 from ..config import Config
@@ -78,4 +78,4 @@ def _quote(title: str, text: str) -> None:
     say()
     say(f"{title}:")
     for line in redact(text).expandtabs().splitlines():
-        print("  | " + "".join(c if c.isprintable() else "\ufffd" for c in line))
+        print(f"  | {printable(line)}")
