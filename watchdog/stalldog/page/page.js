@@ -74,10 +74,11 @@ function headline(view) {
   return [`${of(well)} well`, well.length ? "well" : ""];
 }
 
-function modeLine({ name, source, who, why, left_s }) {
+function modeLine({ mode: { name, source, who, why, left_s }, replicas }) {
+  const exceptions = replicas.some((it) => it.mode && it.mode !== name);
   const origin = who ? `set by ${who}` : `from the ${source}`;
   const rest = `, ${origin}${left_s ? ` for ${span(left_s)} more` : ""}${why ? `: ${why}` : ""}`;
-  return [new Text("Mode "), element("b", "", name), new Text(rest)];
+  return [new Text(exceptions ? "Default mode " : "Mode "), element("b", "", name), new Text(rest)];
 }
 
 function alertCard(severity, title, note, text, command) {
@@ -185,7 +186,7 @@ function draw(view) {
   } else {
     announce(...headline(view), true);
   }
-  update($("#mode"), modeLine(view.mode));
+  update($("#mode"), modeLine(view));
   update($("#alerts"), alerts(view));
   update($("#groups"), groups(view));
   say("#left-out", view.left_out ? `${counted(view.left_out, "more replica")}: see watchdog status` : "");

@@ -108,5 +108,6 @@ def _add(counts: dict[str, int], /, **more: int) -> None:
 
 def _durations(each: list[float]) -> Durations:
     ranked = sorted(each)
-    median, p95 = (ranked[math.ceil(share * len(ranked)) - 1] for share in (0.5, 0.95))
+    median = round((ranked[len(ranked) // 2] + ranked[(len(ranked) - 1) // 2]) / 2, 1)
+    p95 = ranked[math.ceil(0.95 * len(ranked)) - 1]
     return Durations(median, p95, ranked[-1], round(sum(each), 1), each)
