@@ -1,0 +1,143 @@
+"""On a real engine: the recipe, drill 16 with the socket, and the hard exit as PID 1."""
+
+import json
+import secrets
+
+import pytest
+
+from support.containers import Container
+from support.javascript import ROOT, in_container
+from support.stack import FAST, LONGER_THAN_A_STALL_S
+from support.waiting import eventually, throughout
+
+RECIPE = ROOT / "compose/recipes/bullmq.yaml"
+WATCHES = "watches the consumer of store"
+
+
+def starts(containers):
+    return [container.started_at for container in containers]
+
+
+def run_replica(site, runtime, name="worker-1", environment=None, **options):
+    command, mounts = in_container(runtime)
+    variables = {**FAST, "REDIS_URL": site.redis_url, **(environment or {})}
+    options |= {"entrypoint": command, "volumes": mounts, "environment": variables}
+    return site.run(name, None, image="redis:7", **options)
+
+
+def reference_stack(outside):
+    """Two replicas on Bun that hold port 4002, take 150 s to stop, and never reconnect."""
+    command, mounts = in_container("bun")
+    environment = {"APP_PORT": "4002", "FLAGS": "never-reconnect", **FAST}
+    environment |= {name: f"${{{name}}}" for name in ("REDIS_URL", "DATABASE_URL")}
+    worker = {"image": "redis:7", "entrypoint": command, "volumes": mounts, "restart": "always"}
+    worker |= {"environment": environment, "stop_grace_period": "150s", "deploy": {"replicas": 2}}
+    redis = ["redis-server", "--protected-mode", "no", "--maxmemory-policy", "volatile-lru"]
+    services = {
+        "redis": {"image": "redis:7", "command": [*redis, "--maxmemory", "64mb"]},
+        "worker": {**worker, "depends_on": ["redis"]},
+        "watchdog": {"environment": FAST, "depends_on": ["redis"]},
+    }
+    return {"services": services, "networks": {"default": {"name": outside, "external": True}}}
+
+
+def test_the_recipe_protects_a_stack_like_the_reference_deployment(site, tmp_path):
+    engine, project = site.engine, f"stalldog-test-{secrets.token_hex(3)}"
+    postgres = site.run("postgres", None, image="postgres:15", environment=["POSTGRES_PASSWORD=x"])
+    eventually(lambda: postgres.handle.exec_run("pg_isready -h 127.0.0.1")[0] == 0, every_s=0.3)
+    (tmp_path / "compose.json").write_text(json.dumps(reference_stack(site.project)))
+    prisma = "schema=public&connection_limit=10&pool_timeout=20"
+    variables = {
+        "STALLDOG_IMAGE": site.image,
+        "REDIS_URL": "redis://redis:6379",
+        "DATABASE_URL": f"postgresql://postgres:x@{postgres.name}:5432/postgres?{prisma}",
+    }
+
+    def compose(*arguments):
+        files = ["-f", tmp_path / "compose.json", "-f", RECIPE]
+        return engine.run(*engine.compose, "-p", project, *files, *arguments, env=variables).stdout
+
+    def service(name):
+        labels = [f"com.docker.compose.project={project}", f"com.docker.compose.service={name}"]
+        return [Container(it) for it in engine.client.containers.list(filters={"label": labels})]
+
+    site.callback(compose, "down", "--volumes", "--timeout", "0")
+    compose("up", "--detach")
+    (watchdog,), (redis,), (parked, sibling) = map(service, ("watchdog", "redis", "worker"))
+    site.containers += [watchdog, parked, sibling]
+    watchdog.logs(" is well", times=2)
+    assert [mount["Type"] for mount in watchdog.handle.attrs["Mounts"]] == ["volume"]
+    compose("exec", "watchdog", "watchdog", "policy", "set", "self-exit")
+
+    before = starts([parked, sibling])
+    address = parked.handle.attrs["NetworkSettings"]["Networks"][site.project]["IPAddress"]
+    for client in redis.exec("redis-cli", "client", "list").splitlines():
+        number, source = (word.partition("=")[2] for word in client.split()[:2])
+        if source.startswith(f"{address}:") and "cmd=bzpopmin" in client:
+            redis.exec("redis-cli", "client", "kill", "id", number)
+    watchdog.logs("RESOLVED replica_stalled")
+    assert "exiting on the watchdog's grant" in parked.log
+    after = starts([parked, sibling])
+    assert (after[0] != before[0], after[1] != before[1]) == (True, False)
+
+    compose("up", "--detach", "--no-recreate", "--scale", "worker=4", "worker")
+    eventually(lambda: len(watchdog.status()["replicas"]) == 4, every_s=1)
+    for added in service("worker"):
+        added.logs(WATCHES)
+    compose("up", "--detach", "--no-recreate", "--scale", "worker=2", "worker")
+
+    postgres.handle.kill()
+    watchdog.logs("FIRING dependency_down: postgres")
+    throughout(LONGER_THAN_A_STALL_S, lambda: starts([parked, sibling]) == after, every_s=1)
+    stall = ["firing replica_stalled", "resolved replica_stalled"]
+    assert watchdog.story() == [*stall, "firing dependency_down"]
+
+
+def test_drill_16_paused_stopped_and_one_off_containers_are_left_alone(site):
+    how = {"labels": {"watchdog.enable": "true"}, "restart_policy": {"Name": "always"}}
+    paused = run_replica(site, "node", **how)
+    stopped = run_replica(site, "bun", "worker-2", **how)
+    watchdog = site.watchdog("auto")
+    watchdog.logs(" is well", times=2)
+    labels = {**how["labels"], "com.docker.compose.oneoff": "True"}
+    one_off = run_replica(
+        site, "bun", "worker-3", {"REDIS_URL": "redis://localhost"}, labels=labels
+    )
+    before = starts([paused, stopped, one_off])
+
+    paused.handle.pause()
+    stopped.handle.stop(timeout=150)
+    throughout(LONGER_THAN_A_STALL_S + 1, lambda: paused.state["Paused"], every_s=1)
+    paused.handle.unpause()
+    site.enqueue("wait")
+    paused.logs('"event":"end"')
+    throughout(2, lambda: starts([paused, stopped, one_off]) == before, every_s=1)
+    assert (stopped.state["Running"], stopped.state["ExitCode"]) == (False, 0)
+    assert "unhealthy" not in paused.log
+    assert watchdog.story() == []
+
+
+@pytest.mark.parametrize("runtime", ["node", "bun"])
+def test_pid_1_outlives_a_pause_and_leaves_when_its_event_loop_is_blocked(site, runtime):
+    worker = run_replica(site, runtime, environment={"WATCHDOG_MODE": "self-exit"})
+    worker.logs(WATCHES)
+    assert worker.exec("cat", "/proc/1/cmdline").startswith(f"/opt/{runtime}")
+    worker.handle.pause()
+    throughout(LONGER_THAN_A_STALL_S, lambda: worker.state["Paused"], every_s=1)
+    worker.handle.unpause()
+
+    site.enqueue("wedge")
+    eventually(lambda: not worker.state["Running"], every_s=0.2)
+    assert worker.state["ExitCode"] == 75
+    assert worker.log.index('"event":"start"') < worker.log.index("unhealthy")
+
+
+def test_pid_1_leaves_although_a_read_hangs_in_nodes_thread_pool(site):
+    variables = {"WATCHDOG_MODE": "self-exit", "TIMEOUT": "100ms"}
+    worker = run_replica(site, "node", environment=variables)
+    worker.logs(WATCHES)
+    worker.exec("mkfifo", "/tmp/silent")
+    site.enqueue("read", {"path": "/tmp/silent"})
+    eventually(lambda: not worker.state["Running"], every_s=0.2)
+    assert worker.state["ExitCode"] != 0
+    assert "handed back: bull:store:1" in worker.log

@@ -1,0 +1,137 @@
+"""The package as a user gets it: installed, typed, and doing what its page says."""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+
+import msgspec
+import psycopg
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from stalldog_worker.contract import Health
+from stalldog_worker.health.metrics import render
+from support.javascript import APP, MODULES, PACKAGE, ROOT, program, replica
+from support.net import get, reserve_port
+from support.waiting import eventually
+
+PAGE = (ROOT / "docs/javascript.md").read_text()
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_unit_tests_and_pythons_table_of_cases_pass():
+    cases = json.loads((ROOT / "tests/worker/local_rule_cases.json").read_text())["cases"]
+    report = run("node", "--test-reporter=tap", APP.with_name("units.test.mjs"))
+    assert re.findall(r"(?m)^ok \d+ - the local rule: (.*)", report) == [it["name"] for it in cases]
+
+
+def test_the_pages_example_installs_has_the_right_types_and_runs(stack, tmp_path):
+    clone, app = tmp_path / "clone", tmp_path / "app"
+    for folder in ("worker/js", "worker/stalldog_worker/lua"):
+        shutil.copytree(ROOT / folder, clone / folder)
+    app.mkdir()
+    (app / "package.json").write_text("{}")
+    commands = re.search(r"```sh\n(.*?)```", PAGE, re.S)[1].replace("CLONE", str(clone))
+    quiet = {"npm_config_offline": "true", "npm_config_update_notifier": "false"}
+    run("sh", "-ec", commands, cwd=app, env=stack.environment(**quiet))
+    shutil.rmtree(clone)
+    for name, source in {"bullmq": "bullmq5", "pg": "pg", "@types": "@types"}.items():
+        (app / "node_modules" / name).symlink_to(MODULES / source)
+    (app / "worker.mjs").write_text(re.search(r"```js\n(.*?)```", PAGE, re.S)[1])
+
+    project = {
+        "extends": str(PACKAGE / "tsconfig.json"),
+        "include": ["worker.mjs", str(PACKAGE / "src"), str(PACKAGE / "pack-lua.js")],
+    }
+    (app / "tsconfig.json").write_text(json.dumps(project))
+    run(MODULES / ".bin/tsc", "--project", app)
+
+    with psycopg.connect(stack.database_url, autocommit=True) as database:
+        database.execute("CREATE TABLE edits (text text); CREATE TABLE inbox (id int, text text)")
+        for runtime in ("node", "bun"):
+            command = [program(runtime), app / "worker.mjs"]
+            worker = stack.worker(runtime, command=command, DATABASE_URL=stack.database_url)
+            database.execute("INSERT INTO inbox VALUES (1, 'a letter')")
+            stack.enqueue_edits(3)
+            stack.all_edits_arrive()
+            eventually(lambda it=worker: "a letter" in it.log)
+            assert [worker.consumer(name)["jobs_taken"] for name in ("store", "inbox")] == [3, 1]
+            worker.signal(signal.SIGINT)
+            assert worker.wait() == 0
+            assert stack.redis.zcard("stalldog:v1:leases") == 0
+
+
+def test_it_speaks_the_contract_and_pythons_metrics_through_a_password(stack):
+    stack.enqueue("wait", {"s": 600})
+    stack.enqueue("wait")
+    stack.redis.execute_command("ACL SETUSER monitor on >p@ss ~* +@all")
+    port = stack.redis_server.port
+    urls = {"REDIS_URL": f"redis://monitor:p%40ss@127.0.0.1:{port}/0"}
+    worker = replica(stack, CONCURRENCY=1, FIRST_QUEUE_URL=stack.redis_server.url, **urls)
+    eventually(lambda: [it["waiting"] for it in worker.health["shared"]["wait_lists"]] == [1])
+    eventually(lambda: worker.consumer()["in_flight"] == 1)
+    assert "monitor" in {client["user"] for client in stack.redis.client_list()}
+
+    def series(text):
+        samples = [it for family in text_string_to_metric_families(text) for it in family.samples]
+        return {(it.name, *sorted(it.labels.items())) for it in samples}
+
+    pythons = render(msgspec.convert(worker.health, Health)).body.decode()
+    assert series(get(worker.url.replace("health", "metrics"))[1]) == series(pythons)
+
+
+MISUSE = """
+import { Worker } from "bullmq5";
+import { ConfigError, start } from "../../worker/js/src/index.js";
+async function refused(action) {
+  try {
+    await action();
+  } catch (error) {
+    if (error instanceof ConfigError) console.log(error.message);
+  }
+}
+await refused(() => start({ port: process.env.TAKEN }));
+await refused(() => start({ dependencies: { postgres: true } }));
+const dog = await start();
+const connection = { url: process.env.REDIS_URL };
+const worker = new Worker("q", async () => {}, { connection, autorun: false });
+await refused(() => start());
+await refused(() => dog.watch({}));
+await refused(() => dog.watch(worker, { timeOut: 5 }));
+await refused(() => dog.watch(worker, { timeout: "soon" }));
+await refused(() => dog.watch(worker, { needs: ["mysql"] }));
+await refused(() => dog.loop("poll"));
+worker.waitForJob = undefined;
+dog.watch(worker);
+console.log(JSON.stringify((await dog.health()).local.consumers));
+await worker.close();
+"""
+
+
+@pytest.mark.parametrize("runtime", ["node", "bun"])
+def test_misuse_gets_one_line_and_a_missing_hook_means_no_signal(stack, runtime):
+    variables = {"HEALTH_PORT": reserve_port(), "TAKEN": stack.inbox.port}
+    environment = stack.environment(REDIS_URL=stack.redis_server.url, **variables)
+    flags = ["--input-type=module"] if runtime == "node" else []
+    # It also ends by itself: the package keeps no process alive.
+    said = run(program(runtime), *flags, "-e", MISUSE, cwd=APP.parent, env=environment, timeout=60)
+    *lines, consumers = said.splitlines()
+    beginnings = [
+        f"HEALTH_PORT: cannot listen on {stack.inbox.port}",
+        "dependencies: postgres needs a function",
+        "call start() once",
+        "watch() takes a BullMQ Worker",
+        "no option is named timeOut",
+        "timeout: cannot use 'soon'",
+        "needs: cannot use 'mysql'",
+        "every: cannot use",
+    ]
+    assert [line[: len(it)] for line, it in zip(lines, beginnings, strict=True)] == beginnings
+    assert [it["fetch_silence_s"] for it in json.loads(consumers)] == [None]

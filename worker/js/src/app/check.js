@@ -1,0 +1,70 @@
+// One of the app's dependency checks. It runs on the app's thread, since it uses the app's client.
+import { setTimeout as sleep } from "node:timers/promises";
+import { realS, within } from "../clock.js";
+import { describe } from "../log.js";
+
+const EVERY_MS = 1000;
+const TIMEOUT_S = 2;
+// A check that hangs for good must not be the last, nor may hung ones fill the app's pool.
+const MOST_UNANSWERED = 3;
+
+export class Check {
+  /** False until a check has passed. */
+  ok = false;
+  downAtS = -Infinity;
+  #failing = false;
+  #unanswered = 0;
+  /** @type {Promise<void> | null} */
+  #running = null;
+  #check;
+  #link;
+
+  /**
+   * @param {string} name
+   * @param {() => unknown} check
+   * @param {import("./link.js").Link} link
+   */
+  constructor(name, check, link) {
+    this.name = name;
+    this.#check = check;
+    this.#link = link;
+    void this.#repeat();
+  }
+
+  /** Resolves when a check that starts after this call has ended. */
+  async afresh() {
+    await this.#running;
+    await this.#join();
+  }
+
+  async #repeat() {
+    for (;;) {
+      await this.#join();
+      await sleep(EVERY_MS, null, { ref: false });
+    }
+  }
+
+  #join() {
+    return (this.#running ??= this.#runOnce().finally(() => (this.#running = null)));
+  }
+
+  async #runOnce() {
+    const startedS = realS();
+    const error = await within(TIMEOUT_S, this.#ask()).then(() => null, describe);
+    this.ok = error === null;
+    if (this.#failing || !this.ok) this.downAtS = realS();
+    this.#failing = !this.ok;
+    const latencyMs = (realS() - startedS) * 1000;
+    this.#link.send({ type: "checked", name: this.name, error, latencyMs });
+  }
+
+  async #ask() {
+    if (this.#unanswered >= MOST_UNANSWERED) throw new Error("the check hangs");
+    this.#unanswered++;
+    try {
+      if ((await this.#check()) === false) throw new Error("the check returned false");
+    } finally {
+      this.#unanswered--;
+    }
+  }
+}

@@ -1,0 +1,129 @@
+// The part of a fetch loop that BullMQ and a hand-written loop have in common.
+import { clean, log } from "../log.js";
+import { ConfigError, asDuration, optional } from "../settings.js";
+
+/** @import { ConsumerSpec } from "../messages.js" */
+/** @typedef {Omit<ConsumerSpec, "timeoutS" | "needs">} Shape */
+/** @typedef {(shape: Shape) => Consumer} Register */
+
+/** How often a loop that is held looks again. Each look renews its pause; a parked loop renews none. */
+export const HOLD_POLL_MS = 100;
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+let lastNumber = 0;
+
+export class Consumer {
+  inFlight = 0;
+  onTick = () => {};
+  /** @type {() => Promise<void>} Used if the app has no shutdown of its own. */
+  stop = async () => {};
+  /** @type {() => import("../messages.js").Sandbox[]} */
+  sandboxes = () => [];
+  #number = ++lastNumber;
+  #link;
+  #checks;
+  #timeoutS;
+
+  /**
+   * @param {import("./gate.js").Gate} gate
+   * @param {import("./link.js").Link} link
+   * @param {Shape} shape
+   * @param {import("../../stalldog.js").ConsumerOptions} options
+   */
+  constructor(gate, link, shape, { timeout, needs }) {
+    const known = ["redis", ...gate.checks.map((check) => check.name)];
+    if (needs && !(Array.isArray(needs) && needs.every((name) => known.includes(name)))) {
+      throw new ConfigError(`needs: cannot use '${clean(needs)}': list any of ${known.join(", ")}`);
+    }
+    this.gate = gate;
+    this.#link = link;
+    this.#checks = gate.checks.filter((check) => needs?.includes(check.name) ?? true);
+    this.#timeoutS = optional("timeout", asDuration, timeout);
+    const all = needs ? [...new Set([...needs, ...(shape.bull ? ["redis"] : [])])] : null;
+    const spec = { ...shape, timeoutS: this.#timeoutS, needs: all };
+    link.send({ type: "added", consumer: this.#number, spec });
+    if (shape.bull) link.unannounced.add(this.#number);
+    gate.consumers.add(this);
+    log(`watches the consumer of ${shape.queue}`);
+  }
+
+  /** Why it may take no job now, if it may not. */
+  get heldBecause() {
+    if (this.gate.draining) return "draining";
+    // If its first job killed the process now, a rescuer would not know where to look for it.
+    if (this.#link.unannounced.has(this.#number)) return "starting";
+    if (this.gate.reserved) return "running_alone";
+    return this.#checks.every((check) => check.ok) ? null : "dependency_down";
+  }
+
+  /**
+   * The name of a dependency that is down by a fresh check, or has been since that moment.
+   * @param {number} momentS
+   */
+  async outageSince(momentS) {
+    await Promise.all(this.#checks.map((check) => check.afresh()));
+    return this.#checks.find((check) => check.downAtS >= momentS)?.name;
+  }
+
+  fetched() {
+    this.#link.send({ type: "fetched", consumer: this.#number });
+  }
+
+  /**
+   * Not fetching, on purpose. It lasts a second unless it is said again.
+   * @param {string} reason
+   */
+  pause(reason) {
+    this.#link.send({ type: "paused", consumer: this.#number, reason });
+  }
+
+  /**
+   * @param {boolean} running
+   * @param {number} concurrency
+   */
+  change(running, concurrency) {
+    this.#link.send({ type: "changed", consumer: this.#number, running, concurrency });
+  }
+
+  remove() {
+    this.gate.consumers.delete(this);
+    this.#link.send({ type: "removed", consumer: this.#number });
+  }
+
+  /**
+   * Keep a BullMQ job's lock alive until the returned function is called.
+   * @param {import("../messages.js").Claim} claim
+   * @param {() => void} onLost
+   */
+  hold(claim, onLost) {
+    const job = ++lastNumber;
+    this.#link.onLost.set(job, onLost);
+    this.#link.send({ type: "held", job, claim });
+    return () => {
+      this.#link.onLost.delete(job);
+      this.#link.send({ type: "dropped", job });
+    };
+  }
+
+  /**
+   * A job keeps its slot until its handler really returns, whatever its signal says.
+   * @template T
+   * @param {{ id?: unknown, name?: unknown }} what
+   * @param {(signal: AbortSignal) => T} handler
+   * @returns {Promise<Awaited<T>>}
+   */
+  async run({ id, name = "" }, handler, controller = new AbortController()) {
+    const [consumer, job, timeoutS] = [this.#number, ++lastNumber, this.#timeoutS];
+    const abort = () => controller.abort(new DOMException(`over ${timeoutS}s`, "TimeoutError"));
+    const timer = timeoutS && setTimeout(abort, Math.min(timeoutS * 1000, LONGEST_TIMER_MS));
+    this.#link.send({ type: "taken", consumer, job, id: String(id), name: String(name) });
+    this.inFlight++;
+    try {
+      return await handler(controller.signal);
+    } finally {
+      if (timer) clearTimeout(timer);
+      this.inFlight--;
+      this.#link.send({ type: "ended", consumer, job });
+    }
+  }
+}

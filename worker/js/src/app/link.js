@@ -1,0 +1,89 @@
+// The app's end of the monitor's thread.
+import { Worker } from "node:worker_threads";
+import { describe, log } from "../log.js";
+import { ConfigError } from "../settings.js";
+
+/** @import { Health } from "../../stalldog.js" */
+/** @import { MonitorData, ToApp, ToMonitor } from "../messages.js" */
+
+/** Longer than the monitor can take, so that a self-exit ends with its own code. */
+const SIGN_OFF_MS = 10_000;
+
+export class Link {
+  /** @type {Map<number, () => void>} What to do if another process takes over a job, by its number. */
+  onLost = new Map();
+  /** @type {Set<number>} The consumers whose queues no heartbeat has named yet. */
+  unannounced = new Set();
+  onLeave = () => {};
+  #signedOff = new Int32Array(new SharedArrayBuffer(4));
+  /** @type {((health: Health) => void)[]} */
+  #askers = [];
+  #thread;
+
+  /** @param {Omit<MonitorData, "signedOff">} data */
+  constructor(data) {
+    const thread = new Worker(new URL("../monitor/thread.js", import.meta.url), {
+      workerData: { ...data, signedOff: this.#signedOff },
+      execArgv: [], // Or the app's preloaded modules would start a second time.
+    });
+    this.#thread = thread;
+    thread.on("message", (message) => this.#receive(message));
+    /** @type {Promise<void>} */
+    this.started = new Promise((resolve, reject) => {
+      thread.once("error", reject);
+      thread.once("message", ({ problem }) => {
+        thread.unref();
+        if (problem) return reject(new ConfigError(problem));
+        thread.on("error", (error) => {
+          // With no heartbeat its jobs will be rescued, so their handlers must not run on.
+          log(`exiting, because the monitor's thread has died: ${describe(error)}`);
+          Atomics.store(this.#signedOff, 0, 1);
+          process.exit(1);
+        });
+        resolve();
+      });
+    });
+  }
+
+  /**
+   * It arrives even if this thread never yields again.
+   * @param {ToMonitor} message
+   */
+  send(message) {
+    this.#thread.postMessage(message);
+  }
+
+  /** @returns {Promise<Health>} */
+  health() {
+    this.#thread.ref();
+    this.send({ type: "health" });
+    return new Promise((resolve) => this.#askers.push(resolve));
+  }
+
+  /**
+   * Block this thread, and so every handler, while the monitor hands their jobs back.
+   * @param {import("../messages.js").Sandbox[]} sandboxes
+   */
+  signOff(sandboxes) {
+    this.send({ type: "exiting", sandboxes });
+    Atomics.wait(this.#signedOff, 0, 0, SIGN_OFF_MS);
+  }
+
+  /** @param {ToApp} message */
+  #receive(message) {
+    switch (message.type) {
+      case "health":
+        this.#askers.shift()?.(message.health);
+        if (!this.#askers.length) this.#thread.unref();
+        return;
+      case "announced":
+        return this.unannounced.delete(message.consumer);
+      case "lost":
+        return this.onLost.get(message.job)?.();
+      case "leave":
+        return this.onLeave();
+      case "exit":
+        process.exit(message.code);
+    }
+  }
+}

@@ -1,0 +1,36 @@
+// Follows the app's own shutdown, and starts it when the process must leave.
+import { describe, log } from "../log.js";
+
+/**
+ * @param {import("./gate.js").Gate} gate
+ * @param {import("./link.js").Link} link
+ * @returns {() => void} Begins to drain.
+ */
+export function followShutdown(gate, link) {
+  const signOff = () => link.signOff(gate.sandboxes());
+  process.on("exit", signOff);
+
+  function drain() {
+    if (gate.draining) return;
+    gate.draining = true;
+    link.send({ type: "draining" });
+    // The monitor may end the process from inside ours, so the app's listeners go first.
+    process.off("exit", signOff).on("exit", signOff);
+  }
+
+  for (const signal of ["SIGTERM", "SIGINT"]) {
+    const onSignal = async () => {
+      drain();
+      if (process.listenerCount(signal) > 1) return;
+      // To listen is to cancel the signal's default. With no other listener, stopping falls to us.
+      const stopped = [...gate.consumers].map((consumer) => consumer.stop());
+      await Promise.all(stopped).catch((error) => log(`could not stop: ${describe(error)}`));
+      process.exit();
+    };
+    // First, so that a `once` listener of the app's is still there to be counted.
+    process.prependListener(/** @type {NodeJS.Signals} */ (signal), onSignal);
+  }
+
+  link.onLeave = () => gate.draining || process.emit("SIGTERM", "SIGTERM");
+  return drain;
+}

@@ -1,0 +1,53 @@
+/** What the app's thread and the monitor's thread say to each other. */
+import type { Health } from "../stalldog.js";
+
+export interface ConsumerSpec {
+  queue: string;
+  concurrency: number;
+  fetchEveryS: number | null;
+  timeoutS: number | null;
+  needs: string[] | null;
+  /** For BullMQ: the queue's key prefix, such as `bull:store:`, and the worker's lock duration. */
+  bull?: { prefix: string; lockMs: number };
+}
+
+/** A BullMQ job that this process holds, as the Lua scripts take it. */
+export interface Claim {
+  queue: string;
+  id: string;
+  token: string;
+  starts: number;
+}
+
+/** Where a sandboxed handler runs: the id of its process, or a thread. */
+export type Sandbox = number | "thread";
+
+export type ToMonitor =
+  | { type: "pulse"; sandboxes: Sandbox[] }
+  | { type: "checked"; name: string; error: string | null; latencyMs: number }
+  | { type: "added"; consumer: number; spec: ConsumerSpec }
+  | { type: "changed"; consumer: number; running: boolean; concurrency: number }
+  | { type: "paused"; consumer: number; reason: string }
+  | { type: "fetched" | "removed"; consumer: number }
+  | { type: "taken"; consumer: number; job: number; id: string; name: string }
+  | { type: "ended"; consumer: number; job: number }
+  | { type: "held"; job: number; claim: Claim }
+  | { type: "dropped"; job: number }
+  | { type: "health" | "draining" }
+  | { type: "exiting"; sandboxes: Sandbox[] };
+
+export type ToApp =
+  | { type: "started"; problem: string | null }
+  | { type: "health"; health: Health }
+  | { type: "announced"; consumer: number }
+  | { type: "lost"; job: number }
+  | { type: "leave" }
+  | { type: "exit"; code: number };
+
+export interface MonitorData {
+  settings: import("./settings.js").Settings;
+  bootId: string;
+  dependencies: string[];
+  /** Set to 1 when the app's thread, which waits in its `exit` event, may go on. */
+  signedOff: Int32Array;
+}

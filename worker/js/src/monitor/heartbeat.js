@@ -1,0 +1,109 @@
+// This process's lease in Redis, the locks of its jobs, and the rescue of dead processes' jobs.
+// Redis has the authority: each step is one script, shared with the Python worker.
+import { describe, log } from "../log.js";
+
+/** @import { Claim } from "../messages.js" */
+
+export const BEAT_MS = 500;
+
+export class Heartbeat {
+  leaseS = 10;
+  /** @type {Map<string, string>} Each BullMQ queue's name, by key prefix. */
+  queues = new Map();
+  /** @type {Map<number, Claim>} */
+  claims = new Map();
+  /** @type {import("../../stalldog.js").WaitList[]} */
+  waitLists = [];
+  /** No lock is renewed for less than its worker asked for. */
+  lockMs = 30_000;
+  signedOff = false;
+  /** @type {WeakSet<Claim>} */
+  #renewed = new WeakSet();
+  /** @type {number | null} */
+  #bornMs = null;
+  #redis;
+  #bootId;
+  #replicaId;
+  #keys;
+
+  /**
+   * @param {import("./redis.js").Redis} redis
+   * @param {import("../settings.js").Settings} settings
+   * @param {string} bootId
+   */
+  constructor(redis, { namespace, replicaId }, bootId) {
+    this.#redis = redis;
+    this.#bootId = bootId;
+    this.#replicaId = replicaId;
+    this.#keys = ["leases", "claims", "clock"].map((name) => `${namespace}:v1:${name}`);
+  }
+
+  /** @param {(job: number) => void} onLost */
+  async runOnce(onLost) {
+    if (this.signedOff) return;
+    await this.#beat(onLost);
+    for (const [bootId, replica, jobs] of await this.#redis.run("rescue", this.#keys)) {
+      if (jobs.length) log(`rescued from dead ${replica} (${bootId}): ${jobs.join(" ")}`);
+    }
+    const names = [...this.queues.values()];
+    /** @type {number[][]} */
+    const lists = await this.#redis.run("wait_lists", [], ...this.queues.keys());
+    this.waitLists = lists.map(([waiting, ageMs, paused], position) => ({
+      queue: names[position],
+      waiting,
+      oldest_age_s: ageMs < 0 ? null : ageMs / 1000,
+      paused: Boolean(paused),
+    }));
+  }
+
+  /**
+   * Hand back what this process holds. Only once no handler can run.
+   * @param {string[]} interrupted The keys of the jobs for which this counts as an attempt.
+   */
+  async leave(interrupted) {
+    const jobs = await this.#signOff("leave", this.#record(), ...interrupted);
+    if (jobs?.length) log(`handed back: ${jobs.join(" ")}`);
+  }
+
+  /** A handler may run to the very end, so leave the jobs to a rescuer, two beats from now. */
+  async expire() {
+    await this.#signOff("seen_dead");
+  }
+
+  /**
+   * @param {string} script
+   * @param {string[]} values
+   */
+  #signOff(script, ...values) {
+    this.signedOff = true;
+    return this.#redis.run(script, this.#keys, this.#bootId, ...values).catch((error) => {
+      log(`could not sign off; any jobs held will be rescued: ${describe(error)}`);
+    });
+  }
+
+  /** @param {(job: number) => void} onLost */
+  async #beat(onLost) {
+    const claims = [...this.claims];
+    const lockMs = Math.round(Math.max(this.lockMs, 3000 * this.leaseS));
+    const values = [this.#bootId, this.#record(), lockMs];
+    const [bornMs, , lost] = await this.#redis.run("beat", this.#keys, ...values);
+    // If Redis came back empty, nobody took these jobs: the running handler is their only copy.
+    const emptied = this.#bornMs !== null && this.#bornMs !== bornMs;
+    this.#bornMs = bornMs;
+    claims.forEach(([job, claim], position) => {
+      if (!lost.includes(position + 1)) return this.#renewed.add(claim);
+      // One that we never saw there is not lost: REDIS_URL may name another server than BullMQ's.
+      if (this.claims.delete(job) && this.#renewed.has(claim) && !emptied) onLost(job);
+    });
+  }
+
+  #record() {
+    return JSON.stringify({
+      replica: this.#replicaId,
+      lease_ms: Math.round(this.leaseS * 1000),
+      beat_ms: BEAT_MS,
+      queues: [...this.queues.keys()],
+      claims: [...this.claims.values()],
+    });
+  }
+}

@@ -1,0 +1,118 @@
+// The facts about one fetch loop.
+import { rounded } from "../clock.js";
+import { clean } from "../log.js";
+
+const PAUSE_S = 1;
+const OVERDUE_JOBS_SHOWN = 10;
+
+export class Meter {
+  running = true;
+  /** @type {Map<number, { id: string, name: string, startedS: number }>} */
+  jobs = new Map();
+  #jobsTaken = 0;
+  /** @type {{ atS: number, unixMs: number } | null} */
+  #lastTaken = null;
+  #pausedUntilS = -Infinity;
+  #pausedReason = "";
+  #quietSinceS;
+  #concurrency;
+  #clock;
+
+  /**
+   * @param {import("../messages.js").ConsumerSpec} spec
+   * @param {() => number} clock
+   */
+  constructor(spec, clock) {
+    this.spec = spec;
+    this.#concurrency = spec.concurrency;
+    this.#clock = clock;
+    this.#quietSinceS = clock();
+  }
+
+  /** @param {number} slots */
+  resize(slots) {
+    this.#restartClockIfFull();
+    this.#concurrency = slots;
+  }
+
+  fetched() {
+    this.#quietSinceS = this.#clock();
+  }
+
+  /** @param {{ job: number, id: string, name: string }} taken */
+  jobTaken({ job, id, name }) {
+    const atS = (this.#quietSinceS = this.#clock());
+    this.#lastTaken = { atS, unixMs: Date.now() };
+    this.jobs.set(job, { id, name, startedS: atS });
+    this.#jobsTaken++;
+  }
+
+  /** @param {number} job */
+  jobEnded(job) {
+    this.#restartClockIfFull();
+    this.jobs.delete(job);
+  }
+
+  /** @param {string} reason */
+  pause(reason) {
+    this.#pausedReason = reason;
+    this.#pausedUntilS = this.#clock() + PAUSE_S;
+  }
+
+  /**
+   * The jobs that have run this much past their timeout, oldest first.
+   * @param {number} marginS
+   */
+  overdue(marginS) {
+    const limitS = (this.spec.timeoutS ?? Infinity) + marginS;
+    return [...this.jobs.values()].filter((job) => this.#clock() - job.startedS > limitS);
+  }
+
+  /**
+   * Has the app said that a job now running may still take its time?
+   * @param {number} marginS
+   */
+  hasTimeLeft(marginS) {
+    return this.spec.timeoutS !== null && this.overdue(marginS).length < this.jobs.size;
+  }
+
+  /**
+   * @param {number} stallAfterS
+   * @param {{ queuePaused: boolean, wedged: boolean }} state If the event loop is `wedged`, no loop
+   *   runs and no job will end.
+   * @returns {import("../../stalldog.js").Consumer}
+   */
+  read(stallAfterS, { queuePaused, wedged }) {
+    const [nowS, last] = [this.#clock(), this.#lastTaken];
+    const { queue, fetchEveryS, timeoutS, needs } = this.spec;
+    const overdue = wedged ? [...this.jobs.values()] : this.overdue(stallAfterS);
+    const reason = nowS < this.#pausedUntilS ? this.#pausedReason : queuePaused ? "operator" : null;
+    const resting = reason !== null || this.jobs.size >= this.#concurrency;
+    const silenceS = resting ? 0 : nowS - Math.max(this.#quietSinceS, this.#pausedUntilS);
+    return {
+      queue,
+      running: this.running && !wedged,
+      paused: reason !== null,
+      paused_reason: reason,
+      concurrency: this.#concurrency,
+      in_flight: this.jobs.size,
+      overdue: overdue.length,
+      overdue_jobs: overdue.slice(0, OVERDUE_JOBS_SHOWN).map((job) => ({
+        id: clean(job.id),
+        name: clean(job.name),
+        running_s: rounded(nowS - job.startedS),
+        timeout_s: timeoutS,
+      })),
+      jobs_taken: this.#jobsTaken,
+      last_job_taken_at: last && new Date(last.unixMs).toISOString(),
+      last_job_taken_age_s: last && rounded(nowS - last.atS),
+      fetch_silence_s: fetchEveryS === null ? null : rounded(silenceS),
+      fetch_every_s: fetchEveryS,
+      needs,
+    };
+  }
+
+  #restartClockIfFull() {
+    if (this.jobs.size >= this.#concurrency) this.#quietSinceS = this.#clock();
+  }
+}

@@ -1,0 +1,135 @@
+// Just enough of a Redis client to run our scripts, one at a time. The app's own is of no use here:
+// it lives on the other thread, and BullMQ 6 leaves open which library it is.
+import { createHash } from "node:crypto";
+import { existsSync, readFileSync, readdirSync } from "node:fs";
+import net from "node:net";
+import { within } from "../clock.js";
+import { ConfigError } from "../settings.js";
+
+/** @typedef {NonNullable<import("../settings.js").Settings["redis"]>} Server */
+
+const TIMEOUT_S = 2;
+
+export class Redis {
+  #server;
+  #scripts = loadScripts();
+  /** @type {net.Socket | null} */
+  #socket = null;
+  /** @type {(reply: unknown) => void} */
+  #onReply = () => {};
+  /** @type {Promise<unknown>} */
+  #previous = Promise.resolve();
+
+  /** @param {Server} server */
+  constructor(server) {
+    this.#server = server;
+  }
+
+  /**
+   * Run `lua/NAME.lua`, after the scripts asked for before it.
+   * @param {string} name
+   * @param {string[]} keys
+   * @param {(string | number)[]} values
+   * @returns {Promise<any>}
+   */
+  run(name, keys, ...values) {
+    const { source, digest } = this.#scripts[`${name}.lua`];
+    const result = this.#previous.then(async () => {
+      try {
+        if (!this.#socket) await this.#connect();
+        return await this.#call("EVALSHA", digest, keys.length, ...keys, ...values).catch((error) => {
+          if (!error.message.startsWith("NOSCRIPT")) throw error;
+          return this.#call("EVAL", source, keys.length, ...keys, ...values);
+        });
+      } catch (error) {
+        this.#socket?.destroy(); // A late reply must not pass for the next one.
+        this.#socket = null;
+        throw error;
+      }
+    });
+    this.#previous = result.catch(() => {});
+    return result;
+  }
+
+  async #connect() {
+    const { address, tls, username, password, database } = this.#server;
+    const servername = address.host && !net.isIP(address.host) ? address.host : undefined;
+    const socket = tls
+      ? (await import("node:tls")).connect({ ...address, servername })
+      : net.connect(address);
+    let received = Buffer.alloc(0);
+    /** @param {unknown} reply */
+    const deliver = (reply) => socket === this.#socket && this.#onReply(reply);
+    this.#socket = socket;
+    socket.on("error", deliver);
+    socket.on("close", () => {
+      deliver(new Error("the connection was closed"));
+      if (socket === this.#socket) this.#socket = null;
+    });
+    socket.on("data", (chunk) => {
+      received = Buffer.concat([received, chunk]);
+      const whole = parseReply(received, 0);
+      if (!whole) return;
+      received = Buffer.alloc(0);
+      deliver(whole.value);
+    });
+    if (password) await this.#call("AUTH", ...(username ? [username] : []), password);
+    if (database) await this.#call("SELECT", database);
+  }
+
+  /** @param {(string | number)[]} words */
+  async #call(...words) {
+    const parts = words.map((word) => `$${Buffer.byteLength(String(word))}\r\n${word}\r\n`);
+    this.#socket?.write(`*${words.length}\r\n${parts.join("")}`);
+    const reply = await within(TIMEOUT_S, new Promise((resolve) => (this.#onReply = resolve)));
+    if (reply instanceof Error) throw reply;
+    return reply;
+  }
+}
+
+/**
+ * One RESP 2 value, and where it ends. Null while it is not all there.
+ * @param {Buffer} bytes
+ * @param {number} start
+ * @returns {{ value: unknown, end: number } | null}
+ */
+export function parseReply(bytes, start) {
+  const lineEnd = bytes.indexOf("\r\n", start);
+  if (lineEnd < 0) return null;
+  const [kind, line] = [String.fromCharCode(bytes[start]), bytes.toString("utf8", start + 1, lineEnd)];
+  const number = Number(line);
+  let end = lineEnd + 2;
+  if (kind === "+") return { value: line, end };
+  if (kind === ":") return { value: number, end };
+  if (kind === "-") return { value: new Error(line), end };
+  if (kind !== "$" && kind !== "*") return { value: new Error("that server is not Redis"), end };
+  if (number < 0) return { value: null, end };
+  if (kind === "$") {
+    if (bytes.length < end + number + 2) return null;
+    return { value: bytes.toString("utf8", end, end + number), end: end + number + 2 };
+  }
+  const value = [];
+  while (value.length < number) {
+    const item = parseReply(bytes, end);
+    if (!item) return null;
+    value.push(item.value);
+    end = item.end;
+  }
+  return { value, end };
+}
+
+/** In a clone, the Python worker's own files. In a packed copy, what pack-lua.js put there. */
+function loadScripts() {
+  const folder = ["../../../stalldog_worker/lua/", "../../lua/"]
+    .map((path) => new URL(path, import.meta.url))
+    .find(existsSync);
+  if (!folder) throw new ConfigError("this copy has no Lua scripts; install what `npm pack` makes");
+  const read = (/** @type {string} */ name) => readFileSync(new URL(name, folder), "utf8");
+  const names = readdirSync(folder).filter((name) => name.endsWith(".lua"));
+  return Object.fromEntries(
+    names.map((name) => {
+      const source = read("common.lua") + read(name);
+      return [name, { source, digest: createHash("sha1").update(source).digest("hex") }];
+    }),
+  );
+}

@@ -1,0 +1,51 @@
+// The three answers of a replica: `/health`, `/health/ready` and `/metrics`.
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { describe } from "../log.js";
+import { ConfigError } from "../settings.js";
+import { renderMetrics } from "./metrics.js";
+
+/** @import { Health } from "../../stalldog.js" */
+/** @typedef {[status: number, type: string, body: string]} Answer */
+
+/** @type {(ok: boolean, body: object) => Answer} */
+const verdict = (ok, body) => [ok ? 200 : 503, "application/json", JSON.stringify(body)];
+
+/**
+ * @param {string} path
+ * @param {Health} health
+ * @returns {Answer}
+ */
+function answer(path, health) {
+  const { replica, local, shared } = health;
+  const ready = replica.phase === "running" && shared.ok;
+  switch (path) {
+    case "/health":
+      return verdict(local.ok, health);
+    case "/health/ready":
+      return verdict(ready, { ready, phase: replica.phase, dependencies: shared.dependencies });
+    case "/metrics":
+      return [200, "text/plain; version=0.0.4; charset=utf-8", renderMetrics(health)];
+    default:
+      return [404, "text/plain", "there are /health, /health/ready and /metrics\n"];
+  }
+}
+
+/**
+ * @param {string | null} host
+ * @param {number} port
+ * @param {() => Health} health
+ */
+export async function serve(host, port, health) {
+  const server = createServer((request, response) => {
+    const [status, type, body] = answer((request.url ?? "").split("?")[0], health());
+    response.writeHead(status, { "Content-Type": type, "Content-Length": Buffer.byteLength(body) });
+    response.end(body);
+  });
+  try {
+    await once(server.listen({ port, ...(host && { host }) }), "listening");
+  } catch (error) {
+    const advice = "if the app has that port, choose another";
+    throw new ConfigError(`HEALTH_PORT: cannot listen on ${port} (${describe(error)}); ${advice}`);
+  }
+}

@@ -1,0 +1,120 @@
+/** Seconds, or text such as `"500ms"`, `"90s"` or `"1m30s"`. */
+export type Duration = number | string;
+
+export interface Options {
+  /**
+   * What the jobs need besides Redis, by name. To throw, return false or take over 2 s says it is
+   * down. Call the database `postgres`, as the watchdog does.
+   */
+  dependencies?: Record<string, () => unknown>;
+  /** The Redis that holds the queues. By default `REDIS_URL`. */
+  redisUrl?: string;
+  /** By default `HEALTH_PORT`, or 4002. With `false`, serve `health()` yourself. */
+  port?: number | false;
+}
+
+export interface ConsumerOptions {
+  /** After this a job's `AbortSignal` fires. One that runs on for `stall_after` more is overdue. */
+  timeout?: Duration;
+  /** The dependencies that it waits for, and whose outage excuses it. By default, all. */
+  needs?: readonly string[];
+}
+
+export interface LoopOptions extends ConsumerOptions {
+  /** The longest time that is normal between two replies from the queue. */
+  every: Duration;
+  /** With this many jobs running, the loop stops polling. By default 1, which suits batches too. */
+  concurrency?: number;
+}
+
+/** A BullMQ `Worker`, of version 5 or 6. */
+export interface BullWorker {
+  readonly name: string;
+  isRunning(): boolean;
+  close(force?: boolean): Promise<void>;
+}
+
+export interface Loop {
+  /** Await this before each poll. It waits while a dependency is down, and is false on shutdown. */
+  ready(): Promise<boolean>;
+  /** The queue replied, with jobs or with none. */
+  fetched(): void;
+  /** Run one job, and pass on its result or its error. */
+  run<T>(id: string | number | bigint, handler: (signal: AbortSignal) => T): Promise<Awaited<T>>;
+  /** The loop has ended on purpose. */
+  close(): void;
+}
+
+export interface Stalldog {
+  /** Watch a worker until it is closed. Returns the same worker. */
+  watch<W extends BullWorker>(worker: W, options?: ConsumerOptions): W;
+  /** Watch a polling loop of your own. */
+  loop(name: string, options: LoopOptions): Loop;
+  /** The document that `/health` serves. */
+  health(): Promise<Health>;
+  /** Take no more jobs, and report `draining`. SIGTERM and SIGINT do this by themselves. */
+  drain(): void;
+}
+
+/** Begin to report this process's health. Call it once. It rejects with a `ConfigError`. */
+export function start(options?: Options): Promise<Stalldog>;
+
+/** A setting that cannot be used. The message is one line, fit to show as it is. */
+export class ConfigError extends Error {}
+
+/** The health contract, version 1. */
+export interface Health {
+  contract: 1;
+  status: "healthy" | "unhealthy";
+  replica: {
+    id: string;
+    service: string;
+    boot_id: string;
+    uptime_s: number;
+    phase: "starting" | "running" | "draining";
+    mode: string;
+    drain_left_s: number | null;
+  };
+  local: {
+    ok: boolean;
+    reason: "consumer_stopped" | "job_overdue" | "fetch_parked" | null;
+    consumers: Consumer[];
+    event_loop_blocked_s: number;
+  };
+  shared: {
+    ok: boolean;
+    dependencies: Record<string, Dependency>;
+    wait_lists: WaitList[];
+  };
+}
+
+export interface Consumer {
+  queue: string;
+  running: boolean;
+  paused: boolean;
+  paused_reason: string | null;
+  concurrency: number;
+  in_flight: number;
+  overdue: number;
+  overdue_jobs: { id: string; name: string; running_s: number; timeout_s: number | null }[];
+  jobs_taken: number;
+  last_job_taken_at: string | null;
+  last_job_taken_age_s: number | null;
+  fetch_silence_s: number | null;
+  fetch_every_s: number | null;
+  needs: string[] | null;
+}
+
+export interface Dependency {
+  ok: boolean;
+  latency_ms: number | null;
+  error: string | null;
+  last_down_age_s: number | null;
+}
+
+export interface WaitList {
+  queue: string;
+  waiting: number;
+  oldest_age_s: number | null;
+  paused: boolean;
+}
