@@ -1,8 +1,10 @@
 """On a real engine: the recipe, drill 16 with the socket, and the hard exit as PID 1."""
 
+import contextlib
 import json
 import secrets
 
+import docker
 import pytest
 
 from support.containers import Container
@@ -16,6 +18,16 @@ WATCHES = "watches the consumer of store"
 
 def starts(containers):
     return [container.started_at for container in containers]
+
+
+def pause(container):
+    def paused():
+        # On a busy machine the kernel's freezer now and then fails to catch every thread.
+        with contextlib.suppress(docker.errors.APIError):
+            container.handle.pause()
+        return container.state["Paused"]
+
+    eventually(paused, every_s=0.5)
 
 
 def run_replica(site, runtime, name="worker-1", environment=None, **options):
@@ -87,10 +99,11 @@ def test_the_recipe_protects_a_stack_like_the_reference_deployment(site, tmp_pat
     compose("up", "--detach", "--no-recreate", "--scale", "worker=2", "worker")
 
     postgres.handle.kill()
-    watchdog.logs("FIRING dependency_down: postgres")
+    eventually(lambda: watchdog.story()[-1] == "firing dependency_down", every_s=0.5)
+    assert watchdog.alerts()[-1][2].startswith("postgres is down")
     throughout(LONGER_THAN_A_STALL_S, lambda: starts([parked, sibling]) == after, every_s=1)
-    stall = ["firing replica_stalled", "resolved replica_stalled"]
-    assert watchdog.story() == [*stall, "firing dependency_down"]
+    about_replicas = [line for line in watchdog.story() if "dependency_down" not in line]
+    assert about_replicas == ["firing replica_stalled", "resolved replica_stalled"]
 
 
 def test_drill_16_paused_stopped_and_one_off_containers_are_left_alone(site):
@@ -105,7 +118,7 @@ def test_drill_16_paused_stopped_and_one_off_containers_are_left_alone(site):
     )
     before = starts([paused, stopped, one_off])
 
-    paused.handle.pause()
+    pause(paused)
     stopped.handle.stop(timeout=150)
     throughout(LONGER_THAN_A_STALL_S + 1, lambda: paused.state["Paused"], every_s=1)
     paused.handle.unpause()
@@ -122,7 +135,7 @@ def test_pid_1_outlives_a_pause_and_leaves_when_its_event_loop_is_blocked(site, 
     worker = run_replica(site, runtime, environment={"WATCHDOG_MODE": "self-exit"})
     worker.logs(WATCHES)
     assert worker.exec("cat", "/proc/1/cmdline").startswith(f"/opt/{runtime}")
-    worker.handle.pause()
+    pause(worker)
     throughout(LONGER_THAN_A_STALL_S, lambda: worker.state["Paused"], every_s=1)
     worker.handle.unpause()
 

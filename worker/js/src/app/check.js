@@ -9,10 +9,9 @@ const TIMEOUT_S = 2;
 const MOST_UNANSWERED = 3;
 
 export class Check {
-  /** False until a check has passed. */
-  ok = false;
+  /** @type {boolean | null} Null until the first check ends. */
+  ok = null;
   downAtS = -Infinity;
-  #failing = false;
   #unanswered = 0;
   /** @type {Promise<void> | null} */
   #running = null;
@@ -51,9 +50,8 @@ export class Check {
   async #runOnce() {
     const startedS = realS();
     const error = await within(TIMEOUT_S, this.#ask()).then(() => null, describe);
+    if (this.ok === false || error !== null) this.downAtS = realS();
     this.ok = error === null;
-    if (this.#failing || !this.ok) this.downAtS = realS();
-    this.#failing = !this.ok;
     const latencyMs = (realS() - startedS) * 1000;
     this.#link.send({ type: "checked", name: this.name, error, latencyMs });
   }

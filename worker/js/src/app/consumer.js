@@ -53,7 +53,8 @@ export class Consumer {
     // If its first job killed the process now, a rescuer would not know where to look for it.
     if (this.#link.unannounced.has(this.#number)) return "starting";
     if (this.gate.reserved) return "running_alone";
-    return this.#checks.every((check) => check.ok) ? null : "dependency_down";
+    if (this.#checks.some((check) => check.ok === false)) return "dependency_down";
+    return this.#checks.every((check) => check.ok) ? null : "starting";
   }
 
   /**

@@ -54,9 +54,9 @@ export class Meter {
   }
 
   /** @param {string} reason */
-  pause(reason) {
+  pause(reason, forS = PAUSE_S) {
     this.#pausedReason = reason;
-    this.#pausedUntilS = this.#clock() + PAUSE_S;
+    this.#pausedUntilS = Math.max(this.#pausedUntilS, this.#clock() + forS);
   }
 
   /**

@@ -12,6 +12,9 @@ import { Redis } from "./redis.js";
 /** @import { Dependency, Health } from "../../stalldog.js" */
 /** @import { MonitorData, ToApp, ToMonitor } from "../messages.js" */
 
+const SUSPENDED_AFTER_S = 3;
+const RECONNECT_S = 3;
+
 export class Monitor {
   /** @type {Map<number, Meter>} */
   meters = new Map();
@@ -19,6 +22,7 @@ export class Monitor {
   sandboxes = [];
   #started = false;
   #pulseAtS = awakeS();
+  #tickedAtS = realS();
   #failedChecks = 0;
   #failingSinceS = 0;
   /** @type {number[]} */
@@ -190,6 +194,10 @@ export class Monitor {
 
   #tick() {
     const { orders } = this;
+    const suspended = realS() - this.#tickedAtS > SUSPENDED_AFTER_S;
+    this.#tickedAtS = realS();
+    // BullMQ takes a late reply for a dead connection, and needs a moment to make another.
+    if (suspended) for (const meter of this.meters.values()) meter.pause("just_thawed", RECONNECT_S);
     if (this.blockedS > orders.timings.stall_after_s / 2) {
       // A long computation silences every loop. It is judged as one thing, by `wedged`.
       for (const meter of this.meters.values()) meter.pause("event_loop_blocked");
