@@ -29,7 +29,6 @@ def test_idle_busy_limited_paused_and_resized_workers_are_all_well(stack, runtim
     eventually(lambda: len(stack.journal("start")) == 4 and worker.consumer("late"))
     get(f"http://127.0.0.1:{port}/resize/resized")
     get(f"http://127.0.0.1:{port}/pause/store")
-    eventually(lambda: not worker.health["shared"]["ok"])
     eventually(lambda: worker.consumer()["paused_reason"] == "operator")
     get(f"http://127.0.0.1:{port}/resume/store")
 

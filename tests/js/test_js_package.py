@@ -68,12 +68,21 @@ def test_the_pages_example_installs_has_the_right_types_and_runs(stack, tmp_path
             assert stack.redis.zcard("stalldog:v1:leases") == 0
 
 
-def test_it_speaks_the_contract_and_pythons_metrics_through_a_password(stack):
+def test_it_speaks_the_contract_and_pythons_metrics_with_tls_and_a_password(stack):
     stack.enqueue("wait", {"s": 600})
     stack.enqueue("wait")
     stack.redis.execute_command("ACL SETUSER monitor on >p@ss ~* +@all")
-    port = stack.redis_server.port
-    urls = {"REDIS_URL": f"redis://monitor:p%40ss@127.0.0.1:{port}/0"}
+    port, certificate, key = reserve_port(), stack.folder / "cert.pem", stack.folder / "key.pem"
+    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+    run(*request.split(), *names)
+    tls = {"auth-clients": "no", "cert-file": certificate, "key-file": key, "port": port}
+    for name, value in tls.items():
+        stack.redis.config_set(f"tls-{name}", str(value))
+    urls = {
+        "REDIS_URL": f"rediss://monitor:p%40ss@127.0.0.1:{port}/0",
+        "NODE_EXTRA_CA_CERTS": certificate,
+    }
     worker = replica(stack, CONCURRENCY=1, FIRST_QUEUE_URL=stack.redis_server.url, **urls)
     eventually(lambda: [it["waiting"] for it in worker.health["shared"]["wait_lists"]] == [1])
     eventually(lambda: worker.consumer()["in_flight"] == 1)

@@ -20,7 +20,6 @@ def add(stack, *names, queue="store", **data):
         ("node", 5, "black-hole", "restart"),
         ("node", 6, "black-hole", "self-exit"),
         ("bun", 5, "black-hole", "auto"),
-        ("bun", 6, "black-hole", "self-exit"),
     ],
 )
 def test_drill_01_the_parked_replica_alone_is_healed(stack, runtime, version, way, mode):

@@ -77,8 +77,8 @@ def in_container(runtime):
     """The command and the mounts that give any Debian-like image this machine's Node or Bun."""
     mounts = [
         "/usr:/usr:ro",
-        f"{program(runtime)}:/opt/{runtime}:ro",
+        f"{program(runtime).parent.parent}:/opt/{runtime}:ro",  # Its libraries may lie beside it.
         f"{ROOT / 'worker'}:/clone/worker:ro",
         f"{APP.parent}:/clone/tests/node:ro",
     ]
-    return [f"/opt/{runtime}", "/clone/tests/node/app.mjs"], mounts
+    return [f"/opt/{runtime}/bin/{program(runtime).name}", "/clone/tests/node/app.mjs"], mounts

@@ -21,14 +21,14 @@ export function followShutdown(gate, link) {
   for (const signal of ["SIGTERM", "SIGINT"]) {
     const onSignal = async () => {
       drain();
-      if (process.listenerCount(signal) > 1) return;
+      if (process.listenerCount(signal) > 0) return;
       // To listen is to cancel the signal's default. With no other listener, stopping falls to us.
       const stopped = [...gate.consumers].map((consumer) => consumer.stop());
       await Promise.all(stopped).catch((error) => log(`could not stop: ${describe(error)}`));
       process.exit();
     };
-    // First, so that a `once` listener of the app's is still there to be counted.
-    process.prependListener(/** @type {NodeJS.Signals} */ (signal), onSignal);
+    // First and once, so that we count all of the others, and those that count do not see us.
+    process.prependOnceListener(/** @type {NodeJS.Signals} */ (signal), onSignal);
   }
 
   link.onLeave = () => gate.draining || process.emit("SIGTERM", "SIGTERM");
