@@ -6,11 +6,22 @@ A plain one imports nothing of Stalldog's.
 import asyncio
 import os
 import sys
+import threading
+import time
 from importlib import import_module
 from typing import Any
 
 
+def name_our_threads() -> None:
+    while not any(it.name == "stalldog-judge" for it in threading.enumerate()):
+        time.sleep(0.05)
+    time.sleep(0.3)
+    ids = [it.native_id for it in threading.enumerate() if it.name.startswith("stalldog-")]
+    os.write(1, f"our threads: {ids}\n".encode())
+
+
 def watch(adapter: str, *arguments: object, **options: object) -> Any:
+    threading.Thread(target=name_our_threads).start()
     return import_module(f"stalldog_worker.adapters.{adapter}").watch(*arguments, **options)
 
 

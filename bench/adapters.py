@@ -1,14 +1,16 @@
 """What each Python adapter costs: CPU time for a no-op job, with and without it, in turn.
 
-python -m bench.adapters [--turns 7] [KIND ...]
+python -m bench.adapters [--rounds 7] [KIND ...]
 
-Two workers share one full queue, and one is suspended while the other has its turn. The time is
-that of the worker and its children, with the adapter's own threads, in `self-exit` mode.
+Two workers share one full queue, in `self-exit` mode, and one is suspended while the other has its
+turn. The time is that of a worker and its children. The adapter's own threads go by the clock, not
+by the job, so they are counted apart, as a share of a core. The cost is the sum of the two shares.
 """
 
 import argparse
 import json
 import os
+import re
 import signal
 import sys
 import time
@@ -24,7 +26,9 @@ from support.waiting import eventually
 from .common import local_stack, summary
 
 QUEUE = "bench"
-TURN_S = 1.0
+TURN_S = 0.025
+TURNS = 30
+"""For each worker in a round."""
 _WORKERS = Path(__file__).with_name("adapter_workers.py")
 
 
@@ -33,7 +37,17 @@ class Kind(NamedTuple):
     """The Redis list of waiting jobs."""
     fill: Callable[[Any, int], object]
     backlog: int
-    """More than one turn can take."""
+    """More than one round can take."""
+
+
+class Round(NamedTuple):
+    plain_us: float
+    watched_us: float
+    threads_percent: float
+
+    @property
+    def cost_percent(self) -> float:
+        return (self.watched_us / self.plain_us - 1) * 100 + self.threads_percent
 
 
 def fill_bullmq(stack: Any, count: int) -> None:
@@ -63,11 +77,11 @@ def fill_rq(stack: Any, count: int) -> None:
 
 
 KINDS = {
-    "bullmq": Kind(f"bull:{QUEUE}:wait", fill_bullmq, 4000),
-    "celery-prefork": Kind(QUEUE, fill_celery, 4000),
-    "celery-threads": Kind(QUEUE, fill_celery, 4000),
-    "rq": Kind(f"rq:queue:{QUEUE}", fill_rq, 400),
-    "loop": Kind(QUEUE, lambda stack, count: stack.redis.lpush(QUEUE, *range(count)), 50_000),
+    "bullmq": Kind(f"bull:{QUEUE}:wait", fill_bullmq, 8000),
+    "celery-prefork": Kind(QUEUE, fill_celery, 8000),
+    "celery-threads": Kind(QUEUE, fill_celery, 8000),
+    "rq": Kind(f"rq:queue:{QUEUE}", fill_rq, 500),
+    "loop": Kind(QUEUE, lambda stack, count: stack.redis.lpush(QUEUE, *range(count)), 100_000),
 }
 
 
@@ -81,48 +95,69 @@ def cpu_s(pid: int) -> float:
         return 0.0
 
 
-def take_turn(stack: Any, kind: Kind, pid: int) -> float:
-    """CPU microseconds for each job."""
-    if (missing := kind.backlog - stack.redis.llen(kind.key)) > 0:
-        kind.fill(stack, missing)
-    waiting, used_s = stack.redis.llen(kind.key), cpu_s(pid)
+def threads_cpu_s(pid: int, ids: list[int]) -> float:
+    stats = [Path(f"/proc/{pid}/task/{id}/schedstat").read_text() for id in ids]
+    return sum(int(stat.split()[0]) for stat in stats) / 1e9
+
+
+def take_turn(stack: Any, kind: Kind, pid: int, until: Callable[[int], object]) -> int:
+    """Let one worker run, and return how many jobs it took."""
+    waiting = stack.redis.llen(kind.key)
     os.killpg(pid, signal.SIGCONT)
-    time.sleep(TURN_S)
-    eventually(lambda: stack.redis.llen(kind.key) < waiting)
+    until(waiting)
     os.killpg(pid, signal.SIGSTOP)
-    time.sleep(0.02)
-    return float((cpu_s(pid) - used_s) / (waiting - stack.redis.llen(kind.key)) * 1e6)
+    time.sleep(0.002)
+    return int(waiting - stack.redis.llen(kind.key))
 
 
-def measure(name: str, turns: int) -> tuple[list[float], list[float]]:
-    """Without the adapter, and with it."""
-    times_us: tuple[list[float], list[float]] = [], []
+def play_round(stack: Any, kind: Kind, pids: list[int], threads: list[int]) -> Round:
+    """Short turns give both workers the same machine."""
+    kind.fill(stack, max(1, kind.backlog - stack.redis.llen(kind.key)))
+    before_s, jobs = [cpu_s(pid) for pid in pids], [0, 0]
+    threads_before_s, began = threads_cpu_s(pids[1], threads), time.monotonic()
+    for which in (0, 1, 1, 0) * (TURNS // 2):
+        jobs[which] += take_turn(stack, kind, pids[which], lambda _: time.sleep(TURN_S))
+    threads_s = threads_cpu_s(pids[1], threads) - threads_before_s
+    return Round(
+        plain_us=(cpu_s(pids[0]) - before_s[0]) / max(1, jobs[0]) * 1e6,
+        watched_us=(cpu_s(pids[1]) - before_s[1] - threads_s) / max(1, jobs[1]) * 1e6,
+        threads_percent=threads_s / (time.monotonic() - began) * 100,
+    )
+
+
+def measure(name: str, rounds: int) -> list[Round]:
+    kind, pids = KINDS[name], []
     with local_stack() as stack:
+
+        def warmed_up(waiting: int) -> None:
+            eventually(lambda: stack.redis.llen(kind.key) < waiting * 0.95)
+
+        kind.fill(stack, kind.backlog)
         variables = {"REDIS_URL": stack.redis_server.url, "WATCHDOG_MODE": "self-exit"}
-        pids = []
         for how in ("plain", "watched"):
             command = [sys.executable, "-P", _WORKERS, name, how]
             pids.append(stack.start(how, command, HEALTH_PORT=reserve_port(), **variables).pid)
-            take_turn(stack, KINDS[name], pids[-1])  # To warm up.
-        for turn in range(turns):
-            for which in (turn % 2, 1 - turn % 2):
-                times_us[which].append(take_turn(stack, KINDS[name], pids[which]))
-    return times_us
+            take_turn(stack, kind, pids[-1], warmed_up)
+        os.killpg(pids[1], signal.SIGCONT)
+        found = eventually(lambda: re.search(r"our threads: (.*)", stack.processes[1].log))
+        os.killpg(pids[1], signal.SIGSTOP)
+        return [play_round(stack, kind, pids, json.loads(found[1])) for _ in range(rounds)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("kinds", nargs="*", metavar="KIND", help=", ".join(KINDS))
     arguments = parser.parse_args()
     if unknown := set(arguments.kinds) - set(KINDS):
         parser.error(f"no kind is named {unknown.pop()}; choose from {', '.join(KINDS)}")
     for name in arguments.kinds or KINDS:
-        plain, watched = measure(name, arguments.turns)
-        costs = [(b / a - 1) * 100 for a, b in zip(plain, watched, strict=True)]
+        rounds = measure(name, arguments.rounds)
+        plain, watched, threads = zip(*rounds, strict=True)
         print(
             f"{name}: without {summary(plain, 'µs', 0)}, with {summary(watched, 'µs', 0)}, "
-            f"cost {summary(costs, '%')}",
+            f"threads {summary(threads, '%')}, "
+            f"cost {summary([it.cost_percent for it in rounds], '%')}",
             flush=True,
         )
 
