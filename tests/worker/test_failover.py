@@ -72,6 +72,11 @@ def test_workers_a_producer_and_the_watchdog_follow_a_failover(stack, sentinels,
         RedisProbe(url.partition("&ssl_ca_certs")[0], "stalldog", 5)()
 
     jobs = producer(url, patience="60s").jobs
+    # Both outlast the timeouts by which a frozen server is found out, as the defaults do.
+    stack.timings = stack.timings | {
+        "WATCHDOG_STALL_AFTER": "6s",
+        "WATCHDOG_HEARTBEAT_LEASE": "30s",
+    }
     workers = stack.workers(2, app=LANES_APP, REDIS_URL=url, WATCHDOG_STOP_GRACE="2s")
     watchdog = stack.watchdog("--mode", "self-exit", watching=workers, WATCHDOG_REDIS=url)
     eventually(lambda: watchdog.sees_well(2))
