@@ -17,7 +17,7 @@ RUN cd /opt/stalldog/lib/python*/site-packages \
 COPY . /source
 RUN pip --python /opt/stalldog/bin/python install --no-deps /source
 
-FROM ${PYTHON_IMAGE}
+FROM ${PYTHON_IMAGE} AS installed
 COPY --from=build /opt/stalldog /opt/stalldog
 # The state is the group's to write, so that one volume serves with and without the socket overlay.
 RUN echo 'stalldog:x:10001:10001::/state:/bin/false' >>/etc/passwd \
@@ -25,5 +25,15 @@ RUN echo 'stalldog:x:10001:10001::/state:/bin/false' >>/etc/passwd \
     && mkdir /state && touch /state/state.db \
     && chown -R 10001:10001 /state && chmod -R g+w /state
 ENV PATH=/opt/stalldog/bin:$PATH PYTHONUNBUFFERED=1 WATCHDOG_STATE=/state
+
+# The drop-in for autoheal: --target autoheal. It is given a socket that only root may open, and no
+# volume, perhaps with a read-only file system or another user.
+FROM installed AS autoheal
+RUN printf '#!/bin/sh\nexec python -m stalldog.autoheal "$@"\n' >/opt/stalldog/bin/autoheal \
+    && chmod +x /opt/stalldog/bin/autoheal && rm /state/state.db && chmod 777 /state
+VOLUME /state
+CMD ["autoheal"]
+
+FROM installed
 USER 10001:10001
 CMD ["watchdog", "run"]

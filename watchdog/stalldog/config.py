@@ -25,6 +25,7 @@ from stalldog_worker.values import (
 )
 from stalldog_worker.wire import DEFAULT_NAMESPACE
 
+from .autoheal.settings import Autoheal, read_autoheal
 from .config_file import ConfigFile
 from .config_values import (
     Destination,
@@ -40,6 +41,7 @@ from .config_values import (
     as_webhook,
 )
 from .decide.facts import Limits, Rules
+from .declared import Declared, as_declared
 
 __all__ = ["DEFAULT_LISTEN", "OPTIONS", "Config", "Option", "Target", "load", "unknown_variables"]
 
@@ -76,6 +78,7 @@ OPTIONS = (
     Option("stop_grace", as_duration, "TIME", "With --spawn: the time to stop in (default 10s)."),
     Option("redis", as_redis_url, "URL", "Probe this Redis, and reach the replicas through it."),
     Option("postgres", as_postgres_url, "URL", "Probe this Postgres."),
+    Option("depends", as_declared, "URL", "Also tcp://, http:// or container:NAME.", many=True),
     Option("webhook", as_webhook, _RECEIVER, "POST each alert here.", many=True, secret=True),
     Option("alertmanager", as_alertmanager, _RECEIVER, "An Alertmanager.", many=True, secret=True),
     Option("apprise", as_apprise, _RECEIVER, "Chat, pager or e-mail.", many=True, secret=True),
@@ -104,7 +107,7 @@ OPTIONS = (
 _BY_NAME = {option.name: option for option in OPTIONS}
 _PER_SERVICE = (
     *("mode", "failures", "stall_after", "frozen_after", "settle", "start_grace"),
-    *("backlog_after", "budget", "budget_window"),
+    *("backlog_after", "budget", "budget_window", "depends"),
 )
 _NOT_OURS = re.compile(r"service|heartbeat_lease|usec|pid|port|(service|port)_.*")
 """WATCHDOG_ variables that belong to a replica, to systemd or to Kubernetes."""
@@ -119,6 +122,9 @@ class Config(Struct, frozen=True, kw_only=True):
     stop_grace_s: float
     redis: str | None
     postgres: str | None
+    declared: list[Declared]
+    """Of every service."""
+    autoheal: Autoheal | None
     webhooks: list[Destination]
     alertmanagers: list[Destination]
     apprise: list[Destination]
@@ -145,10 +151,20 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Config:
     variables, flagged = _from_variables(environ), _from_flags(flags)
     sources = (_from_file({**variables, **flagged}.get("config")), variables, flagged)
     values = {name: value for source in sources for name, value in source.items()}
+    nothing_else = not any(map(values.get, ("target", "docker", "spawn")))
+    if autoheal := read_autoheal(environ, nothing_else=nothing_else):
+        values = autoheal.defaults | values
     services: dict[str, dict[str, Any]] = {}
     for source in sources:
         for service, name, value in source.get("services", ()):
             services.setdefault(service, {})[name] = value
+    declared = [it for each in (values, *services.values()) for it in each.get("depends", ())]
+    if not values.get("docker") and (
+        name := next((it.name for it in declared if it.container), "")
+    ):
+        raise ConfigError(f"depends: {name} can be seen only with --docker")
+    for own in services.values():
+        own["depends"] = [*values.get("depends", ()), *own.get("depends", ())]
     if "spawn" in values:  # The replicas inherit these, so they are the dependencies.
         for name, shared in (("redis", "REDIS_URL"), ("postgres", "DATABASE_URL")):
             if name not in values and (url := variable(environ, shared)):
@@ -166,6 +182,8 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Config:
         stop_grace_s=values.get("stop_grace", 10.0),
         redis=values.get("redis"),
         postgres=values.get("postgres"),
+        declared=declared,
+        autoheal=autoheal,
         webhooks=values.get("webhook", []),
         alertmanagers=values.get("alertmanager", []),
         apprise=values.get("apprise", []),
@@ -196,6 +214,7 @@ def _limits(values: Mapping[str, Any]) -> Limits:
         backlog_after_s=values.get("backlog_after", 6 * timings.stall_after_s),
         budget=values.get("budget"),
         budget_window_s=values.get("budget_window", 3600.0),
+        depends_on=tuple(it.name for it in values.get("depends", ())),
     )
 
 
@@ -204,7 +223,8 @@ def _parse(option: Option, place: str, value: object) -> Any:
         return [_for_service(place, item) for item in _items(value, r"[^\s,=]+\.[\w-]+\s*=")]
     if option.many:
         one = option._replace(many=False)
-        return [_parse(one, place, it) for it in _items(value, r"(?:[^\s,=]+\s*=\s*)?\w+://")]
+        start = r"(?:[^\s,=]+\s*=\s*)?\w+://|container:"
+        return [_parse(one, place, it) for it in _items(value, start)]
     if not option.secret:
         return setting(place, option.parse, value)
     try:

@@ -51,10 +51,10 @@ def _runtime_makers(config: Config) -> list[RuntimeMaker]:
 
         makers.append(partial(Targets, config.targets))
     if config.docker:
-        from .runtimes.docker.engine import Engine
         from .runtimes.docker.runtime import Docker
+        from .runtimes.docker.setup import set_up_docker
 
-        makers.append(partial(Docker, Engine(os.environ), config.project))
+        makers.append(partial(Docker, *set_up_docker(config)))
     if config.spawn:
         from .runtimes.spawn import Plan, Spawner
 

@@ -26,7 +26,7 @@ class PostgresProbe:
     """
 
     def __init__(self, url: str, timeout_s: float) -> None:
-        self._url = url
+        self.url = url
         self._timeout_s = timeout_s
         self._connection: psycopg.Connection | None = None
 
@@ -48,7 +48,7 @@ class PostgresProbe:
 
         try:
             return psycopg.connect(
-                self._url,
+                self.url,
                 autocommit=True,
                 connect_timeout=math.ceil(self._timeout_s),
                 fallback_application_name="stalldog probe",

@@ -50,6 +50,10 @@ def receivers_for(config: Config) -> dict[str, Receiver]:
         "alertmanager": [Alertmanager(it, refresh_s) for it in config.alertmanagers],
         "apprise": [Apprise(it, config.remind_every_s) for it in config.apprise],
     }
+    if config.autoheal:
+        from ..autoheal.notify import autoheal_receivers
+
+        kinds["autoheal"] = autoheal_receivers(config.autoheal)
     return {f"{kind}-{n}": it for kind, all_ in kinds.items() for n, it in enumerate(all_, 1)}
 
 

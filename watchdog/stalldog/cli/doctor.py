@@ -17,7 +17,7 @@ from ..doctor.containers import check_containers
 from ..doctor.dependencies import check_dependencies
 from ..doctor.replicas import check_answer, check_found, check_mode, look
 from ..doctor.settings import check_surroundings, check_timings
-from ..runtimes.docker.engine import Engine
+from ..runtimes.docker.setup import set_up_docker
 from ..runtimes.spawn import Plan
 from ..runtimes.targets import Targets
 from ..store import records
@@ -68,7 +68,7 @@ def _replicas(config: Config, state: State) -> Iterator[Note]:
     found = [(replica, sample) for replica, sample in found if not replica.ignored]
     replicas = [replica for replica, _ in found]
     if config.docker:
-        yield from check_containers(Engine(os.environ), config.project, replicas)
+        yield from check_containers(*set_up_docker(config), replicas)
     yield from check_found(config, replicas, problem)
     policy = state.policy
     if config.targets or config.docker:

@@ -94,6 +94,9 @@ def _isolated(case: Case) -> Iterator[str]:
 
 
 def _stalled(case: Case) -> Iterator[str]:
+    if check := case.replica.check:
+        yield f"Docker says {check.status}; after a hold that counts in {span(check.cycle_s)}"
+        return
     for consumer in case.health.local.consumers if case.health else ():
         slots = f"{consumer.in_flight} of {consumer.concurrency} slots in use"
         yield f"{consumer.queue}: {_silence(consumer, case)}; {slots}, {consumer.overdue} overdue"

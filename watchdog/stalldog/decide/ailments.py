@@ -36,11 +36,15 @@ def _follow(ward: Ward, diagnosis: Diagnosis, heal: Heal | None) -> Track:
         left_alone = heal.fault if heal and under_way and heal.alone else None
         fault = diagnosis.finding if diagnosis.faulty else left_alone
         return replace(track, ailment=fault, ailing_since=now) if fault else track
-    recovered = track.well is not None and track.well.checks >= diagnosis.case.timings.failures
     set_aside = diagnosis.replica.ignored and not (heal and heal.outcome is Outcome.LOST)
-    if not under_way and (recovered or set_aside):
+    if not under_way and (_recovered(diagnosis) or set_aside):
         return replace(track, ailment=None, ailing_since=None, isolation_restart_at=None)
     return track
+
+
+def _recovered(diagnosis: Diagnosis) -> bool:
+    well = diagnosis.track.well
+    return well is not None and well.checks >= diagnosis.case.timings.failures
 
 
 def _still_missed(ward: Ward, track: Track, heal: Heal | None) -> bool:

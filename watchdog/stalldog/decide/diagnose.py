@@ -9,9 +9,9 @@ from stalldog_worker.contract import Health
 from stalldog_worker.rule import Timings, excess_silence_s, local_fault
 from stalldog_worker.text import span
 
-from .facts import Reading, Replica, Sample, Trouble
+from .facts import EngineCheck, Reading, Replica, Sample, Trouble
 from .outages import Outage
-from .tracks import FAULTS, Finding, Streak, Track, Verdict, extend
+from .tracks import FAULTS, LONG_AGO, Finding, Streak, Track, Verdict, extend
 
 _DRAIN_MARGIN_S = 3.0
 """A process needs a moment after its drain's deadline to hand back its jobs and exit."""
@@ -45,7 +45,8 @@ class Case(Struct, frozen=True, kw_only=True):
         return self.sample.health if self.sample else None
 
     def needs(self, dependency: str) -> bool:
-        return self.track.needs is None or dependency in self.track.needs
+        needs = self.track.needs
+        return needs is None or dependency in needs or dependency in self.replica.depends_on
 
     @property
     def watched_s(self) -> float:
@@ -151,6 +152,8 @@ def stalled(case: Case) -> Finding | None:
     health, timings = case.health, case.timings
     if health is None:
         return None
+    if case.replica.check:
+        return _unhealthy_by_docker(case, case.replica.check)
     if health.replica.phase == "running":
         fault = local_fault(
             health.local.consumers,
@@ -167,11 +170,21 @@ def stalled(case: Case) -> Finding | None:
     return Finding(Verdict.STALLED, "drain_overrun", "it is still draining past its deadline")
 
 
+def _unhealthy_by_docker(case: Case, check: EngineCheck) -> Finding | None:
+    # Such a check may mix in shared signals, so it must have run again since any excuse ended.
+    unexcused_s = min([case.now - case.track.excused_at, *case.calm_s.values()])
+    if check.status != "unhealthy" or unexcused_s <= check.cycle_s:
+        return None
+    return Finding(Verdict.STALLED, "docker_unhealthy", f"Docker says unhealthy: {check.detail}")
+
+
 def otherwise(case: Case) -> Finding:
     health = case.health
     if health is None:
         detail = case.sample.detail if case.sample else ""
         return Finding(case.track.last_normal, "no_answer", f"its last check failed ({detail})")
+    if check := case.replica.check:
+        return Finding(Verdict.WORKING, "docker_check", f"Docker says {check.status}")
     consumers = health.local.consumers
     in_flight = sum(consumer.in_flight for consumer in consumers)
     if consumers and all(consumer.paused for consumer in consumers):
@@ -217,13 +230,10 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
 def diagnose(case: Case) -> Diagnosis:
     match = next((finding for rule in RULES if (finding := rule(case))), None)
     verdict, track, at = match.verdict if match else None, case.track, case.checked_at
-    excused = verdict in (Verdict.IGNORED, Verdict.HELD) or (
-        verdict is Verdict.UNOBSERVABLE and match is not None and match.reason != "heartbeat_fresh"
-    )
     finding = match or otherwise(case)
     track = replace(
         track,
-        excused_at=case.now if excused else track.excused_at,
+        excused_at=max(track.excused_at, _excused_at(case, match)),
         last_normal=track.last_normal if match else finding.verdict,
         unobservable=extend(track.unobservable, at) if verdict is Verdict.UNOBSERVABLE else None,
         faulty=extend(track.faulty, at) if verdict in FAULTS else None,
@@ -237,8 +247,18 @@ def diagnose(case: Case) -> Diagnosis:
     return Diagnosis(case=case, track=track, finding=finding, doubtful=doubtful)
 
 
+def _excused_at(case: Case, match: Finding | None) -> float:
+    if match is None or match.verdict not in (Verdict.IGNORED, Verdict.UNOBSERVABLE, Verdict.HELD):
+        return LONG_AGO
+    if match.reason == "heartbeat_fresh":  # It was alive a lease ago, which is about this long.
+        return case.now - case.timings.frozen_after_s / 2
+    return case.now
+
+
 def _confirmed(case: Case, streak: Streak) -> bool:
     """Enough checks in a row, and each dependency seen up by a probe begun after the first."""
+    if case.replica.check and case.health:
+        return True  # Docker has counted its own retries.
     probed = all(it.at >= streak.since for name, it in case.readings.items() if case.needs(name))
     return probed and case.timings.confirms(streak.checks, streak.lasted_s)
 
@@ -248,6 +268,8 @@ def _is_well(case: Case) -> bool:
     health = case.health
     if health is None or health.replica.phase != "running":
         return False
+    if case.replica.check:
+        return case.replica.check.status == "healthy"
     return not any(map(case.needs, case.track.down_since)) and all(
         consumer.running
         and not consumer.overdue

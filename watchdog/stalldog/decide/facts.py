@@ -1,6 +1,7 @@
 """What one round observed. All times are seconds on the store's clock."""
 
 from enum import StrEnum
+from typing import Literal
 
 from msgspec import Struct
 
@@ -14,6 +15,15 @@ class Endpoint(Struct, frozen=True):
     address: str
     """The IP address to connect to. The URL's host may stand for many."""
     port: int
+
+
+class EngineCheck(Struct, frozen=True):
+    """Docker's own verdict, for a container that has opted in to being judged by it."""
+
+    status: Literal["starting", "healthy", "unhealthy"]
+    detail: str
+    cycle_s: float
+    """The longest that Docker takes to check again."""
 
 
 class Replica(Struct, frozen=True, kw_only=True):
@@ -40,6 +50,11 @@ class Replica(Struct, frozen=True, kw_only=True):
     cannot_restart: str | None = None
     stop_grace_s: float | None = None
     restart_command: str | None = None
+    check: EngineCheck | None = None
+    depends_on: tuple[str, ...] = ()
+    """The declared dependencies that apply to it, by the names of their readings."""
+    host_names: tuple[str, ...] = ()
+    """What others may call it, by which it is known to be a dependency itself."""
 
 
 class Trouble(StrEnum):
@@ -68,6 +83,14 @@ class Sample(Struct, frozen=True):
         return self.trouble not in (None, Trouble.NOT_CONTRACT)
 
 
+class Scope(StrEnum):
+    SHARED = "shared"
+    """Redis and Postgres: any replica may need them."""
+    DECLARED = "declared"
+    HINTED = "hinted"
+    """By Compose's `depends_on`."""
+
+
 class Reading(Struct, frozen=True):
     """One probe of a dependency by the watchdog itself."""
 
@@ -76,6 +99,10 @@ class Reading(Struct, frozen=True):
     error: str | None = None
     misconfigured: bool = False
     latency_ms: float | None = None
+    scope: Scope = Scope.SHARED
+    host: str | None = None
+    by_engine: bool = False
+    """It is Docker's word on a container, and so no sign that the network works."""
 
 
 class RestartReport(Struct, frozen=True):
@@ -111,6 +138,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     budget: int | None = None
     """Heals for each window. None: three more than the service has replicas, and at least five."""
     budget_window_s: float = 3600.0
+    depends_on: tuple[str, ...] = ()
 
 
 class Rules(Struct, frozen=True, kw_only=True):

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stalldog_worker.contract import SELF_EXIT_CODE
-from stalldog_worker.rule import Timings
+from stalldog_worker.rule import Timings, excess_silence_s
 from stalldog_worker.settings import DOCKER_STOP_GRACE_S
 from stalldog_worker.text import span
 from stalldog_worker.values import Mode
@@ -70,6 +70,8 @@ class Heal(Struct, frozen=True, kw_only=True):
     stage_at: float
     stop_s: float = 0.0
     """How long the process is given to stop."""
+    after_grant: bool = False
+    """The restart follows a grant that did not bring a new process."""
     alone: bool = False
     """The replica left by itself, and is counted afterwards."""
     asked_by: str | None = None
@@ -138,8 +140,10 @@ def advance(heal: Heal, scene: Scene) -> Heal:
 
 
 def _checking(heal: Heal, scene: Scene) -> Heal:
+    if heal.after_grant and scene.patient and _process_ended(heal, scene.patient):
+        return replace(heal.enter(Stage.VERIFYING, scene.now), method=Method.SELF_EXIT)
     if why := _grounds_gone(heal, scene):
-        return heal.end(Outcome.CANCELLED, scene.now, why)
+        return heal.end(Outcome.DECLINED if heal.after_grant else Outcome.CANCELLED, scene.now, why)
     assert scene.patient
     if not _rechecked(heal, scene.patient, scene):
         return heal
@@ -181,6 +185,8 @@ def _stop_s(patient: Diagnosis) -> float:
     """Wait for jobs that may yet finish. With none, a parked worker's shutdown may only hang."""
     health, grace_s = patient.case.health, patient.replica.stop_grace_s
     grace_s = DOCKER_STOP_GRACE_S if grace_s is None else grace_s
+    if patient.replica.check:
+        return grace_s  # Nothing is known of what it is doing.
     can_finish = (
         health is not None
         and patient.finding.reason != "drain_overrun"
@@ -199,6 +205,8 @@ def _granted(heal: Heal, scene: Scene) -> Heal:
     lapsed_at = heal.stage_at + 2 * grant_life_s(scene.timings) + 0.5
     if (patient.case.checked_at if patient.case.sample else scene.now) < lapsed_at:
         return heal
+    if patient.case.health is None:  # It may have begun to exit, unseen.
+        return _leaving(heal, scene)
     if not patient.faulty or not scene.mode.exits:
         return heal.end(Outcome.CANCELLED, scene.now, "its grant was withdrawn")
     return _escalate(heal, patient, scene, "it did not take up its grant to exit")
@@ -209,7 +217,7 @@ def _leaving(heal: Heal, scene: Scene) -> Heal:
     if patient is None or _process_ended(heal, patient):
         return heal.enter(Stage.VERIFYING, scene.now)
     if patient.faulty:
-        return _escalate(heal, patient, scene, "it began to exit and never did")
+        return _escalate(heal, patient, scene, "it was granted an exit and never made it")
     if patient.track.well or patient.replica.ignored:
         return heal.end(Outcome.OVERTAKEN, scene.now, patient.finding.text)
     if _unseen_too_long(patient, scene):
@@ -220,7 +228,7 @@ def _leaving(heal: Heal, scene: Scene) -> Heal:
 def _escalate(heal: Heal, patient: Diagnosis, scene: Scene, why: str) -> Heal:
     if scene.mode is Mode.AUTO and not patient.replica.cannot_restart:
         checking = heal.enter(Stage.CHECKING, scene.now)
-        return replace(checking, method=Method.RESTART, fault=patient.finding)
+        return replace(checking, method=Method.RESTART, fault=patient.finding, after_grant=True)
     return replace(heal.end(Outcome.DECLINED, scene.now, why), problem=why)
 
 
@@ -290,11 +298,15 @@ def _unseen_too_long(patient: Diagnosis, scene: Scene) -> bool:
 
 
 def _steady(patient: Diagnosis, timings: Timings) -> bool:
-    """Well for `stall_after`, with a reply from each queue in that time."""
+    """Well for `stall_after`, and each loop has had a reply late in that time, and on time."""
     well, health = patient.track.well, patient.case.health
     if well is None or health is None or well.lasted_s < timings.stall_after_s:
         return False
-    return all((it.fetch_silence_s or 0) < well.lasted_s for it in health.local.consumers)
+    return all(
+        (it.fetch_silence_s or 0) <= well.lasted_s - timings.stall_after_s / 2
+        and not excess_silence_s(it)
+        for it in health.local.consumers
+    )
 
 
 _STEPS: dict[Stage, Callable[[Heal, Scene], Heal]] = {

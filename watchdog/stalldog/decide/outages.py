@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stalldog_worker.contract import Dependency
 
-from .facts import Observation, Reading
+from .facts import Observation, Reading, Scope
 
 
 class Outage(Struct, frozen=True, kw_only=True):
@@ -19,6 +20,8 @@ class Outage(Struct, frozen=True, kw_only=True):
     failed_checks: int
     checked_at: float
     error: str
+    scope: Scope = Scope.SHARED
+    host: str | None = None
 
     def holds(self, now: float, settle_s: float) -> bool:
         return self.down or now - self.last_down_at < settle_s
@@ -34,15 +37,8 @@ def follow_outages(
         if reading and reading.error:
             followed[name] = _still_down(outage, reading, seen.now, settle_s)
         elif outage and outage.down:
-            followed[name] = Outage(
-                since=outage.since,
-                down=False,
-                last_down_at=seen.now,
-                failed_checks=outage.failed_checks,
-                checked_at=outage.checked_at,
-                error=outage.error,
-            )
-        elif outage:
+            followed[name] = replace(outage, down=False, last_down_at=seen.now)
+        elif outage and (reading or outage.holds(seen.now, settle_s)):
             followed[name] = outage
     return followed
 
@@ -64,6 +60,8 @@ def _still_down(outage: Outage | None, reading: Reading, now: float, settle_s: f
         failed_checks=checks,
         checked_at=reading.at,
         error=reading.error or "",
+        scope=reading.scope,
+        host=reading.host,
     )
 
 

@@ -21,9 +21,9 @@ def replica_faults(situation: Situation) -> Iterator[Concern]:
     grouped = set(situation.wave.members) if situation.wave else set()
     for key, track in situation.tracks.items():
         fault, diagnosis = track.ailment, situation.ward.diagnoses.get(key)
-        if fault is None or key in grouped:
+        if fault is None:
             continue
-        if f"fault:{key}" in situation.open or diagnosis is None:
+        if f"fault:{key}" in situation.open or key in grouped or diagnosis is None:
             yield from situation.keep(f"fault:{key}")
             continue
         hold, health = situation.holds.get(key), diagnosis.case.health

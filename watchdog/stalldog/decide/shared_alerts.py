@@ -7,16 +7,22 @@ from stalldog_worker.contract import WaitList
 from stalldog_worker.text import span
 
 from .diagnose import Diagnosis
+from .facts import Scope
 from .incidents import Concern, Incident, Situation
 from .tracks import Verdict
 
 
 def dependencies(situation: Situation) -> Iterator[Concern]:
     seen, timings = situation.ward.seen, situation.ward.rules.default.timings
-    for name, outage in situation.outages.items():
-        if not outage.holds(seen.now, timings.settle_s):
-            continue
-        if situation.blind or not timings.confirms(outage.failed_checks, seen.now - outage.since):
+    holding = {k: it for k, it in situation.outages.items() if it.holds(seen.now, timings.settle_s)}
+    declared = any(outage.scope is not Scope.HINTED for outage in holding.values())
+    for name, outage in holding.items():
+        lasted_s = seen.now - outage.since
+        # A hinted container is often the very Redis or Postgres that has its own alert.
+        repeats = outage.scope is Scope.HINTED and (
+            declared or not outage.down or lasted_s < timings.frozen_after_s
+        )
+        if situation.blind or repeats or not timings.confirms(outage.failed_checks, lasted_s):
             yield from situation.keep(f"dependency:{name}")
             continue
         yield Concern(

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
+from stalldog_worker.contract import Health, Identity, Local, Shared
 from stalldog_worker.text import span
 
 from .diagnose import Case, Diagnosis, diagnose
-from .facts import Observation, Replica, Rules, Sample, Trouble
+from .facts import EngineCheck, Observation, Reading, Replica, Rules, Sample, Scope, Trouble
 from .outages import Outage, own_readings
 from .tracks import Finding, Track, Verdict, remember
 
@@ -24,11 +27,14 @@ def blindness(seen: Observation) -> Finding | None:
         for replica in seen.replicas
         if not replica.ignored and (sample := seen.samples.get(replica.key))
     ]
-    if any(not reading.error or reading.misconfigured for reading in seen.readings.values()):
+    probed = [it for it in seen.readings.values() if not it.by_engine]
+    if any(not reading.error or reading.misconfigured for reading in probed):
         return None
+    if any(replica.check and not replica.ignored for replica in seen.replicas):
+        return None  # The engine speaks for those.
     if not samples or any(not it.silent or it.trouble is Trouble.REFUSED for it in samples):
         return None
-    if len(samples) == 1 and not seen.readings and samples[0].trouble is Trouble.NO_ANSWER:
+    if len(samples) == 1 and not probed and samples[0].trouble is Trouble.NO_ANSWER:
         return None  # The only thing there is to reach accepts our connections.
     text = "the watchdog is blind: it reaches no replica and no dependency"
     return Finding(Verdict.UNOBSERVABLE, "watchdog_blind", text)
@@ -45,8 +51,12 @@ def survey(
     samples = {replica.key: _current_sample(seen, replica) for replica in seen.replicas}
     answering = {it.service for it in seen.replicas if (s := samples[it.key]) and not s.silent}
     readings, diagnoses = own_readings(seen), {}
+    known: dict[str, Outage | Reading] = {**outages, **readings}
     for replica in seen.replicas:
-        sample = samples[replica.key]
+        sample, limits = samples[replica.key], rules.of(replica.service)
+        if limits.depends_on:
+            replica = replace(replica, depends_on=replica.depends_on + limits.depends_on)
+        needed = _dependencies_of(replica, known)
         track = remember(tracks.get(replica.key), replica, sample, seen.now)
         diagnoses[replica.key] = diagnose(
             Case(
@@ -54,9 +64,9 @@ def survey(
                 replica=replica,
                 sample=sample,
                 track=track,
-                timings=rules.of(replica.service).timings,
-                outages=outages,
-                readings=readings,
+                timings=limits.timings,
+                outages={name: it for name, it in outages.items() if name in needed},
+                readings={name: it for name, it in readings.items() if name in needed},
                 awake_since=awake_since,
                 blind=blind,
                 heartbeat_fresh=track.boot_id in seen.heartbeats,
@@ -66,9 +76,35 @@ def survey(
     return diagnoses
 
 
+def _dependencies_of(replica: Replica, known: Mapping[str, Outage | Reading]) -> set[str]:
+    """An outage never excuses the dependency itself, nor Redis's Postgres or the reverse."""
+    names = replica.host_names
+    itself = {name for name, it in known.items() if name in names or it.host in names}
+    shared = {name for name, it in known.items() if it.scope is Scope.SHARED}
+    return {*replica.depends_on, *(shared if shared.isdisjoint(itself) else ())} - itself
+
+
 def _current_sample(seen: Observation, replica: Replica) -> Sample | None:
-    """A sample that was asked of an earlier process says nothing about this one."""
+    if replica.check and not replica.exited:
+        return Sample(seen.now, _as_health(replica, replica.check))
     sample = seen.samples.get(replica.key)
     if sample is None or sample.incarnation != replica.incarnation:
-        return None
+        return None  # What was asked of an earlier process says nothing about this one.
     return None if replica.exited and sample.health else sample
+
+
+def _as_health(replica: Replica, check: EngineCheck) -> Health:
+    """As much of the contract as Docker's word gives: a process, and whether it has started."""
+    identity = Identity(
+        id=replica.name,
+        boot_id=f"{replica.key}@{replica.incarnation}",
+        uptime_s=0,  # Docker has its own start period, and ends it by itself.
+        phase="starting" if check.status == "starting" else "running",
+    )
+    return Health(
+        contract=1,
+        status="unhealthy" if check.status == "unhealthy" else "healthy",
+        replica=identity,
+        local=Local(ok=check.status != "unhealthy", consumers=()),
+        shared=Shared(ok=True),
+    )

@@ -171,7 +171,7 @@ class Ward(Struct, frozen=True, kw_only=True):
 
 
 def _has_acted(heal: Heal) -> bool:
-    return heal.stage is not Stage.CHECKING
+    return heal.stage is not Stage.CHECKING or heal.after_grant
 
 
 def _longest_ailing_first(patient: Diagnosis) -> tuple[float, str]:

@@ -24,18 +24,18 @@ def follow_wave(
     now: float,
     join_s: float,
 ) -> Wave | None:
-    """`tracks` are those from before this round. A replica may join a wave for `join_s`."""
-
-    def has_own_alert(key: str) -> bool:
-        return key in tracks and tracks[key].ailment is not None
-
-    fresh = [key for key, it in diagnoses.items() if it.doubtful and not has_own_alert(key)]
+    """`tracks` are those from before this round. Faults within `join_s` count as together."""
+    ailing = {key: it.ailing_since for key, it in tracks.items() if it.ailing_since is not None}
+    fresh = [key for key, it in diagnoses.items() if it.doubtful and key not in ailing]
     if wave is None:
-        services = {diagnoses[key].replica.service for key in fresh}
-        confirmed = any(diagnoses[key].faulty for key in fresh)
-        return Wave(now, tuple(fresh)) if confirmed and len(services) >= MIN_SERVICES else None
+        recent = {key: at for key, at in ailing.items() if key in diagnoses and now - at < join_s}
+        members = (*recent, *fresh)
+        services = {diagnoses[key].replica.service for key in members}
+        if len(services) >= MIN_SERVICES and any(diagnoses[key].faulty for key in fresh):
+            return Wave(min([now, *recent.values()]), members)
+        return None
 
-    if now - wave.since < join_s:
-        return replace(wave, members=tuple(dict.fromkeys([*wave.members, *fresh])))
-    members = tuple(key for key in wave.members if has_own_alert(key) or key in fresh)
+    if now - wave.since < 2 * join_s:
+        wave = replace(wave, members=tuple(dict.fromkeys([*wave.members, *fresh])))
+    members = tuple(key for key in wave.members if key in ailing or key in fresh)
     return replace(wave, members=members) if members else None

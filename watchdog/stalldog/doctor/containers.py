@@ -11,37 +11,40 @@ from stalldog_worker.values import ConfigError, as_duration, as_text, setting
 from ..decide.facts import Replica
 from ..runtimes.docker.containers import PROJECT_LABEL, name_of
 from ..runtimes.docker.engine import Engine, EngineError
-from ..runtimes.docker.runtime import _own_container
+from ..runtimes.docker.labels import LABELS
+from ..runtimes.docker.runtime import Brief, own_container
 from . import Note
 
-_LABELS = ("enable", "port", "mode")
+_LABELS = [label.removeprefix("watchdog.") for label in LABELS]
 _SOCKET_FIX = (
     "Mount the engine's socket at /var/run/docker.sock, as compose/socket.yaml does, or set "
     "DOCKER_HOST. Without a socket, use --target in place of --docker."
 )
 
 
-def check_containers(
-    engine: Engine, project: str | None, replicas: Sequence[Replica]
-) -> Iterator[Note]:
+def check_containers(engine: Engine, brief: Brief, replicas: Sequence[Replica]) -> Iterator[Note]:
     try:
         listed = {it["Id"]: it for it in engine.containers()}
         yield Note("ok", f"the Docker engine at {engine.host} answers")
-        own_labels = (_own_container(listed) or {}).get("Labels") or {}
-        project = project or own_labels.get(PROJECT_LABEL, "*")
+        own_labels = (own_container(listed) or {}).get("Labels") or {}
+        project = brief.project or own_labels.get(PROJECT_LABEL, "*")
         elsewhere = set()
         for container in listed.values():
             labels = container.get("Labels") or {}
             if project in ("*", labels.get(PROJECT_LABEL)):
                 yield from check_labels(name_of(container), labels)
-            elif "watchdog.enable" in labels:
+            elif brief.read_labels(container):
                 elsewhere.add(labels.get(PROJECT_LABEL, "(none)"))
         if elsewhere and not replicas:
             others = ", ".join(sorted(elsewhere))
             text = f"it watches project {project}, and the labelled containers are in {others}"
             yield Note("warning", text, "Give --project NAME, or --project '*' for all.")
         for replica in replicas:
-            if replica.key in listed and (details := engine.inspect(replica.key)):
+            if (
+                replica.key in listed
+                and not replica.check
+                and (details := engine.inspect(replica.key))
+            ):
                 yield from _check_drain(replica, details["Config"].get("Env") or [])
     except EngineError as error:
         yield Note("problem", f"Docker: {error}", _SOCKET_FIX)
@@ -57,7 +60,7 @@ def check_labels(name: str, labels: Mapping[str, str]) -> Iterator[Note]:
             mistyped = True
             text = f"{name} has the label {label!r}, which nothing reads"
             yield Note("problem", text, f"Rename it to watchdog.{near[0]}.")
-    settings = labels.keys() & {"watchdog.port", "watchdog.mode"}
+    settings = labels.keys() & set(LABELS)
     if settings and not mistyped and "watchdog.enable" not in labels:
         text = f"{name} has the label {min(settings)}, but is not watched"
         yield Note("warning", text, "Add the label watchdog.enable=true.")

@@ -1,9 +1,10 @@
 """Are there replicas, do they answer, and can their mode do what it says?"""
 
 import asyncio
-import os
 import time
 from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from stalldog_worker.values import Mode
 
@@ -13,8 +14,8 @@ from ..decide.identity import identify
 from ..observe.dependencies import Dependencies
 from ..observe.observer import Observer
 from ..runtimes import Runtime
-from ..runtimes.docker.engine import Engine
 from ..runtimes.docker.runtime import Docker
+from ..runtimes.docker.setup import set_up_docker
 from ..runtimes.targets import Targets
 from . import Note
 
@@ -38,7 +39,8 @@ async def look(config: Config) -> Observation:
         [Targets(config.targets, clock, lambda: None)] if config.targets else []
     )
     if config.docker:
-        runtimes.append(Docker(Engine(os.environ), config.project, clock, lambda: None))
+        engine, brief = set_up_docker(config)
+        runtimes.append(Docker(engine, replace(brief, start_delay_s=0), clock, lambda: None))
     observer = Observer(runtimes, Dependencies({}, clock), config.timings, clock)
     try:
         listings = [asyncio.create_task(it.refresh()) for it in runtimes]
@@ -69,6 +71,8 @@ def check_answer(replica: Replica, sample: Sample | None) -> Note:
     who = f"{replica.name} of {replica.service}"
     if replica.misconfigured:
         return Note("problem", f"{who}: {replica.misconfigured}", "Correct the label.")
+    if replica.check:
+        return Note("ok", f"{who} is judged by Docker, which says {replica.check.status}")
     if sample and sample.trouble:
         text = f"the health port of {who} cannot be used: {sample.detail}"
         return Note("problem", text, _FIXES[sample.trouble])

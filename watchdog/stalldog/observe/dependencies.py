@@ -1,22 +1,29 @@
 """The watchdog's own probes of what all replicas share."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Protocol
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
 
 from stalldog_worker.text import describe
 from stalldog_worker.values import ConfigError
 
 from ..background import Errands, in_thread
 from ..config import Config
-from ..decide.facts import Reading
+from ..decide.facts import Reading, Scope
+from ..declared import Declared
+from .network_probe import NetworkProbe
 
 TIMEOUT_S = 2.0
 _HANGING_AFTER_S = 2 * TIMEOUT_S + 1
 
 
 class Probe(Protocol):
+    url: str
+
     def __call__(self) -> frozenset[str] | None:
         """Blocks. Raises `ConfigError` if it can never work, and anything else for an outage.
 
@@ -36,6 +43,9 @@ def probes_for(config: Config) -> dict[str, Callable[[], Probe]]:
         from stalldog_worker.postgres import PostgresProbe
 
         probes["postgres"] = partial(PostgresProbe, config.postgres, TIMEOUT_S)
+    for declared in config.declared:
+        if declared.container is None:
+            probes[declared.name] = partial(NetworkProbe, declared, TIMEOUT_S)
     return probes
 
 
@@ -44,7 +54,8 @@ class Dependencies:
         self, probes: Mapping[str, Callable[[], Probe]], clock: Callable[[], float]
     ) -> None:
         self.heartbeats: frozenset[str] = frozenset()
-        self._make = probes
+        self._configured = probes
+        self._make = dict(probes)
         self._kept = {name: make() for name, make in probes.items()}
         self._clock = clock
         self._errands = Errands()
@@ -52,18 +63,26 @@ class Dependencies:
         self._latest: dict[str, Reading] = {}
         self._untaken_failures: dict[str, Reading] = {}
 
+    def also_probe(self, declared: Iterable[Declared]) -> None:
+        """Those that the replicas declare, which come and go with them."""
+        self._make = {it.name: partial(NetworkProbe, it, TIMEOUT_S) for it in declared}
+        self._make |= self._configured
+        self._kept = {name: self._kept.get(name) or make() for name, make in self._make.items()}
+
     def start_probes(self) -> list[asyncio.Task[None] | None]:
-        return [self._errands.start(name, partial(self._routine, name)) for name in self._kept]
+        return [
+            self._errands.start(name, partial(self._routine, name, probe))
+            for name, probe in self._kept.items()
+        ]
 
     async def probe_afresh(self) -> None:
         """On new connections: a server that is out of them still answers on the old ones."""
 
-        async def probe(name: str) -> None:
-            fresh = self._make[name]()
+        async def probe(name: str, fresh: Probe) -> None:
             await self._probe(name, fresh)
             fresh.close()
 
-        await asyncio.gather(*map(probe, self._make))
+        await asyncio.gather(*(probe(name, make()) for name, make in self._make.items()))
 
     def take_readings(self) -> dict[str, Reading]:
         """The latest of each, except that no failure goes unseen and no probe goes missing."""
@@ -73,7 +92,8 @@ class Dependencies:
             if now - at > _HANGING_AFTER_S:
                 readings[name] = Reading(now, "the probe hangs")
         failures, self._untaken_failures = self._untaken_failures, {}
-        return readings | failures
+        readings |= failures
+        return {name: _placed(readings[name], probe) for name, probe in self._kept.items()}
 
     def close(self) -> None:
         for name, probe in self._kept.items():
@@ -81,9 +101,9 @@ class Dependencies:
                 probe.close()
         self._errands.cancel()
 
-    async def _routine(self, name: str) -> None:
+    async def _routine(self, name: str, probe: Probe) -> None:
         self._begun_at[name] = self._clock()
-        await self._probe(name, self._kept[name])
+        await self._probe(name, probe)
         del self._begun_at[name]
 
     async def _probe(self, name: str, probe: Probe) -> None:
@@ -100,3 +120,8 @@ class Dependencies:
             self.heartbeats = frozenset()
         if name not in self._latest or at >= self._latest[name].at:
             self._latest[name] = reading
+
+
+def _placed(reading: Reading, probe: Probe) -> Reading:
+    scope = Scope.DECLARED if isinstance(probe, NetworkProbe) else Scope.SHARED
+    return replace(reading, scope=scope, host=urlsplit(probe.url).hostname)

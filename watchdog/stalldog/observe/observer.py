@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from stalldog_worker.contract import Health
 from stalldog_worker.rule import Timings
 
@@ -43,6 +45,7 @@ class Observer:
     async def observe(self, *, scheduled: bool, inspect: Collection[str]) -> Observation:
         """A round that an event brought forward asks nobody; it only acts on what has come in."""
         if scheduled:
+            self._dependencies.also_probe(it for each in self._runtimes for it in each.declared)
             probes = self._dependencies.start_probes()
             await self._list(self._patience_s)
             asks = [self._asking.start(it.key, partial(self._ask, it)) for it in self._replicas()]
@@ -58,11 +61,17 @@ class Observer:
         keys = {replica.key for replica in replicas}
         self._samples = {key: it for key, it in self._samples.items() if key in keys}
         self.last_health = {key: it for key, it in self.last_health.items() if key in keys}
+        now = self._clock()
+        by_engine = {
+            name: replace(reading, at=now)
+            for runtime in self._runtimes
+            for name, reading in runtime.readings.items()
+        }
         return Observation(
-            now=self._clock(),
+            now=now,
             replicas=tuple(replicas),
             samples=dict(self._samples),
-            readings=self._dependencies.take_readings(),
+            readings=self._dependencies.take_readings() | by_engine,
             heartbeats=self._dependencies.heartbeats,
             runtime_problems={it.name: it.problem for it in self._runtimes if it.problem},
         )
@@ -108,7 +117,7 @@ class Observer:
         ]
 
     async def _ask(self, replica: Replica) -> None:
-        if replica.ignored:
+        if replica.ignored or (replica.check and not replica.exited):
             return
         at = self._clock()
         if replica.endpoint and not replica.exited:

@@ -17,6 +17,7 @@ _MISCONFIGURED = re.compile(
 
 class RedisProbe:
     def __init__(self, url: str, namespace: str, timeout_s: float) -> None:
+        self.url = url
         self._redis = sync_client(url, timeout_s)
         self._keys = Keys(namespace)
 

@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from ..decide.facts import Replica, RestartReport
+from ..decide.facts import Reading, Replica, RestartReport
+from ..declared import Declared
 
 LOG_LINES = 100
 
@@ -16,6 +17,10 @@ class Runtime(ABC):
         self.replicas: dict[str, Replica] = {}
         """The latest that is known, by key."""
         self.problem: str | None = None
+        self.declared: set[Declared] = set()
+        """The TCP and HTTP dependencies that its replicas declare."""
+        self.readings: dict[str, Reading] = {}
+        """The present state of each dependency that is a container."""
         self._clock = clock
         self._wake = wake
         """Brings the next round forward."""

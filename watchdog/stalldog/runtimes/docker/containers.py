@@ -4,23 +4,28 @@ import shlex
 import signal
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 from msgspec import Struct
 
-from stalldog_worker.contract import DEFAULT_PORT
-from stalldog_worker.settings import DOCKER_STOP_GRACE_S
-from stalldog_worker.values import ConfigError, as_bool, as_mode, as_port, setting
+from stalldog_worker.text import clean
 
-from ...decide.facts import Endpoint, Replica
+from ...decide.facts import Endpoint, EngineCheck, Replica
 from .engine import Json
+from .labels import Wishes
 
 PROJECT_LABEL = "com.docker.compose.project"
+SERVICE_LABEL = "com.docker.compose.service"
 
 _MANAGERS = {
     "com.docker.swarm.task.id": "Swarm",
     "com.docker.swarm.service.id": "Swarm",
     "io.kubernetes.pod.uid": "Kubernetes",
     "io.kubernetes.pod.name": "Kubernetes",
+}
+_SERVER_IMAGES = {
+    **dict.fromkeys(("redis", "valkey", "redis-stack-server"), "redis"),
+    **dict.fromkeys(("postgres", "postgresql", "postgis", "pgvector", "timescaledb"), "postgres"),
 }
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGKILL}
 _STOP_MARGIN_S = 5.0
@@ -41,14 +46,7 @@ class Surroundings(Struct, frozen=True, kw_only=True):
     remote_host: str | None
     listed: Mapping[str, Json]
     """Every container on the engine, by id."""
-
-
-def opted_in(labels: Mapping[str, str]) -> bool:
-    """A value that is not understood counts too, so that it is reported rather than overlooked."""
-    try:
-        return as_bool(labels.get("watchdog.enable", "").strip() or "false")
-    except ConfigError:
-        return True
+    watched: Mapping[str, Wishes]
 
 
 def name_of(listed: Json) -> str:
@@ -74,52 +72,87 @@ def network_guests(container_id: str, listed: Mapping[str, Json]) -> list[Json]:
 
 
 def read_container(
-    details: Json, around: Surroundings, signalled: Signalled | None, seen_at: float, now: float
+    details: Json,
+    wishes: Wishes,
+    around: Surroundings,
+    signalled: Signalled | None,
+    seen_at: float,
+    now: float,
 ) -> Replica:
     config, state, container_id = details["Config"], details["State"], details["Id"]
     labels, name = config.get("Labels") or {}, details["Name"].lstrip("/")
-    grace_s = config.get("StopTimeout")
-    grace_s = DOCKER_STOP_GRACE_S if grace_s is None else grace_s
-    grace_s = _ENDLESS_GRACE_S if grace_s < 0 else grace_s
-
-    port, mode, misconfigured = DEFAULT_PORT, None, None
-    try:
-        setting("label watchdog.enable", as_bool, labels.get("watchdog.enable", "true"))
-        if labels.get("watchdog.port", "").strip():
-            port = setting("label watchdog.port", as_port, labels["watchdog.port"])
-        if labels.get("watchdog.mode", "").strip():
-            mode = setting("label watchdog.mode", as_mode, labels["watchdog.mode"])
-    except ConfigError as error:
-        misconfigured = str(error)
+    grace_s = stop_grace_s(details, wishes)
+    check = _engine_check(details) if wishes.by_docker else None
+    misconfigured = wishes.problem
+    if wishes.by_docker and check is None:
+        misconfigured = misconfigured or "it is to be judged by a health check, and has none"
 
     if signalled and signalled.engine_time_s < _unix_s(state.get("StartedAt", "")):
         signalled = None  # It was meant for an earlier process.
     told_to_stop = signalled is not None and signalled.number in _stop_signals(config)
     stopping = signalled and told_to_stop and now - signalled.seen_at < grace_s + _STOP_MARGIN_S
-    cannot_restart = off_limits(container_id, labels, around.own_id)
+    cannot_restart = off_limits(container_id, labels, around.own_id) or wishes.no_restart
     if told_to_stop:
         cannot_restart = "somebody has told it to stop, and a restart would undo that"
 
     addresses = _addresses(details, around)
     return Replica(
         key=container_id,
-        service=labels.get("com.docker.compose.service")
-        or labels.get("com.docker.swarm.service.name")
-        or name,
+        service=labels.get(SERVICE_LABEL) or labels.get("com.docker.swarm.service.name") or name,
         name=name,
-        endpoint=_endpoint(details, addresses, port, around),
+        endpoint=_endpoint(details, addresses, wishes.port, around),
         other_addresses=tuple(addresses[1:]),
         incarnation=state.get("StartedAt") or container_id,
         seen_at=seen_at,
         ignored=_ignored(labels, state) or ("stopping" if stopping else None),
         exited=bool(state.get("Restarting")) or not (state.get("Running") or state.get("Paused")),
         exit_code=state.get("ExitCode") or None,
-        label_mode=mode,
+        label_mode=wishes.mode,
         misconfigured=misconfigured,
-        cannot_exit=_cannot_exit(details, labels, signalled, around),
+        cannot_exit="it is judged by Docker's health check, and knows nothing of grants"
+        if wishes.by_docker
+        else _cannot_exit(details, labels, signalled, around),
         cannot_restart=cannot_restart,
-        stop_grace_s=float(grace_s),
+        stop_grace_s=grace_s,
         restart_command=shlex.join(["docker", "restart", name]),
+        check=check,
+        depends_on=tuple(it.name for it in wishes.depends_on),
+        host_names=(*host_names(details), *addresses),
+    )
+
+
+def stop_grace_s(details: Json, wishes: Wishes) -> float:
+    choices = (wishes.stop_s, details["Config"].get("StopTimeout"), wishes.default_stop_s)
+    grace_s = float(next(it for it in choices if it is not None))
+    return _ENDLESS_GRACE_S if grace_s < 0 else grace_s
+
+
+def host_names(details: Json) -> list[str]:
+    config = details["Config"]
+    networks = ((details.get("NetworkSettings") or {}).get("Networks") or {}).values()
+    image = str(config.get("Image", "")).rpartition("/")[2].partition(":")[0]
+    return [
+        details["Name"].lstrip("/"),
+        (config.get("Labels") or {}).get(SERVICE_LABEL, ""),
+        *(alias for network in networks for alias in network.get("Aliases") or ()),
+        *([_SERVER_IMAGES[image]] if image in _SERVER_IMAGES else []),
+    ]
+
+
+def _engine_check(details: Json) -> EngineCheck | None:
+    """None where there is no check. Podman says that with an empty `Health`."""
+    health = details["State"].get("Health") or {}
+    settings = details["Config"].get("Healthcheck") or {}
+    status: Any = health.get("Status")
+    if status not in ("starting", "healthy", "unhealthy"):
+        return None
+    if status == "unhealthy" and health.get("FailingStreak", 0) < (settings.get("Retries") or 3):
+        status = "starting"  # A pause marks it unhealthy without any check having failed.
+    last = (health.get("Log") or [{}])[-1]
+    said = clean(str(last.get("Output") or ""), 200) or f"exit code {last.get('ExitCode')}"
+    cycle_s = sum((settings.get(part) or 30e9) / 1e9 for part in ("Interval", "Timeout"))
+    return EngineCheck(
+        status, f"{said} (failures in a row: {health.get('FailingStreak')})", cycle_s
     )
 
 

@@ -5,13 +5,14 @@ Every method blocks, and raises only `EngineError`.
 
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
 import docker
 from docker.errors import APIError, DockerException
+from docker.tls import TLSConfig
 from docker.utils import kwargs_from_env, parse_host
 
 from stalldog_worker.text import clean, describe
@@ -20,8 +21,10 @@ from stalldog_worker.values import ConfigError
 Json = dict[str, Any]
 
 _DEFAULT_SOCKET = "/var/run/docker.sock"
-_TIMEOUT_S = 10
-_EVENTS = ["start", "die", "kill", "stop", "pause", "unpause", "destroy", "rename", "update"]
+_EVENTS = [
+    *("start", "die", "kill", "stop", "pause", "unpause"),
+    *("destroy", "rename", "update", "health_status"),
+]
 
 
 class EngineError(Exception):
@@ -31,10 +34,23 @@ class EngineError(Exception):
         """The HTTP status, if the engine or a proxy answered."""
 
 
+class _Client(docker.APIClient):
+    def request(self, *arguments: Any, **options: Any) -> Any:
+        # Else REQUESTS_CA_BUNDLE would replace the engine's CA, and HTTP_PROXY divert the calls.
+        self.trust_env = False
+        return super().request(*arguments, **options)
+
+
 class Engine:
-    def __init__(self, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, environ: Mapping[str, str], timeout_s: float = 10, tls_files: Sequence[str] = ()
+    ) -> None:
+        """`tls_files` are the CA, the client's certificate and its key, in place of the usual."""
         try:
-            self._options = kwargs_from_env(environment=dict(environ))
+            self._options: Json = {**kwargs_from_env(dict(environ)), "timeout": timeout_s}
+            if tls_files:
+                authority, certificate, key = tls_files
+                self._options["tls"] = TLSConfig((certificate, key), authority, verify=True)
             self.host: str = self._options.setdefault("base_url", _default_host(environ))
             parse_host(self.host)
         except (DockerException, ValueError) as error:
@@ -83,7 +99,7 @@ class Engine:
     def _call(self, purpose: str) -> Iterator[docker.APIClient]:
         try:
             # "auto" asks the engine for its API version, again after each loss of the connection.
-            api = self._api or docker.APIClient(version="auto", timeout=_TIMEOUT_S, **self._options)
+            api = self._api or _Client(version="auto", **self._options)
             self._api = api
             yield api
         except (DockerException, OSError, ValueError) as error:

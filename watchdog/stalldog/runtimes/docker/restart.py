@@ -4,10 +4,10 @@ import math
 
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_fixed
 
-from stalldog_worker.settings import DOCKER_STOP_GRACE_S
+from stalldog_worker.values import Mode
 
 from ...decide.facts import Replica, RestartReport
-from .containers import Surroundings, name_of, network_guests, off_limits, opted_in
+from .containers import Surroundings, name_of, network_guests, off_limits, stop_grace_s
 from .engine import Engine, EngineError, Json
 
 
@@ -52,19 +52,18 @@ def _ensure_started(engine: Engine, replica: Replica) -> bool:
 
 def _restart_guest(engine: Engine, guest: Json, around: Surroundings) -> str | None:
     """Returns why not, if it was not restarted."""
-    labels = guest.get("Labels") or {}
-    if why := off_limits(guest["Id"], labels, around.own_id):
-        return why
-    if not opted_in(labels):
-        return f"it is not labelled watchdog.enable=true; run: docker restart {name_of(guest)}"
+    wishes, command = around.watched.get(guest["Id"]), f"run: docker restart {name_of(guest)}"
+    if why := off_limits(guest["Id"], guest.get("Labels") or {}, around.own_id):
+        return f"{why}; {command}"
+    if wishes is None or wishes.no_restart or wishes.problem or wishes.mode is Mode.ALERT_ONLY:
+        return f"its labels do not let the watchdog restart it; {command}"
     try:
         details = engine.inspect(guest["Id"])
         if details is None or not details["State"].get("Running"):
             return None
         if details["State"].get("Paused"):
             return "an operator has paused it"
-        grace_s = details["Config"].get("StopTimeout")
-        engine.restart(guest["Id"], round(DOCKER_STOP_GRACE_S) if grace_s is None else grace_s)
+        engine.restart(guest["Id"], math.ceil(stop_grace_s(details, wishes)))
     except EngineError as error:
         return str(error)
     return None

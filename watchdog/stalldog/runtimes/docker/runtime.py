@@ -10,15 +10,19 @@ import threading
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from stalldog_worker.text import redact
 
 from ...background import in_thread
 from ...decide.facts import Replica, RestartReport
+from ...declared import Declared
 from .. import LOG_LINES, Runtime
-from .containers import PROJECT_LABEL, Signalled, Surroundings, opted_in, read_container
+from .containers import PROJECT_LABEL, Signalled, Surroundings, read_container
 from .engine import Engine, EngineError, Json
+from .labels import Wishes, read_wishes
+from .neighbours import Neighbours, hints
 from .restart import restart_container
 
 log = logging.getLogger("stalldog")
@@ -27,21 +31,36 @@ _FULL_LIST_EVERY_S = 30.0
 _RECONNECT_S = 1.0
 
 
+class Brief(Struct, frozen=True, kw_only=True):
+    """What to watch, and how."""
+
+    project: str | None = None
+    depends_on: tuple[Declared, ...] = ()
+    read_labels: Callable[[Json], Wishes | None] = read_wishes
+    start_delay_s: float = 0.0
+    after_restart: Callable[[Replica, float], object] | None = None
+
+
 class Docker(Runtime):
     name = "Docker"
 
     def __init__(
         self,
         engine: Engine,
-        project: str | None,
+        brief: Brief,
         clock: Callable[[], float],
         wake: Callable[[], object],
     ) -> None:
         super().__init__(clock, wake)
         self._engine = engine
-        self._project = project
+        self._brief = brief
+        self._neighbours = Neighbours(brief.depends_on)
+        self._watch_from = clock() + brief.start_delay_s
         self._loop = asyncio.get_running_loop()
-        self._around = Surroundings(own_id=None, own_networks=(), remote_host=None, listed={})
+        self._around = Surroundings(
+            own_id=None, own_networks=(), remote_host=None, listed={}, watched={}
+        )
+        self._project = "*"
         self._details: dict[str, tuple[Json, float]] = {}
         self._signalled: dict[str, Signalled] = {}
         self._restarting: set[str] = set()
@@ -59,7 +78,9 @@ class Docker(Runtime):
         due = self._clock() - self._listed_at > _FULL_LIST_EVERY_S
         if due or self._engine_problem or not self._following:
             await self._read(None)
-        elif self._signalled:  # Being stopped is a state that runs out.
+        elif any(reading.error for reading in self.readings.values()):
+            await self._read(())  # No event says that a failing check has passed again.
+        elif self._signalled or not self.replicas:  # Those states run out with time.
             self._publish()
 
     async def inspect(self, key: str) -> None:
@@ -79,6 +100,9 @@ class Docker(Runtime):
         finally:
             await self._read({replica.key})
             self._restarting.discard(replica.key)
+            self._publish()
+            if self._brief.after_restart:
+                self._brief.after_restart(replica, stop_s)
 
     async def close(self) -> None:
         self._closed.set()
@@ -103,37 +127,57 @@ class Docker(Runtime):
         self, changed: Collection[str] | None
     ) -> tuple[Surroundings, dict[str, tuple[Json, float]]]:
         listed = {container["Id"]: container for container in self._engine.containers()}
-        own = _own_container(listed) or {}
+        own = own_container(listed) or {}
+        self._project = self._brief.project or (own.get("Labels") or {}).get(PROJECT_LABEL, "*")
         around = Surroundings(
             own_id=own.get("Id"),
             own_networks=set((own.get("NetworkSettings") or {}).get("Networks") or ()),
             remote_host=self._engine.remote_host,
             listed=listed,
+            watched={
+                key: wishes
+                for key, container in listed.items()
+                if self._project in ("*", (container.get("Labels") or {}).get(PROJECT_LABEL))
+                and (wishes := self._brief.read_labels(container))
+            },
         )
-        project = self._project or (own.get("Labels") or {}).get(PROJECT_LABEL, "*")
+        needed = {
+            key for keys in self._neighbours.find(around, self._project).values() for key in keys
+        }
         details = {}
-        for key, container in listed.items():
-            labels = container.get("Labels") or {}
-            if not opted_in(labels) or project not in ("*", labels.get(PROJECT_LABEL)):
-                continue
-            if changed is not None and key not in changed and key in self._details:
-                details[key] = self._details[key]
-                continue
+        for key in {*around.watched, *needed}:
             at = self._clock()
-            if found := self._engine.inspect(key):
+            if changed is not None and key in self._details and key not in {*changed, *needed}:
+                details[key] = self._details[key]
+            elif found := self._engine.inspect(key):
                 details[key] = found, at
         return around, details
 
     def _publish(self) -> None:
-        now, replicas = self._clock(), {}
-        for key, (details, seen_at) in self._details.items():
-            replica = read_container(details, self._around, self._signalled.get(key), seen_at, now)
+        now, around, replicas = self._clock(), self._around, {}
+        for key, wishes in around.watched.items() if now >= self._watch_from else ():
+            if key not in self._details:
+                continue
+            details, seen_at = self._details[key]
+            if wishes.only_with_check and not (details["State"].get("Health") or {}).get("Status"):
+                continue
+            replica = read_container(
+                details, wishes, around, self._signalled.get(key), seen_at, now
+            )
+            hinted = tuple(hints(around.listed[key], self._project))
+            replica = replace(replica, depends_on=replica.depends_on + hinted)
+            if key in self._restarting and replica.ignored == "stopped":
+                replica = replace(replica, ignored=None)  # By us, and for a moment.
             if problem := self._engine_problem:
                 # Its restart policy is the engine's too, so an exit is no safer than a restart.
                 replica = replace(replica, cannot_restart=problem, cannot_exit=problem)
             replicas[key] = replica
         self.replicas = replicas
         self.problem = self._engine_problem
+        declared = {it for wishes in around.watched.values() for it in wishes.depends_on}
+        self.declared = {it for it in declared if it.container is None}
+        inspected = {key: details for key, (details, _) in self._details.items()}
+        self.readings = self._neighbours.read(around, self._project, inspected)
 
     def _follow_events(self) -> None:
         complained = False
@@ -184,7 +228,7 @@ class Docker(Runtime):
                 self._wake()
 
 
-def _own_container(listed: dict[str, Json]) -> Json | None:
+def own_container(listed: dict[str, Json]) -> Json | None:
     """Docker mounts /etc/hostname from a folder named for the container, whatever its host name."""
     mounts = ""
     with contextlib.suppress(OSError):

@@ -1,0 +1,59 @@
+"""The labels of autoheal and of the other healers. Any opt-out wins over any opt-in."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from stalldog_worker.values import ConfigError, as_bool, as_seconds, as_text
+
+from ..runtimes.docker.labels import Wishes, label, read_wishes
+from .settings import Autoheal
+
+_SWITCHES = ("autoheal.monitor.enable", "deunhealth.restart.on.unhealthy")
+_ACTIONS = ("restart", "stop", "notify", "none")
+
+
+def read_healer_labels(autoheal: Autoheal, container: dict[str, Any]) -> Wishes | None:
+    labels = container.get("Labels") or {}
+    if labels.get("watchdog.enable", "").strip():
+        return read_wishes(container)
+    try:
+        return _translate(autoheal, labels)
+    except ConfigError as error:
+        return Wishes(by_docker=True, problem=str(error))
+
+
+def _translate(autoheal: Autoheal, labels: Mapping[str, str]) -> Wishes | None:
+    everything = autoheal.label.lower() == "all"
+    # Under another name, `autoheal=true` is meant for another healer. Its opt-out still counts.
+    opt_ins = [label(labels, name, as_bool) for name in (autoheal.label, *_SWITCHES)]
+    action = label(labels, "autoheal.action", _as_action)
+    chosen = any(opt_ins) or action in ("restart", "stop", "notify")
+    if not (chosen or everything):
+        return None
+    if False in opt_ins or action == "none" or label(labels, "autoheal", as_bool) is False:
+        return None
+
+    no_restart = None
+    if label(labels, "autoheal.restart.enable", as_bool) is False:
+        no_restart = "it is labelled autoheal.restart.enable=false"
+    elif action in ("stop", "notify"):
+        no_restart = f"it is labelled autoheal.action={action}, which only alerts here"
+    own = read_wishes({"Labels": {**labels, "watchdog.enable": "true"}})
+    assert own
+    return replace(
+        own,
+        by_docker=True,
+        no_restart=no_restart,
+        stop_s=label(labels, "autoheal.stop.timeout", as_seconds),
+        default_stop_s=autoheal.default_stop_s,
+        only_with_check=not chosen,
+    )
+
+
+def _as_action(value: object) -> str:
+    word = as_text(value).lower()
+    if word not in _ACTIONS:
+        raise ConfigError("an action is restart, stop, notify or none")
+    return word

@@ -1,0 +1,40 @@
+"""Does a declared TCP or HTTP dependency answer?"""
+
+import socket
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from stalldog_worker.values import ConfigError
+
+from ..declared import Declared
+
+if TYPE_CHECKING:
+    import httpx
+
+_WRONG_REQUEST = (401, 403, 404, 405)
+
+
+class NetworkProbe:
+    def __init__(self, declared: Declared, timeout_s: float) -> None:
+        self.url = declared.url
+        self._timeout_s = timeout_s
+        self._client: httpx.Client | None = None
+
+    def __call__(self) -> None:
+        url = urlsplit(self.url)
+        if url.scheme == "tcp":
+            socket.create_connection((url.hostname, url.port or 0), self._timeout_s).close()
+            return
+        import httpx
+
+        self._client = self._client or httpx.Client(timeout=self._timeout_s, trust_env=False)
+        with self._client.stream("GET", self.url, headers={"User-Agent": "stalldog"}) as response:
+            status = response.status_code
+        if status in _WRONG_REQUEST:
+            raise ConfigError(f"HTTP {status}")
+        if status >= 400:
+            raise ConnectionError(f"HTTP {status}")
+
+    def close(self) -> None:
+        if self._client:
+            self._client.close()

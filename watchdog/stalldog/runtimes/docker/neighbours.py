@@ -1,0 +1,81 @@
+"""Dependencies that are containers: declared as `container:NAME`, or hinted by `depends_on`."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from ...decide.facts import Reading, Scope
+from ...declared import Declared
+from .containers import PROJECT_LABEL, SERVICE_LABEL, Surroundings, name_of
+from .engine import Json
+
+_PREFIX = "container:"
+
+
+def hints(container: Json, project: str) -> Iterator[str]:
+    """Compose lists them as `service:condition:restart`. A job that runs to its end is none."""
+    labels = container.get("Labels") or {}
+    within = f"{labels.get(PROJECT_LABEL)}/" if project == "*" else ""
+    for entry in labels.get("com.docker.compose.depends_on", "").split(","):
+        service, _, condition = entry.strip().partition(":")
+        if service and not condition.startswith("service_completed"):
+            yield _PREFIX + within + service
+
+
+class Neighbours:
+    def __init__(self, configured: Iterable[Declared]) -> None:
+        self._configured = list(configured)
+        self._seen_running: set[str] = set()
+
+    def find(self, around: Surroundings, project: str) -> dict[str, list[str]]:
+        """For each such dependency, the ids of its containers."""
+        hinted = {name for key in around.watched for name in hints(around.listed[key], project)}
+        return {
+            name: [
+                key
+                for key, container in around.listed.items()
+                if name.removeprefix(_PREFIX) in _names(container, project)
+            ]
+            for name in self._declared(around) | hinted
+        }
+
+    def read(
+        self, around: Surroundings, project: str, inspected: Mapping[str, Json]
+    ) -> dict[str, Reading]:
+        declared, readings = self._declared(around), {}
+        for name, keys in self.find(around, project).items():
+            found = [inspected[key] for key in keys if key in inspected]
+            if any(details["State"].get("Running") for details in found):
+                self._seen_running.add(name)
+            elif name not in declared and name not in self._seen_running:
+                continue  # A hint at what never ran, such as a set-up job, holds nothing.
+            troubles = [_trouble(details["State"]) for details in found] or ["it does not exist"]
+            readings[name] = Reading(
+                at=0.0,
+                error=troubles[0] if all(troubles) else None,
+                scope=Scope.DECLARED if name in declared else Scope.HINTED,
+                host=name.removeprefix(_PREFIX).rpartition("/")[2],
+                by_engine=True,
+            )
+        return readings
+
+    def _declared(self, around: Surroundings) -> set[str]:
+        labelled = (it for wishes in around.watched.values() for it in wishes.depends_on)
+        return {it.name for it in (*self._configured, *labelled) if it.container}
+
+
+def _names(container: Json, project: str) -> list[str]:
+    labels = container.get("Labels") or {}
+    service, its_project = labels.get(SERVICE_LABEL, ""), labels.get(PROJECT_LABEL)
+    if labels.get("com.docker.compose.oneoff", "").lower() == "true":
+        return [name_of(container)]
+    in_reach = [service] if project in ("*", its_project) else []
+    return [name_of(container), f"{its_project}/{service}", *in_reach]
+
+
+def _trouble(state: Json) -> str | None:
+    health = state.get("Health") or {}
+    if state.get("Paused") or state.get("Restarting") or not state.get("Running"):
+        return f"it is {state.get('Status') or 'not running'}"
+    if health.get("Status") in ("starting", "unhealthy"):
+        return f"it is {health['Status']}"
+    # Its dependents' checks may run out of retries before its own does.
+    return "its last health check failed" if health.get("FailingStreak") else None
