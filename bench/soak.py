@@ -1,0 +1,115 @@
+"""Random faults on real workers under load, with shortened timers so that many fit in.
+
+It fails if a job is lost, a replica is healed that was given no fault of its own, one that was is
+not healed, or the watchdog's memory or file descriptors grow.
+
+python -m bench.soak [--minutes 10] [--seed 1]
+"""
+
+import argparse
+import random
+import re
+import signal
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import psycopg
+
+from support.stack import FAST
+from support.waiting import eventually
+
+from .common import local_stack, resident_mib
+
+REPLICAS = 3
+LOCAL_FAULTS = {"park": signal.SIGUSR1, "freeze": signal.SIGSTOP}
+FAULTS = [*LOCAL_FAULTS, "park", "kill", "short freeze", "redis down", "postgres down", "calm"]
+MOST_GROWTH_MIB = 3
+MOST_GROWTH_FDS = 4
+
+
+class Soak:
+    def __init__(self, stack: Any, seed: int) -> None:
+        self.stack = stack
+        self.chance = random.Random(seed)
+        self.faults: Counter[str] = Counter()
+        self.deserving: set[str] = set()
+        """The boot ids that were given a fault of their own."""
+        self.usage: list[tuple[float, int]] = []
+        # The budget and the back-off are for faults that come back, and these are all new ones.
+        self.watchdog = stack.fleet(
+            "auto", "--budget-window", "10s", replicas=REPLICAS, app="stalldog_example.app:app"
+        )
+        command = [sys.executable, "-m", "stalldog_example.producer", "--rate", "100"]
+        self.producer = stack.start("producer", command, REDIS_URL=stack.redis_server.url)
+
+    def one_fault(self) -> None:
+        fault, watchdog = self.chance.choice(FAULTS), self.watchdog
+        name, lasts_s = self.chance.choice(sorted(watchdog.replicas)), self.chance.uniform(1, 8)
+        boot_id = watchdog.boots[name]
+        self.faults[fault] += 1
+        if fault in LOCAL_FAULTS or fault == "kill":
+            self.deserving |= {boot_id} if fault in LOCAL_FAULTS else set()
+            watchdog.signal_replica(name, LOCAL_FAULTS.get(fault, signal.SIGKILL))
+            eventually(lambda: watchdog.boots[name] != boot_id)
+        elif fault == "short freeze":
+            watchdog.signal_replica(name, signal.SIGSTOP)
+            time.sleep(min(lasts_s, 2))
+            watchdog.signal_replica(name, signal.SIGCONT)
+        elif fault == "calm":
+            time.sleep(lasts_s)
+        else:
+            server = getattr(self.stack, f"{fault.split()[0]}_server")
+            server.stop()
+            time.sleep(lasts_s)
+            server.start()
+        eventually(lambda: watchdog.sees_well(REPLICAS) and not self._open_alerts())
+        descriptors = min(self._descriptors() for _ in range(5))
+        self.usage.append((resident_mib(watchdog.pid), descriptors))
+
+    def _open_alerts(self) -> list[Any]:
+        return [alert for alert in self.watchdog.status.alerts if alert.kind != "backlog"]
+
+    def _descriptors(self) -> int:
+        time.sleep(0.03)  # The least of a few looks, since each round opens some for a moment.
+        return len(list(Path(f"/proc/{self.watchdog.pid}/fd").iterdir()))
+
+    def report(self) -> bool:
+        self.producer.stop()
+        enqueued = int(re.findall(r"enqueued (\d+)", self.producer.log)[0])
+        try:
+            eventually(lambda: self.stack.stored() >= enqueued, every_s=1)
+        except (AssertionError, psycopg.Error) as error:
+            print(f"not all jobs arrived: {error}")
+        stored, healed = self.stack.stored(), [heal["boot_id"] for heal in self.watchdog.heals]
+        needless, missed = set(healed) - self.deserving, self.deserving - set(healed)
+        # The first quarter is the warm-up, in which the webhook's client and the caches load.
+        (mib_then, fds_then), (mib, fds) = self.usage[len(self.usage) // 4], self.usage[-1]
+        print(", ".join(f"{count} {fault}" for fault, count in self.faults.most_common()))
+        print(f"{enqueued:,} jobs enqueued, {stored:,} stored")
+        print(f"{len(healed)} heals, {len(needless)} needless, {len(missed)} missed")
+        print(f"watchdog: {mib_then:.1f} to {mib:.1f} MiB, {fds_then} to {fds} file descriptors")
+        flat = mib - mib_then < MOST_GROWTH_MIB and fds - fds_then < MOST_GROWTH_FDS
+        return stored == enqueued and not needless and not missed and flat
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    with local_stack(FAST) as stack:
+        soak, deadline = Soak(stack, arguments.seed), time.monotonic() + 60 * arguments.minutes
+        try:
+            while time.monotonic() < deadline:
+                soak.one_fault()
+        except AssertionError:
+            print(f"the fleet did not recover:\n{soak.watchdog.log[-6000:]}")
+            raise
+        sys.exit(not soak.report())
+
+
+if __name__ == "__main__":
+    main()

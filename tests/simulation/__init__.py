@@ -1,0 +1,1 @@
+"""Drives the real decision core through random histories, and holds it to its promises."""

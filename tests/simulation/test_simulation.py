@@ -1,0 +1,63 @@
+import pytest
+from msgspec.structs import replace
+
+from simulation import history
+from simulation.history import History
+from simulation.referee import Violation
+from stalldog.decide import ailments, diagnose, govern, heals, round, ward
+from stalldog_worker.values import Mode
+
+HISTORIES = 400
+
+
+def test_no_history_breaks_an_invariant():
+    healed = sum(History(seed).play() for seed in range(HISTORIES))
+    assert healed > HISTORIES / 2  # A core that never heals would pass the rest.
+
+
+def without(entry):
+    module, table = (diagnose, "RULES") if entry in diagnose.RULES else (govern, "GUARDS")
+    return module, table, tuple(it for it in getattr(module, table) if it is not entry)
+
+
+def unaware_of_the_store(memory, seen, *rest):
+    """Both the governor and the last check guard against this, so the fact itself is hidden."""
+    return round.decide(memory, replace(seen, store_problem=None), *rest)
+
+
+# What is broken, the invariant that must notice, and the seed at which to begin the search.
+BREAKAGES = {
+    "ignored": (without(diagnose.ignored), "every alert resolves", 2840),
+    "draining": (without(diagnose.starting_or_draining), "a drain is never cut", 0),
+    "unobservable": (without(diagnose.unobservable), "no fault of its own", 0),
+    "held": (without(diagnose.held), "outage", 0),
+    "stalled": (without(diagnose.stalled), "every curable stall is healed", 0),
+    "unrecorded": ((history, "decide", unaware_of_the_store), "cannot be recorded", 397),
+    "one at a time": (without(govern.one_at_a_time), "one heal at a time", 0),
+    "isolated once": (without(govern.isolated_once), "isolation gets one restart", 257),
+    "wave": (without(govern.wave_trial_failed), "one trial heal", 0),
+    "budget": (without(govern.budget_spent), "the budget is never passed", 0),
+    "trial": (without(govern.trial_uncured), "others wait", 0),
+    "back-off": (without(govern.backing_off), "the back-off grows", 253),
+    "mode": ((ward.Ward, "mode", lambda *_: Mode.AUTO), "is made in alert-only", 0),
+    "recheck": ((heals, "_rechecked", lambda *_: True), "healed", 505),
+    "lateness": ((round, "lateness", lambda *_: None), "only just woken", 0),
+    "blindness": ((round, "blindness", lambda *_: None), "no fault of its own", 1610),
+    "recovery": ((ailments, "_recovered", lambda *_: False), "every alert resolves", 0),
+}
+
+
+@pytest.mark.parametrize("name", BREAKAGES)
+def test_it_catches_each_broken_guard(name, monkeypatch):
+    breakage, promise, first_seed = BREAKAGES[name]
+    monkeypatch.setattr(*breakage)
+    for seed in range(first_seed, first_seed + 10_000):
+        try:
+            History(seed).play()
+        except Violation as violation:
+            if promise in str(violation):
+                print(f"seed {seed}: {violation}")
+                monkeypatch.undo()
+                History(seed).play()  # The same history is sound with the guard in place.
+                return
+    pytest.fail(f"no history shows that {name!r} is broken")
