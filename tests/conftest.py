@@ -12,7 +12,7 @@ from hypothesis import settings
 pytest.register_assert_rewrite("support")
 
 from stalldog.demo.servers import PostgresServer  # noqa: E402
-from support.containers import Compose, Site  # noqa: E402
+from support.containers import PLAIN_IMAGE, Compose, Site  # noqa: E402
 from support.engine import Engine, NoEngine, PrivateEngine, find_engine  # noqa: E402
 from support.net import reserve_port  # noqa: E402
 from support.stack import Stack  # noqa: E402
@@ -67,6 +67,7 @@ def engine():
         if not engine.client.images.list(IMAGE):
             (RUN_FOLDER / "host").write_text(engine.host)
             engine.add_base_images()
+            engine.client.images.get("redis:7").tag(PLAIN_IMAGE)  # For its shell alone.
             engine.build_image(IMAGE)
     return engine
 
@@ -107,7 +108,8 @@ def pytest_unconfigure(config):
         PrivateEngine(RUN_FOLDER / "engine").remove()
     elif (RUN_FOLDER / "host").exists():
         engine = Engine((RUN_FOLDER / "host").read_text())
-        engine.run("docker", "image", "rm", "--no-prune", IMAGE, check=False)
+        images = [IMAGE, f"{IMAGE}-autoheal", *([] if KEPT_ENGINE else [PLAIN_IMAGE])]
+        engine.run("docker", "image", "rm", "--no-prune", *images, check=False)
     shutil.rmtree(RUN_FOLDER)
 
 

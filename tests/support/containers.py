@@ -4,12 +4,17 @@ import json
 import re
 import secrets
 from contextlib import ExitStack, suppress
+from functools import cached_property
 
 import docker
 
 from support.engine import ROOT
 from support.stack import APPS, FAST
 from support.waiting import eventually
+
+BY_DOCKER = {"watchdog.enable": "true", "watchdog.signal": "docker"}
+PLAIN_IMAGE = "stalldog-test:plain"
+SICKLY = "rm -f /tmp/sick; trap exit TERM; echo started; sleep 9999 & wait"
 
 _ALERT = re.compile(r" (FIRING|RESOLVED) (\w+): (.*)")
 
@@ -45,6 +50,9 @@ class Container:
     def park(self):
         self.signal("USR1")
 
+    def sicken(self):
+        self.exec("touch", "/tmp/sick")
+
     def logs(self, text, times=1):
         """Waits until the log has the text."""
         return eventually(lambda: self.log.count(text) >= times, every_s=0.2)
@@ -72,8 +80,14 @@ class Site(ExitStack):
         self.containers = []
         self.network = engine.client.networks.create(self.project)
         self.callback(self.network.remove)
-        self.redis = self.run("redis", ["redis-server", "--protected-mode", "no"], image="redis:7")
-        self.redis_url = f"redis://{self.redis.name}"
+
+    @cached_property
+    def redis(self):
+        return self.run("redis", ["redis-server", "--protected-mode", "no"], image="redis:7")
+
+    @property
+    def redis_url(self):
+        return f"redis://{self.redis.name}"
 
     def run(self, name, command, *, image=None, labels=None, **options):
         if "network_mode" not in options:
@@ -114,6 +128,12 @@ class Site(ExitStack):
             **how,
         )
 
+    def checked(self, name, labels=BY_DOCKER, *, test="test ! -e /tmp/sick", **options):
+        """A shell with a health check, which `sicken` makes fail until the next start."""
+        check = {"test": test, "interval": 10**9, "timeout": 5 * 10**9, "retries": 1}
+        options.setdefault("healthcheck", check)
+        return self.run(name, ["sh", "-c", SICKLY], image=PLAIN_IMAGE, labels=labels, **options)
+
     def watchdog(self, mode, *flags, environment=None, socket=True, volumes=(), **options):
         mounts = [f"{self.engine.socket}:/var/run/docker.sock"] if socket else []
         return self.run(
@@ -142,12 +162,12 @@ def _remove(handle):
 class Compose(ExitStack):
     """The stack in compose/, under a project name of its own."""
 
-    def __init__(self, engine, image, folder):
+    def __init__(self, engine, image, folder, file=ROOT / "compose/compose.yaml"):
         super().__init__()
         self.engine = engine
         self.project = f"stalldog-test-{secrets.token_hex(3)}"
         self._variables = {"STALLDOG_IMAGE": image, "DOCKER_SOCKET": engine.socket}
-        self._files = [ROOT / "compose/compose.yaml"]
+        self._files = [file]
         self._overlay = folder / "overlay.json"
 
     def up(self, *, socket, timings=FAST, overlay=None, **variables):
@@ -157,9 +177,12 @@ class Compose(ExitStack):
         self._overlay.write_text(json.dumps({"services": services}))
         self._files[1:] = [ROOT / "compose/socket.yaml"] * socket + [self._overlay]
         self._variables |= variables
+        self.start()
+        (self.watchdog,) = self.service("watchdog")
+
+    def start(self):
         self.callback(self, "down", "--volumes", "--remove-orphans", "--timeout", "0")
         self("up", "--detach", "--no-build")
-        (self.watchdog,) = self.service("watchdog")
 
     def __call__(self, *arguments):
         files = [word for path in self._files for word in ("--file", path)]

@@ -73,7 +73,9 @@ class Engine:
             skip = shutil.ignore_patterns(".git", ".venv", ".tools", ".*_cache", "node_modules")
             context = shutil.copytree(ROOT, Path(folder, "clone"), ignore=skip)
             self.add_wheels(context / "compose/wheels")
-            self.run("docker", "build", "-t", tag, "-f", "compose/Dockerfile", ".", cwd=context)
+            build = ("docker", "build", "--file", "compose/Dockerfile", ".")
+            self.run(*build, "--tag", f"{tag}-autoheal", "--target", "autoheal", cwd=context)
+            self.run(*build, "--tag", tag, cwd=context)
 
     def add_wheels(self, folder):
         """The machine's own engine reaches the package index by itself."""

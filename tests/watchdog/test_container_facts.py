@@ -1,0 +1,125 @@
+"""What is read from a container's description and labels, for the cases that need no engine."""
+
+import socket
+import tempfile
+
+import pytest
+
+from stalldog.autoheal.labels import read_healer_labels
+from stalldog.autoheal.settings import read_autoheal
+from stalldog.config import load
+from stalldog.runtimes.docker import engine
+from stalldog.runtimes.docker.containers import Surroundings, read_container
+from stalldog.runtimes.docker.labels import Wishes
+from stalldog_worker.values import ConfigError, Mode
+
+
+def replica(wishes=None, *, state=None, ports=None, remote_host=None, own_id=None, **config):
+    details = {
+        "Id": "c" * 64,
+        "Name": "/app",
+        "Config": config,
+        "HostConfig": {},
+        "State": {"Running": True, "StartedAt": "2026-07-14T09:12:03.123456789Z", **(state or {})},
+        "NetworkSettings": {
+            "Ports": ports,
+            "Networks": {"a": {"IPAddress": "192.0.2.1"}, "shared": {"IPAddress": "192.0.2.2"}},
+        },
+    }
+    around = Surroundings(
+        own_id=own_id, own_networks={"shared"}, remote_host=remote_host, listed={}, watched={}
+    )
+    return read_container(details, wishes or Wishes(), around, None, seen_at=0, now=0)
+
+
+@pytest.mark.parametrize("health", [{}, None, {"Status": "", "FailingStreak": 0, "Log": None}])
+def test_podmans_empty_health_is_no_verdict(health):
+    assert replica(state={"Health": health}).misconfigured is None
+    judged = replica(Wishes(by_docker=True), state={"Health": health})
+    assert (judged.check, "has none" in judged.misconfigured) == (None, True)
+
+
+def test_a_replica_is_reached_on_a_shared_network_or_else_by_its_published_port():
+    ports = {"4002/tcp": [{"HostIp": "0.0.0.0", "HostPort": "32768"}]}
+    urls = [
+        replica(ports=ports, own_id="w").endpoint.url,
+        replica(ports=ports).endpoint.url,
+        replica(ports=ports, remote_host="engine.example").endpoint.url,
+    ]
+    hosts = ["192.0.2.2:4002", "127.0.0.1:32768", "engine.example:32768"]
+    assert urls == [f"http://{host}/health" for host in hosts]
+
+
+@pytest.mark.parametrize(
+    ("label_s", "own_s", "grace_s"), [(7, 150, 7), (None, 150, 150), (None, None, 3), (0, 150, 0)]
+)
+def test_the_stop_grace_is_the_labels_then_the_containers_then_the_default(label_s, own_s, grace_s):
+    assert (
+        replica(Wishes(stop_s=label_s, default_stop_s=3), StopTimeout=own_s).stop_grace_s == grace_s
+    )
+
+
+def test_a_rootless_socket_is_found_where_there_is_no_other(monkeypatch, tmp_path):
+    monkeypatch.setattr(engine, "_DEFAULT_SOCKET", str(tmp_path / "missing"))
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as rootless:
+        rootless.bind(f"{folder}/docker.sock")
+        assert engine.Engine({"XDG_RUNTIME_DIR": folder}).host == f"unix://{folder}/docker.sock"
+
+
+@pytest.mark.parametrize(
+    ("scope", "labels", "outcome"),
+    [
+        ("autoheal", {}, None),
+        ("autoheal", {"autoheal": "True"}, "restart"),
+        ("autoheal", {"autoheal.monitor.enable": "TRUE"}, "restart"),
+        ("autoheal", {"deunhealth.restart.on.unhealthy": "true"}, "restart"),
+        ("autoheal", {"autoheal.action": "Restart"}, "restart"),
+        ("autoheal", {"autoheal": "maybe"}, "reported"),
+        ("autoheal", {"autoheal": "true", "autoheal.stop.timeout": "long"}, "reported"),
+        ("autoheal", {"autoheal": "true", "autoheal.restart.enable": "False"}, "alert"),
+        ("autoheal", {"autoheal": "true", "autoheal.action": "stop"}, "alert"),
+        ("autoheal", {"autoheal": "true", "autoheal.action": "none"}, None),
+        ("autoheal", {"autoheal": "true", "watchdog.enable": "false"}, None),
+        ("mine", {"autoheal": "true"}, None),
+        ("mine", {"mine": "true"}, "restart"),
+        ("all", {}, "restart"),
+        ("all", {"autoheal": "fAlSe"}, None),
+        ("all", {"autoheal": "flase"}, "reported"),
+        ("all", {"autoheal.monitor.enable": "false"}, None),
+        ("all", {"deunhealth.restart.on.unhealthy": "false"}, None),
+    ],
+)
+def test_the_healers_labels(scope, labels, outcome):
+    autoheal = read_autoheal({"AUTOHEAL_CONTAINER_LABEL": scope}, nothing_else=True)
+    wishes = read_healer_labels(autoheal, {"Labels": labels})
+    if wishes:
+        assert wishes.by_docker
+        wishes = "reported" if wishes.problem else "alert" if wishes.no_restart else "restart"
+    assert wishes == outcome
+
+
+def test_autoheals_variables_are_defaults_that_our_own_settings_override():
+    config = load({}, {"AUTOHEAL_INTERVAL": "30", "DOCKER_SOCK": "tcps://engine.example:2376"})
+    assert (config.docker, config.project, config.mode) == (True, "*", Mode.RESTART)
+    assert (config.autoheal.docker_host, config.autoheal.tls) == ("tcp://engine.example:2376", True)
+    assert config.timings.interval_s == 30
+    assert load({"mode": "A"}, {"AUTOHEAL_INTERVAL": "30"}).mode is Mode.ALERT_ONLY
+    with pytest.raises(ConfigError, match="AUTOHEAL_START_PERIOD: cannot use 'soon'"):
+        load({}, {"AUTOHEAL_START_PERIOD": "soon"})
+
+
+def test_an_apps_own_webhook_variable_does_not_turn_restarts_on():
+    config = load({"spawn": "true"}, {"WEBHOOK_URL": "http://app.example/hook"})
+    assert (config.autoheal, config.docker, config.mode) == (None, False, Mode.ALERT_ONLY)
+
+
+def test_dependencies_can_be_declared_for_all_and_for_one_service():
+    config = load(
+        {"services": ["mail.depends=http://me:secret@smtp.example/up?key=1, container:db"]},
+        {"WATCHDOG_DEPENDS": "TCP://search.example:9200", "WATCHDOG_DOCKER": "1"},
+    )
+    assert config.rules.of("other").depends_on == ("tcp://search.example:9200",)
+    own = ("http://smtp.example/up", "container:db")
+    assert config.rules.of("mail").depends_on == ("tcp://search.example:9200", *own)
+    with pytest.raises(ConfigError, match="write tcp://host:port"):
+        load({"depends": ["tcp://search.example"]}, {})

@@ -1,0 +1,168 @@
+"""The decision core at its default numbers, with plain numbers for time."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+import stalldog.decide
+from simulation.fleet import Process
+from stalldog.decide.facts import Observation, Reading, Rules, Sample, Trouble
+from stalldog.decide.heals import Stage
+from stalldog.decide.policy import Change, Policy
+from stalldog.decide.round import Memory, decide
+from stalldog_worker.contract import WaitList
+from stalldog_worker.values import Mode
+
+CORE = Path(stalldog.decide.__file__).parent
+
+
+class Watch:
+    """Runs rounds two seconds apart on the simulation's replicas."""
+
+    def __init__(self, *fleet, mode=Mode.ALERT_ONLY):
+        self.fleet, self.policy, self.memory, self.now = fleet, Policy(configured=mode), Memory(), 0
+        self.down, self.alerts, self.edit = set(), [], lambda sample: sample
+        self.run(20)
+
+    def run(self, seconds):
+        for _ in range(seconds // 2):
+            self.now += 2
+            for it in self.fleet:
+                it.live(self.now, self.down)
+            seen = Observation(
+                now=self.now,
+                replicas=tuple(it.describe(self.now) for it in self.fleet),
+                samples={it.key: self.edit(it.answer(self.now, None)) for it in self.fleet},
+                readings={"redis": Reading(self.now, "down" if self.down else None)},
+            )
+            self.decision = decide(self.memory, seen, self.policy, Rules(can_grant=True))
+            self.memory = self.decision.memory
+            self.alerts += [f"{it.event} {it.incident.kind}" for it in self.decision.alerts]
+        return [(it.finding.verdict, it.finding.reason) for it in self.decision.diagnoses.values()]
+
+
+@pytest.fixture
+def replica():
+    return Process("worker", "worker-1", by_address=False)
+
+
+def test_a_stall_counts_after_eleven_seconds_and_three_checks(replica):
+    watch = Watch(replica)
+    replica.parked = True
+    assert watch.run(10) == [("idle", "no_jobs")]
+    assert watch.run(4) == [("idle", "suspect")]
+    assert watch.run(2) == [("stalled", "fetch_parked")]
+    assert watch.decision.alerts[0].text == (
+        "worker-1 of worker is stalled: no reply from queue q for 16.0s with 2 of 2 slots free "
+        "(normal is 1s; no job taken yet). It is left alone: the mode is alert-only. "
+        "To restart it: docker restart worker-1"
+    )
+
+
+def test_an_open_stall_is_not_resolved_by_an_outage_that_resets_its_clock(replica):
+    watch = Watch(replica)
+    replica.parked = True
+    watch.run(20)
+    watch.down = {"redis"}
+    assert watch.run(10) == [("held", "dependency_down")]
+    watch.down = set()
+    assert watch.run(16) == [("held", "dependency_settling")]
+    assert watch.run(10) == [("idle", "no_jobs")]
+    assert watch.run(8) == [("stalled", "fetch_parked")]
+    assert [it for it in watch.alerts if "stalled" in it] == ["firing replica_stalled"]
+
+
+def test_a_start_or_a_drain_past_its_deadline_is_a_stall(replica):
+    replica.boot(0, start_s=1e6)
+    watch = Watch(replica)
+    assert watch.run(24) == [("starting", "starting")]
+    assert watch.run(6) == [("stalled", "start_overrun")]
+    replica.ready_at, replica.drains_until = 0, watch.now + 150
+    assert watch.run(150) == [("draining", "draining")]
+    assert watch.run(10) == [("stalled", "drain_overrun")]
+
+
+def test_with_no_fetch_signal_a_replica_is_only_named_as_a_backlogs_suspect(replica):
+    def without_signal(sample):
+        health = sample.health
+        consumer = replace(health.local.consumers[0], fetch_silence_s=None, last_job_taken_age_s=99)
+        shared = replace(
+            health.shared, wait_lists=(WaitList(queue="q", waiting=7, oldest_age_s=99),)
+        )
+        local = replace(health.local, consumers=(consumer,))
+        return replace(sample, health=replace(health, local=local, shared=shared))
+
+    watch = Watch(replica, mode=Mode.AUTO)
+    watch.edit = without_signal
+    assert watch.run(200) == [("idle", "no_jobs")]
+    assert (watch.alerts, watch.memory.heals) == (["firing backlog"], ())
+    assert watch.memory.incidents["backlog:worker/q"].replica == "worker-1"
+
+
+def test_an_address_whose_port_closes_is_a_stranger_and_not_a_frozen_replica():
+    watch = Watch(Process("worker", "worker-1", by_address=True))
+    watch.edit = lambda sample: Sample(sample.at, None, Trouble.REFUSED, "closed")
+    assert watch.run(40) == [("starting", "no_answer_yet")]
+    assert watch.run(20) == [("unobservable", "never_answered")]
+
+
+def test_two_processes_with_one_id_are_still_two_replicas():
+    def same_id(sample):
+        identity = replace(sample.health.replica, id="host")
+        return replace(sample, health=replace(sample.health, replica=identity))
+
+    fleet = [Process("worker", name, by_address=True) for name in ("a", "b")]
+    watch = Watch(*fleet)
+    watch.edit = same_id
+    fleet[0].parked = True
+    assert watch.run(20) == [("stalled", "fetch_parked"), ("idle", "no_jobs")]
+
+
+def test_auto_turns_to_a_restart_when_the_grant_is_not_taken_up(replica):
+    watch = Watch(replica, mode=Mode.AUTO)
+    replica.parked = True
+    watch.run(16)
+    granted = watch.memory.heals[0].enter(Stage.GRANTED, watch.now)
+    watch.memory = replace(watch.memory, heals=(granted,))
+    watch.run(2)
+    assert watch.decision.grants
+    watch.run(4)
+    assert not watch.decision.grants
+    watch.run(2)
+    (heal,) = watch.memory.heals
+    assert (heal.method, heal.stage, heal.after_grant) == ("restart", "checking", True)
+
+
+def test_the_mode_comes_from_the_strongest_source_that_has_not_expired():
+    changes = (
+        Change(verb="set", service="mail", mode=Mode.AUTO, at=0, until=20),
+        Change(verb="set", service=None, mode=Mode.RESTART, at=1, until=30),
+    )
+    policy = Policy(changes=changes)
+    modes = [policy.layers(now, "mail", Mode.SELF_EXIT)[0].mode for now in (10, 20, 30)]
+    assert modes == ["auto", "restart", "self-exit"]
+    assert policy.layers(30, "mail")[0].source == "configuration"
+
+
+def test_the_core_imports_no_clock_and_no_io():
+    allowed = re.compile(
+        r"collections|enum|math|shlex|typing|msgspec"
+        r"|stalldog_worker\.(contract|rule|settings|text|values)$"
+    )
+    for path in CORE.glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                assert all(allowed.match(alias.name) for alias in node.names), path
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 1 or allowed.match(node.module), path
+
+
+def test_every_reason_code_is_in_the_docs():
+    source = "".join((CORE / name).read_text() for name in ("diagnose.py", "survey.py"))
+    reasons = set(re.findall(r'(?:Finding\(\s*[\w.()]+,|because\()\s*"(\w+)"', source))
+    page = (CORE.parents[2] / "docs/verdicts.md").read_text()
+    assert len(reasons) > 15
+    assert {reason for reason in reasons if f"`{reason}`" not in page} == set()
