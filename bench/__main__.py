@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from . import commands, drills, fleet, health, idle, pickup, reaction, throughput
+from . import commands, drills, fleet, health, idle, overhead, pickup, reaction, throughput
 from .chart import chart
 from .common import ROOT
 from .figures import Results, Row, Section
@@ -26,6 +26,7 @@ SECTIONS: dict[str, Callable[[Plan], list[Row]]] = {
     "fleet": fleet.measure,
     "throughput": throughput.measure,
     "pickup": pickup.measure,
+    "overhead": overhead.measure,
     "health": health.measure,
     "commands": commands.measure,
 }

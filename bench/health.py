@@ -12,7 +12,7 @@ from .common import ROOT, local_stack, p99
 from .figures import AtMost, Row
 from .plan import Plan
 
-SMALL = 60_000
+SMALL = 100_000
 """Enough that the worker does not run dry within a run."""
 
 
@@ -32,7 +32,7 @@ def latencies_ms(stack: Any, waiting: int, requests: int) -> list[float]:
 
 
 def measure(plan: Plan) -> list[Row]:
-    large, requests = (100_000, 50) if plan.smoke else (1_000_000, 300)
+    large, requests = (200_000, 50) if plan.smoke else (1_000_000, 200)
     with local_stack() as first, local_stack() as second:
         second.redis.config_set("save", "")
         runs = plan.in_turn(

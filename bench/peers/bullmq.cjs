@@ -1,4 +1,5 @@
-// The ceiling. NODE_PATH names the folder that has BullMQ, as bullmq6.
+// The ceiling, and with WATCHED the same under our adapter.
+// NODE_PATH names the folder that has BullMQ, as bullmq6.
 const { Worker } = require("bullmq6");
 
 const jobs = Number(process.env.JOBS);
@@ -12,4 +13,11 @@ async function noop() {
   }
 }
 
-new Worker("bench", noop, { connection: { host, port: Number(port) }, concurrency: 10 });
+async function main() {
+  const dog = process.env.WATCHED && (await (await import("../../worker/js/src/index.js")).start());
+  const connection = { host, port: Number(port) };
+  const worker = new Worker("bench", noop, { connection, concurrency: 10 });
+  if (dog) dog.watch(worker);
+}
+
+main();
