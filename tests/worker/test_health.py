@@ -60,11 +60,13 @@ def test_the_wait_list_counts_due_jobs_and_does_not_age_a_delayed_one_from_its_c
     stack.enqueue("wait", delay=3_600_000)
     now_ms = stack.redis.time()[0] * 1000
     stack.enqueue("wait", timestamp=now_ms - 3_600_000, delay=3_500_000)
+    stack.redis.hset("bull:store:1", "opts", '{"backoff":{"delay":9000000},"priority":3}')
+    stack.redis.hset("bull:store:1", "timestamp", now_ms - 150_000)
     worker = stack.worker()
 
     wait_list = worker.health["shared"]["wait_lists"][0]
     assert wait_list["waiting"] == 2
-    assert 100 <= wait_list["oldest_age_s"] < 200
+    assert 150 <= wait_list["oldest_age_s"] < 250
 
 
 def test_with_no_watchdog_a_parked_process_dumps_its_stacks_and_exits_75(stack):

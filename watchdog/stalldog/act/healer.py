@@ -20,6 +20,7 @@ from ..store.database import StoreError
 from ..store.lease import Lease, LeaseLost
 
 _LOGS_LIMIT_S = 2.0
+_STALE_AFTER_S = 5.0
 _LOGS_KEPT = 64 * 1024
 
 
@@ -99,7 +100,9 @@ class Healer:
         runtime = self._observer.runtime_of(replica.key)
         report = RestartReport("it has gone", restarted=False)
         try:
-            if runtime:
+            if self._clock() - heal.stage_at > _STALE_AFTER_S:
+                report = RestartReport("the watchdog was suspended just before it", restarted=False)
+            elif runtime:
                 report = await runtime.restart(replica, heal.stop_s)
         except Exception as error:
             report = RestartReport(describe(error), restarted=False)

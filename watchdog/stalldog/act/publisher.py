@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 from msgspec.json import encode
 from redis import RedisError
@@ -59,6 +59,7 @@ class Publisher:
     def _fields(self, decision: Decision, policy: Policy) -> dict[str, bytes]:
         now = self._clock()
 
+        @cache
         def orders(service: str | None, label: Mode | None = None, may_exit: bool = True) -> bytes:
             modes = tuple(
                 wire.ModeLayer(layer.mode, layer.until and layer.until - now)

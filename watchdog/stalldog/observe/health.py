@@ -8,7 +8,7 @@ import asyncio
 import base64
 import os
 import ssl
-from functools import cache
+from functools import cache, lru_cache
 from urllib.parse import quote, unquote, urlsplit
 
 import h11
@@ -24,6 +24,7 @@ MAX_ANSWER_BYTES = 256 * 1024
 Answer = Health | tuple[Trouble, str]
 
 _DECODER = msgspec.json.Decoder(Health)
+_END_OF_REQUEST = h11.EndOfMessage()
 _AS_TYPED = "%/?=&:@!$()*+,;"
 
 
@@ -87,7 +88,7 @@ class _Exchange(asyncio.Protocol):
         self._body = bytearray()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        request = self._http.send(_request(self._url)) + self._http.send(h11.EndOfMessage())
+        request = self._http.send(_request(self._url)) + self._http.send(_END_OF_REQUEST)
         transport.write(request)  # type: ignore[attr-defined]
 
     def data_received(self, data: bytes) -> None:
@@ -125,6 +126,7 @@ class _Exchange(asyncio.Protocol):
             self.answer.set_result(answer)
 
 
+@lru_cache(maxsize=4096)
 def _request(url: str) -> h11.Request:
     parts = urlsplit(url)
     host = parts.netloc.rpartition("@")[2].encode("idna")

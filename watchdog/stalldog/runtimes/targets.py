@@ -1,11 +1,12 @@
 """`--target`: replicas known only by address. No socket is needed, and none can be restarted."""
 
-import asyncio
 import socket
 from collections.abc import Callable, Sequence
+from functools import partial
+from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from ..background import in_thread
+from ..background import Errands, give_time, in_thread
 from ..config import Target
 from ..decide.facts import Endpoint, Replica
 from . import Runtime
@@ -19,47 +20,60 @@ class Targets(Runtime):
         self, targets: Sequence[Target], clock: Callable[[], float], wake: Callable[[], object]
     ) -> None:
         super().__init__(clock, wake)
-        self._found: dict[Target, list[Replica]] = {target: [] for target in targets}
+        self._names = [target for target in targets if not _literal(target)]
+        self._found = {it: _replicas(it, [ip]) for it in targets if (ip := _literal(it))}
         self._problems: dict[Target, str] = {}
-        self._lookups: dict[Target, asyncio.Task[None]] = {}
+        self._lookups = Errands()
+        self._publish()
 
     async def refresh(self) -> None:
-        for target in self._found:
-            if target not in self._lookups or self._lookups[target].done():
-                self._lookups[target] = asyncio.create_task(self._look_up(target))
         # One name whose look-up hangs must not keep the others from being looked up again.
-        await asyncio.wait(self._lookups.values(), timeout=1)
+        lookups = [self._lookups.start(str(it), partial(self._look_up, it)) for it in self._names]
+        await give_time(lookups, patience_s=1)
+
+    async def close(self) -> None:
+        self._lookups.cancel()
 
     async def _look_up(self, target: Target) -> None:
-        url = urlsplit(target.url)
-        port = url.port or (443 if url.scheme == "https" else 80)
+        host, before = urlsplit(target.url).hostname or "", self._problems.get(target)
         try:
-            addresses = await in_thread(lambda: _addresses(url.hostname or "", port))
+            found = _replicas(target, await in_thread(partial(_addresses, host)))
             self._problems.pop(target, None)
         except OSError as error:
-            addresses = []
-            self._problems[target] = f"{url.hostname} has no address ({error.strerror})"
-        self._found[target] = [
-            Replica(
-                key=f"{target.service}@{address}:{port}",
-                service=target.service,
-                name=f"{address}:{port}",
-                endpoint=Endpoint(target.url, address, port),
-                seen_at=self._clock(),
-                cannot_restart="the watchdog has no Docker socket through which to restart it",
-            )
-            for address in addresses
-        ]
+            found, self._problems[target] = [], f"{host} has no address ({error.strerror})"
+        if (found, self._problems.get(target)) != (self._found.get(target), before):
+            self._found[target] = found
+            self._publish()
+
+    def _publish(self) -> None:
         self.replicas = {it.key: it for found in self._found.values() for it in found}
         self.problem = "; ".join(self._problems.values()) or None
 
-    async def close(self) -> None:
-        for lookup in self._lookups.values():
-            lookup.cancel()
+
+def _replicas(target: Target, addresses: Sequence[str]) -> list[Replica]:
+    url = urlsplit(target.url)
+    port = url.port or (443 if url.scheme == "https" else 80)
+    return [
+        Replica(
+            key=f"{target.service}@{address}:{port}",
+            service=target.service,
+            name=f"{address}:{port}",
+            endpoint=Endpoint(target.url, address, port),
+            cannot_restart="the watchdog has no Docker socket through which to restart it",
+        )
+        for address in addresses
+    ]
 
 
-def _addresses(host: str, port: int) -> list[str]:
+def _literal(target: Target) -> str | None:
+    try:
+        return str(ip_address(urlsplit(target.url).hostname or ""))
+    except ValueError:
+        return None
+
+
+def _addresses(host: str) -> list[str]:
     """Of one IP version only: a replica with an address of each is still one replica."""
-    found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     preferred = [it for it in found if it[0] == socket.AF_INET] or found
     return sorted({str(it[4][0]) for it in preferred})

@@ -6,7 +6,8 @@ local now, lists = now_ms(), {}
 -- "timestamp" is the job's creation, which would make a retried or delayed job look old at once.
 local function ready_at(key)
   local job = call("HMGET", key, "timestamp", "processedOn", "opts")
-  local delay = tonumber(string.match(job[3] or "", '"delay":(%d+)')) or 0
+  local readable, options = pcall(cjson.decode, job[3] or "{}")
+  local delay = readable and type(options) == "table" and tonumber(options.delay) or 0
   return job[1] and math.max((tonumber(job[1]) or now) + delay, tonumber(job[2]) or 0)
 end
 
