@@ -166,3 +166,13 @@ def test_every_reason_code_is_in_the_docs():
     page = (CORE.parents[2] / "docs/verdicts.md").read_text()
     assert len(reasons) > 15
     assert {reason for reason in reasons if f"`{reason}`" not in page} == set()
+
+
+def test_a_replica_that_left_before_its_fault_was_confirmed_is_counted_by_its_exit_code(replica):
+    watch = Watch(replica, mode=Mode.SELF_EXIT)
+    describe = replica.describe
+    replica.boot(watch.now, start_s=0)
+    replica.describe = lambda now: replace(describe(now), exit_code=75)
+    watch.run(14)
+    assert [(heal.alone, heal.outcome) for heal in watch.memory.heals] == [(True, "cured")]
+    assert watch.alerts == ["firing replica_stalled", "resolved replica_stalled"]

@@ -147,7 +147,7 @@ def _is_suspect(diagnosis: Diagnosis, queue: str, old_s: float) -> bool:
     health = diagnosis.case.health
     assert health
     return any(
-        consumer.queue == queue
+        queue in (consumer.queue, *consumer.queue.split(","))
         and consumer.fetch_silence_s is None
         and not (consumer.full or consumer.paused)
         and (health.replica.uptime_s if age_s is None else age_s) > old_s

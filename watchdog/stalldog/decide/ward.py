@@ -154,13 +154,13 @@ class Ward(Struct, frozen=True, kw_only=True):
         patient = self.diagnoses.get(key)
         if patient is None or before.boot_id in (None, patient.track.boot_id):
             return None
-        if patient.replica.ignored or not self.mode(key).exits:
+        if patient.replica.ignored or patient.replica.check or not self.mode(key).exits:
             return None
         now, silent = self.seen.now, before.silent
         if silent and now - silent.since >= patient.case.timings.frozen_after_s / 2:
             fault, code = Finding(Verdict.FROZEN, "silent", "it fell silent"), _GIL_EXIT_CODE
-        elif before.faulty or before.ailment:
-            fault = before.ailment or Finding(Verdict.STALLED, "suspect", "it showed a fault")
+        elif before.faulty or before.ailment or patient.replica.exit_code == SELF_EXIT_CODE:
+            fault = before.ailment or Finding(Verdict.STALLED, "suspect", "it found itself stalled")
             code = SELF_EXIT_CODE
         else:
             return None

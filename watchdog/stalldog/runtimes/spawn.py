@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from stalldog_worker.contract import SELF_EXIT_CODE
 from stalldog_worker.serve import free_port
 from stalldog_worker.settings import timing_variables
-from stalldog_worker.text import redact
+from stalldog_worker.text import printable, redact
 from stalldog_worker.values import ConfigError, as_name, as_port, setting, variable
 
 from ..background import in_thread
@@ -55,10 +55,10 @@ class Plan:
             )
         self.environment = {
             **environ,
-            **timing_variables(config.timings),
+            **timing_variables(config.rules.of(self.service).timings),
             "PATH": path,
             "PYTHONUNBUFFERED": "1",
-            "WATCHDOG_MODE": config.mode.value,
+            "WATCHDOG_MODE": config.service_modes.get(self.service, config.mode).value,
             "WATCHDOG_NAMESPACE": config.namespace,
             "WATCHDOG_STOP_GRACE": str(config.stop_grace_s),
         }
@@ -156,7 +156,7 @@ class Spawner(Runtime):
         assert process.stdout
         with process.stdout as output:
             while line := output.readline(8192):
-                text = redact(line.decode(errors="replace").rstrip("\n"))
+                text = printable(redact(line.decode(errors="replace").rstrip("\r\n")))
                 self._output[key].append(text + "\n")
                 with contextlib.suppress(OSError):
                     os.write(2, f"{key} | {text}\n".encode())

@@ -47,11 +47,15 @@ class Departure:
         if not self._begun.acquire(blocking=False):
             return
         self._exit_code = exit_code
-        self.deadline = time.monotonic() + max(stop_grace_s - _HAND_BACK_S, stop_grace_s / 2)
+        self.set_deadline(stop_grace_s)
         threading.Thread(target=self._enforce, name="stalldog-deadline", daemon=True).start()
         if exit_code:
             faulthandler.dump_traceback(file=2, all_threads=True)
         threading.Thread(target=drain, name="stalldog-drain", daemon=True).start()
+
+    def set_deadline(self, stop_grace_s: float) -> None:
+        """By itself it only reports `draining`: nothing ends the process."""
+        self.deadline = time.monotonic() + max(stop_grace_s - _HAND_BACK_S, stop_grace_s / 2)
 
     def worth_waiting(self) -> bool:
         """Is there time left, and a job in flight that may yet finish?"""

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import signal
-import time
 from typing import TYPE_CHECKING
 
 import uvloop
@@ -27,7 +26,6 @@ log = logging.getLogger("stalldog")
 
 _RECOVERY_LIMIT_S = 5.0
 _CANCEL_WAIT_S = 0.5
-_HAND_BACK_S = 2.0
 _HOUSEKEEPING_S = 3.0
 
 
@@ -67,8 +65,7 @@ class Runner:
         """Drain, without the departure's hard deadline, which would end the host's process."""
         departure = self._monitor.departure
         if departure.deadline is None:
-            grace_s = self._monitor.settings.stop_grace_s
-            departure.deadline = time.monotonic() + max(grace_s - _HAND_BACK_S, grace_s / 2)
+            departure.set_deadline(self._monitor.settings.stop_grace_s)
         self._loop.call_soon_threadsafe(self._stopping.set)
 
     async def work_until_stopped(self) -> None:

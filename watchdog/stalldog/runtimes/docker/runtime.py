@@ -63,6 +63,8 @@ class Docker(Runtime):
         self._project = "*"
         self._details: dict[str, tuple[Json, float]] = {}
         self._signalled: dict[str, Signalled] = {}
+        self._exit_codes: dict[str, int] = {}
+        """From events: a container that runs again no longer shows its last one."""
         self._restarting: set[str] = set()
         self._stale: set[str] = set()
         self._listed_at = -math.inf
@@ -165,7 +167,11 @@ class Docker(Runtime):
                 details, wishes, around, self._signalled.get(key), seen_at, now
             )
             hinted = tuple(hints(around.listed[key], self._project))
-            replica = replace(replica, depends_on=replica.depends_on + hinted)
+            replica = replace(
+                replica,
+                depends_on=replica.depends_on + hinted,
+                exit_code=self._exit_codes.get(key, replica.exit_code),
+            )
             if key in self._restarting and replica.ignored == "stopped":
                 replica = replace(replica, ignored=None)  # By us, and for a moment.
             if problem := self._engine_problem:
@@ -214,6 +220,10 @@ class Docker(Runtime):
                     int(number) if number.isdigit() else 15, time_s, self._clock()
                 )
                 self._publish()
+        if event.get("Action") == "die" and key in self._details:
+            self._exit_codes[key] = int(attributes.get("exitCode") or 0)
+        elif event.get("Action") == "destroy":
+            self._exit_codes.pop(key, None)
         self._stale.add(key)
         self._on_event.set()
 
