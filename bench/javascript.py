@@ -40,8 +40,7 @@ def main() -> None:
     parser.add_argument("--way", choices=Parking.WAYS)
     options = parser.parse_args()
     phases = random.Random(1)
-    known = Parking.WAYS if options.bullmq == 5 else ["black-hole"]
-    for way in [options.way] if options.way else known:
+    for way in [options.way] if options.way else Parking.WAYS:
         times_s = [
             time_one_stall(
                 options.runtime, options.bullmq, way, phases.uniform(0, BULLMQ_DRAIN_DELAY_S)
