@@ -32,7 +32,7 @@ def test_unpausing_is_not_mistaken_for_a_failed_check(stack, site, watch):
     slow = {"test": "true", "interval": 4 * 10**9, "retries": 1}
     container = site.checked("app", healthcheck=slow)
     eventually(lambda: container.state["Health"]["Status"] == "healthy")
-    container.handle.pause()
+    container.pause()
     container.handle.unpause()
     assert container.state["Health"]["Status"] == "unhealthy"
     assert watch(sees=1).heals == []

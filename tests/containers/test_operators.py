@@ -44,7 +44,7 @@ def test_drill_16_deploys_scaling_and_rollbacks_restart_nothing(site, socket):
     added = [deploy(3), deploy(4)]
     watchdog.logs(" is well", times=4)
     if socket:
-        added[0].handle.pause()
+        added[0].pause()
         added[1].handle.stop()
         one_off = site.worker("worker-9", labels={"com.docker.compose.oneoff": "True"})
         one_off.logs("takes jobs from")

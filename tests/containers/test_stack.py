@@ -77,7 +77,7 @@ def test_drill_09_pid_1_leaves_when_a_regex_holds_the_gil(site):
 def test_a_paused_container_does_not_exit_when_it_thaws(site):
     worker = site.worker(environment={"WATCHDOG_MODE": "self-exit"}, restart_policy=None)
     worker.logs("takes jobs from")
-    worker.handle.pause()
+    worker.pause()
     throughout(LONGER_THAN_A_STALL_S + 1, lambda: worker.state["Paused"], every_s=1)
     worker.handle.unpause()
 

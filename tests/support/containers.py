@@ -50,6 +50,16 @@ class Container:
     def park(self):
         self.signal("USR1")
 
+    def pause(self):
+        """On a busy machine the kernel's freezer may give up, and is then worth another try."""
+
+        def paused():
+            with suppress(docker.errors.APIError):
+                self.handle.pause()
+            return self.state["Paused"]
+
+        eventually(paused)
+
     def sicken(self):
         self.exec("touch", "/tmp/sick")
 

@@ -4,7 +4,7 @@ import pytest
 
 from stalldog.config import load, unknown_variables
 from stalldog.config_values import Destination
-from stalldog.runtimes.docker.containers import Surroundings, opted_in, read_container
+from stalldog.runtimes.docker.labels import read_wishes
 from stalldog_worker.values import ConfigError, Mode
 
 TIDY = """\
@@ -69,12 +69,8 @@ def test_variables_as_people_type_them(from_file, tmp_path):
 
 def test_labels_as_people_type_them():
     labels = {"watchdog.enable": "\ufeff'TRUE'\r", "watchdog.mode": " B ", "watchdog.port": '"81"'}
-    details = {"Id": "c", "Name": "/c", "Config": {"Labels": labels}, "State": {}}
-    details["HostConfig"] = {"NetworkMode": "host"}
-    around = Surroundings(own_id=None, own_networks=(), remote_host=None, listed={})
-    replica = read_container(details, around, None, 0, 0)
-    assert opted_in(labels)
-    assert (replica.label_mode, replica.endpoint.port) == (Mode.SELF_EXIT, 81)
+    wishes = read_wishes({"Labels": labels})
+    assert (wishes.mode, wishes.port, wishes.problem) == (Mode.SELF_EXIT, 81, None)
 
 
 def test_a_service_has_its_own_settings_and_inherits_the_rest(from_file):
