@@ -68,7 +68,7 @@ def operate(arena: Arena) -> float:
     one_off = ["sh", "-c", "echo bench booted one-off - 0; exec sleep 3600"]
     arena.add_worker(one_off, **{"com.docker.compose.oneoff": "True"})
     extra = [arena.add_worker(), arena.add_worker()]
-    arena.workers[0].handle.pause()
+    arena.workers[0].pause()
     time.sleep(60 * arena.scale)
     if arena.workers[0].state["Paused"]:
         arena.workers[0].handle.unpause()

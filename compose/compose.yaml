@@ -70,7 +70,10 @@ services:
       WATCHDOG_POSTGRES: *postgres-url
       WATCHDOG_MODE: ${WATCHDOG_MODE:-}
       WATCHDOG_WEBHOOK: ${WATCHDOG_WEBHOOK:-}
+      WATCHDOG_APPRISE: ${WATCHDOG_APPRISE:-}
+      WATCHDOG_LISTEN: 0.0.0.0:4003
       HEALTH_PORT: "4003" # Where stalldog-health finds the watchdog's own /health.
+    ports: ["127.0.0.1:${PAGE_PORT-4003}:4003"]
     volumes: [state:/state]
     healthcheck:
       test: [CMD, stalldog-health]

@@ -1,10 +1,8 @@
 """On a real engine: the recipe, drill 16 with the socket, and the hard exit as PID 1."""
 
-import contextlib
 import json
 import secrets
 
-import docker
 import pytest
 
 from support.containers import Container
@@ -18,16 +16,6 @@ WATCHES = "watches the consumer of store"
 
 def starts(containers):
     return [container.started_at for container in containers]
-
-
-def pause(container):
-    def paused():
-        # On a busy machine the kernel's freezer now and then fails to catch every thread.
-        with contextlib.suppress(docker.errors.APIError):
-            container.handle.pause()
-        return container.state["Paused"]
-
-    eventually(paused, every_s=0.5)
 
 
 def run_replica(site, runtime, name="worker-1", environment=None, **options):
@@ -118,7 +106,7 @@ def test_drill_16_paused_stopped_and_one_off_containers_are_left_alone(site):
     )
     before = starts([paused, stopped, one_off])
 
-    pause(paused)
+    paused.pause()
     stopped.handle.stop(timeout=150)
     throughout(LONGER_THAN_A_STALL_S + 1, lambda: paused.state["Paused"], every_s=1)
     paused.handle.unpause()
@@ -135,7 +123,7 @@ def test_pid_1_outlives_a_pause_and_leaves_when_its_event_loop_is_blocked(site, 
     worker = run_replica(site, runtime, environment={"WATCHDOG_MODE": "self-exit"})
     worker.logs(WATCHES)
     assert worker.exec("cat", "/proc/1/cmdline").startswith(f"/opt/{runtime}")
-    pause(worker)
+    worker.pause()
     throughout(LONGER_THAN_A_STALL_S, lambda: worker.state["Paused"], every_s=1)
     worker.handle.unpause()
 

@@ -176,7 +176,7 @@ class Compose(ExitStack):
         super().__init__()
         self.engine = engine
         self.project = f"stalldog-test-{secrets.token_hex(3)}"
-        self._variables = {"STALLDOG_IMAGE": image, "DOCKER_SOCKET": engine.socket}
+        self._variables = {"STALLDOG_IMAGE": image, "DOCKER_SOCKET": engine.socket, "PAGE_PORT": ""}
         self._files = [file]
         self._overlay = folder / "overlay.json"
 
