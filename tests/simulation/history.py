@@ -55,7 +55,7 @@ class History:
         self.seen_down_at = self.reset_at = self.woke_at = -100.0
         self.blind_until = self.store_broken_until = self.asleep_until = -1.0
         self.hidden_outage_at = NEVER
-        self.undisturbed_wave = self.trial_may_fail = False
+        self.undisturbed_wave = self.trial_may_fail = self.round_was_blind = False
         self.disturbed = defaultdict(bool)
 
         self.memory = self.stored = Memory()
@@ -195,6 +195,7 @@ class History:
             self.woke_at = now
         if now % TIMINGS.interval_s == 0 or last_at is None:
             self._look(self.fleet)
+            self.round_was_blind = now <= self.blind_until
         elif not (self.rechecking or self.restarting):
             return
         self._finish_errands()

@@ -51,7 +51,9 @@ class Referee:
         require(not draining, "a drain is never cut short")
         require(not history.down, "nothing is healed during an outage")
         require(now - history.seen_down_at >= limits.timings.settle_s, "nor just after one")
-        require(now > history.blind_until, "nothing is healed by a watchdog that is blind")
+        # With no probe, only a round that asks every replica can show that it has been cut off.
+        blind = now <= history.blind_until and (history.probes or history.round_was_blind)
+        require(not blind, "nothing is healed by a watchdog that is blind")
         waited_s = now - history.woke_at
         require(waited_s >= limits.timings.stall_after_s, "nor by one that has only just woken")
         require(now > history.store_broken_until, "nothing is done that cannot be recorded")

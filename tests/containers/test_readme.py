@@ -1,0 +1,57 @@
+"""The README's steps for adding the watchdog to a Compose file of one's own."""
+
+import json
+import re
+import shlex
+
+import yaml
+
+from support.containers import Compose
+from support.engine import ROOT
+from support.waiting import eventually
+
+RECEIVER = """
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        print(self.rfile.read(int(self.headers["Content-Length"])))
+        self.send_response(200)
+        self.end_headers()
+
+HTTPServer(("", 8080), Handler).serve_forever()
+"""
+
+
+def block(marker):
+    return re.search(f"<!-- {marker} -->\n```\\w+\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+
+
+def test_a_newcomer_gets_a_test_alert_and_changes_the_mode(site, tmp_path):
+    document = yaml.safe_load(block("compose"))
+    services = document["services"]
+    services["watchdog"] |= {"image": site.image, "ports": []}
+    services["watchdog"]["environment"]["WATCHDOG_APPRISE"] = "ntfy://ntfy:8080/your-topic"
+    services["ntfy"] = {"image": site.image, "command": ["python", "-c", RECEIVER]}
+    services["redis"] = {"image": "redis:7"}
+    services["worker"] = {
+        "image": site.image,
+        "command": ["sh", "-c", 'echo "$$TASKS" > tasks.py; exec stalldog-worker tasks:app'],
+        "working_dir": "/tmp",
+        "environment": {
+            "REDIS_URL": "redis://redis:6379",
+            "TASKS": re.search(r"# tasks.py\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1],
+        },
+    }
+    file = tmp_path / "compose.json"
+    file.write_text(json.dumps(document))
+
+    with Compose(site.engine, site.image, tmp_path, file) as compose:
+        compose.start()
+        (worker,), (watchdog,), (ntfy,) = map(compose.service, ("worker", "watchdog", "ntfy"))
+        worker.logs("takes jobs from")
+        watchdog.logs(" is well")
+        for line in block("commands").splitlines():
+            compose(*shlex.split(line, comments=True)[2:])
+        assert "your-topic" in ntfy.log
+        eventually(lambda: '"mode":"self-exit"' in worker.exec("stalldog-health"), every_s=0.5)
