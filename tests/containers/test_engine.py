@@ -110,14 +110,16 @@ def test_drill_28_containers_in_the_healed_ones_network_follow_it_or_are_named(s
     host = site.checked("host")
     guest = site.checked("guest", network_mode=f"container:{host.id}")
     stranger = site.checked("stranger", {}, network_mode=f"container:{host.name}")
-    before = guest.started_at, stranger.started_at
-    watch(sees=2)
+    alerting = site.checked("alerting", network_mode=f"container:{host.id}")
+    stack.cli("policy", "set", "alert-only", "--service", "alerting")
+    before = guest.started_at, stranger.started_at, alerting.started_at
+    watch(sees=3)
     host.sicken()
 
     (alert,) = eventually(lambda: stack.inbox.find("firing", "heal_failed"))
     assert f"run: docker restart {stranger.name}" in alert["text"]
     assert before[0] < host.started_at < guest.started_at
-    assert stranger.started_at == before[1]
+    assert (stranger.started_at, alerting.started_at) == before[1:]
     assert "eth0" in guest.exec("cat", "/proc/net/dev")
 
 

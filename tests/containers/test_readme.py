@@ -24,7 +24,9 @@ HTTPServer(("", 8080), Handler).serve_forever()
 
 
 def block(marker):
-    return re.search(f"<!-- {marker} -->\n```\\w+\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+    return re.search(
+        f"<!-- {marker} -->\n```\\w+\n(.*?)```", (ROOT / "README.md").read_text(), re.S
+    )[1]
 
 
 def test_a_newcomer_gets_a_test_alert_and_changes_the_mode(site, tmp_path):

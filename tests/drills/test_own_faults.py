@@ -142,3 +142,15 @@ def test_a_corrupt_state_file_is_left_as_it_is_and_alerting_goes_on(stack):
     (alert,) = eventually(lambda: stack.inbox.find("firing", "state_unwritable"))
     assert "not a database" in alert["text"]
     assert path.read_bytes() == b"not a database" * 100
+
+
+def test_neither_a_deleted_state_file_nor_a_broken_http_client_costs_a_replica(stack):
+    watchdog = stack.fleet("alert-only", replicas=1, postgres=False, SSL_CERT_FILE="/missing")
+    before = watchdog.boots
+    watchdog.park("worker-1")
+    eventually(lambda: "has not taken an alert" in watchdog.log)
+    with watchdog.database.write():
+        (stack.folder / "state").rename(stack.folder / "deleted")
+
+    eventually(lambda: watchdog.verdicts == {"worker-1": "stalled"})
+    assert (watchdog.boots, watchdog.log.count("FIRING replica_stalled")) == (before, 1)

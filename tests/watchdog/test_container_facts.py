@@ -11,6 +11,7 @@ from stalldog.config import load
 from stalldog.runtimes.docker import engine
 from stalldog.runtimes.docker.containers import Surroundings, read_container
 from stalldog.runtimes.docker.labels import Wishes
+from stalldog.runtimes.docker.neighbours import Neighbours
 from stalldog_worker.values import ConfigError, Mode
 
 
@@ -123,3 +124,32 @@ def test_dependencies_can_be_declared_for_all_and_for_one_service():
     assert config.rules.of("mail").depends_on == ("tcp://search.example:9200", *own)
     with pytest.raises(ConfigError, match="write tcp://host:port"):
         load({"depends": ["tcp://search.example"]}, {})
+
+
+def test_a_container_on_the_hosts_network_is_not_taken_for_what_else_listens_there():
+    details = {"Id": "c", "Name": "/app", "Config": {}, "State": {"Running": True}}
+    details["HostConfig"] = {"NetworkMode": "host"}
+    around = Surroundings(own_id=None, own_networks=(), remote_host=None, listed={}, watched={})
+    on_the_host = read_container(details, Wishes(), around, None, seen_at=0, now=0)
+    assert on_the_host.endpoint.address == "127.0.0.1"
+    assert "127.0.0.1" not in on_the_host.host_names
+    assert "192.0.2.1" in replica().host_names
+
+
+@pytest.mark.parametrize(
+    ("exit_code", "stopped_by_hand", "holds"),
+    [(0, False, False), (0, True, True), (1, False, True)],
+)
+def test_a_hinted_container_that_ran_to_its_end_holds_nothing(exit_code, stopped_by_hand, holds):
+    listed = {
+        "app": {"Id": "app", "Labels": {"com.docker.compose.depends_on": "job:service_started"}},
+        "job": {"Id": "job", "Names": ["/job"]},
+    }
+    around = Surroundings(
+        own_id=None, own_networks=(), remote_host=None, listed=listed, watched={"app": Wishes()}
+    )
+    neighbours = Neighbours(())
+    for state in ({"Running": True}, {"Status": "exited", "ExitCode": exit_code}):
+        inspected = {"job": {"Id": "job", "State": state, "HostConfig": {}}}
+        readings = neighbours.read(around, "project", inspected, ["job"] * stopped_by_hand)
+    assert [it.error for it in readings.values()] == ["it is exited"] * holds

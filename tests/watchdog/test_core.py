@@ -10,10 +10,10 @@ from msgspec.structs import replace
 import stalldog.decide
 from simulation.fleet import Process
 from stalldog.decide.facts import Observation, Reading, Rules, Sample, Trouble
-from stalldog.decide.heals import Stage
+from stalldog.decide.heals import Heal, Method, Outcome, Stage
 from stalldog.decide.policy import Change, Policy
 from stalldog.decide.round import Memory, decide
-from stalldog_worker.contract import WaitList
+from stalldog_worker.contract import Dependency, WaitList
 from stalldog_worker.values import Mode
 
 CORE = Path(stalldog.decide.__file__).parent
@@ -176,3 +176,97 @@ def test_a_replica_that_left_before_its_fault_was_confirmed_is_counted_by_its_ex
     watch.run(14)
     assert [(heal.alone, heal.outcome) for heal in watch.memory.heals] == [(True, "cured")]
     assert watch.alerts == ["firing replica_stalled", "resolved replica_stalled"]
+
+
+def services(count, prefix="s"):
+    return [Process(f"{prefix}{n}", f"{prefix}{n}", by_address=False) for n in range(count)]
+
+
+def test_what_is_left_of_a_wave_gets_its_own_alert_and_a_new_wave_is_seen():
+    first, second = services(3), services(4, "t")
+    watch = Watch(*first, *second)
+    for it in first:
+        it.parked = True
+    watch.run(20)
+    first[0].parked = first[1].parked = False
+    watch.run(60)
+    assert watch.alerts == [
+        "firing fleet_stalled",
+        "resolved fleet_stalled",
+        "firing replica_stalled",
+    ]
+    for it in second:
+        it.parked = True
+    watch.run(20)
+    assert watch.alerts[3:] == ["firing fleet_stalled"]
+
+
+def test_one_stall_and_two_missed_checks_are_no_wave():
+    fleet = services(3)
+    watch = Watch(*fleet)
+    fleet[0].parked = True
+    watch.run(14)
+    fleet[1].firewalled = fleet[2].firewalled = True
+    watch.run(2)
+    fleet[1].firewalled = fleet[2].firewalled = False
+    watch.run(4)
+    assert watch.alerts == ["firing replica_stalled"]
+
+
+def test_a_dependency_that_one_service_reports_holds_no_other():
+    def stripe_is_down(sample):
+        health = sample.health
+        if health.replica.id != "s0":
+            return sample
+        shared = replace(health.shared, dependencies={"stripe": Dependency(ok=False)})
+        return replace(sample, health=replace(health, shared=shared))
+
+    fleet = services(2)
+    watch = Watch(*fleet)
+    watch.edit, fleet[1].parked = stripe_is_down, True
+    assert watch.run(20) == [("held", "dependency_down"), ("stalled", "fetch_parked")]
+
+
+def with_failed_heals(watch, name, count):
+    track = watch.memory.tracks[name]
+    begun = Heal.begin(name, track, track.ailment, Method.RESTART, watch.now - 1)
+    failed = begun.end(Outcome.FAILED, watch.now, "")
+    watch.memory, watch.policy = (
+        replace(watch.memory, heals=(failed,) * count),
+        Policy(configured=Mode.SELF_EXIT),
+    )
+
+
+def test_a_large_fleet_gives_up_on_one_replica_as_soon_as_a_small_one_does():
+    fleet = [Process("worker", f"w{n}", by_address=False) for n in range(20)]
+    watch = Watch(*fleet)
+    fleet[0].parked = True
+    watch.run(20)
+    with_failed_heals(watch, "w0", 5)
+    watch.run(2)
+    assert watch.alerts[-1] == "firing gave_up"
+
+
+def test_a_trial_that_cannot_be_tried_again_is_reported_and_one_that_was_replaced_is_forgotten():
+    trial, waiting = (Process("worker", name, by_address=False) for name in ("a", "b"))
+    watch = Watch(trial, waiting)
+    trial.frozen_at, waiting.parked = watch.now, True
+    watch.run(30)
+    with_failed_heals(watch, "a", 1)
+    watch.run(50)
+    assert watch.alerts[-1] == "firing heals_blocked"
+    watch.fleet = (waiting,)
+    watch.run(2)
+    assert watch.memory.heals[-1].name == "b"
+
+
+def test_a_pause_while_a_grant_is_out_ends_the_heal(replica):
+    watch = Watch(replica, mode=Mode.AUTO)
+    replica.parked = True
+    watch.run(16)
+    watch.memory = replace(
+        watch.memory, heals=(watch.memory.heals[0].enter(Stage.GRANTED, watch.now),)
+    )
+    replica.set_aside = "paused"
+    watch.run(2)
+    assert (watch.memory.heals[0].outcome, watch.memory.incidents) == ("overtaken", {})

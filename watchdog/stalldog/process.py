@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import logging
 import os
+import resource
 import signal
 from collections.abc import Callable, Coroutine
 from functools import partial
@@ -38,6 +39,10 @@ def run(config: Config) -> None:
     for make_probe in probes_for(config).values():
         make_probe().close()
     receivers_for(config)
+    with contextlib.suppress(ValueError, OSError):  # A round opens a connection to each replica.
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
+        )
     own_health = OwnHealth(config)
     for name in unknown_variables(os.environ):
         log.warning("the variable %s is not a setting of the watchdog's", clean(name))

@@ -72,7 +72,9 @@ class Healer:
                 self._rechecks.start(key, partial(self._recheck, heal, replica))
         for heal in decision.entering(Stage.RESTARTING):
             replica = decision.diagnoses[heal.key].replica
-            self._restarts.start(heal.key, partial(self._restart, heal, replica))
+            self._restarts.start(
+                heal.key, partial(self._restart, heal, replica, decision.restartable)
+            )
 
     def close(self) -> None:
         self._rechecks.cancel()
@@ -96,14 +98,14 @@ class Healer:
                 return await asyncio.wait_for(runtime.logs(replica.key), _LOGS_LIMIT_S)
         return "(the logs could not be read in time)"
 
-    async def _restart(self, heal: Heal, replica: Replica) -> None:
+    async def _restart(self, heal: Heal, replica: Replica, may_follow: frozenset[str]) -> None:
         runtime = self._observer.runtime_of(replica.key)
         report = RestartReport("it has gone", restarted=False)
         try:
             if self._clock() - heal.stage_at > _STALE_AFTER_S:
                 report = RestartReport("the watchdog was suspended just before it", restarted=False)
             elif runtime:
-                report = await runtime.restart(replica, heal.stop_s)
+                report = await runtime.restart(replica, heal.stop_s, may_follow)
         except Exception as error:
             report = RestartReport(describe(error), restarted=False)
         self._reports[heal.key] = report

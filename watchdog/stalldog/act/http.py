@@ -31,18 +31,18 @@ class Remote:
         """POST this JSON, or with none, GET."""
         import httpx  # A watchdog with nothing to say need not carry it.
 
-        self._client = self._client or httpx.AsyncClient(
-            timeout=_TIMEOUT_S,
-            headers={"User-Agent": "stalldog", "Content-Type": "application/json"},
-        )
         method = "GET" if body is None else "POST"
         try:
+            self._client = self._client or httpx.AsyncClient(
+                timeout=_TIMEOUT_S,
+                headers={"User-Agent": "stalldog", "Content-Type": "application/json"},
+            )
             async with (
                 asyncio.timeout(_TIMEOUT_S),
                 self._client.stream(method, self._url, content=body) as response,
             ):
                 status, retry_after = response.status_code, response.headers.get("Retry-After", "")
-        except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
+        except Exception as error:  # A bad proxy or CA variable must not end the watchdog either.
             raise Undelivered(describe(error)) from None
         if not 200 <= status < 300:
             raise Undelivered(

@@ -130,7 +130,10 @@ class Apprise(Receiver):
 
     async def send(self, body: bytes) -> None:
         message = decode(body) | {"body_format": "text", "timeout": _APPRISE_LIMIT_S}
-        result = await in_thread(partial(self._apprise.notify, **message))
+        try:
+            result = await in_thread(partial(self._apprise.notify, **message))
+        except Exception as error:  # Its message may quote the URL, which holds the secret.
+            raise Undelivered(f"Apprise raised {type(error).__name__}") from None
         if not result:
             said = " ".join(entry.message for entry in result.logs())
             status = re.search(r"\berror=(\d{3})\b", said)

@@ -86,6 +86,8 @@ class Sample(Struct, frozen=True):
 class Scope(StrEnum):
     SHARED = "shared"
     """Redis and Postgres: any replica may need them."""
+    REPORTED = "reported"
+    """Any other that replicas name in their answers. It bears on those that do."""
     DECLARED = "declared"
     HINTED = "hinted"
     """By Compose's `depends_on`."""

@@ -51,6 +51,15 @@ class Request(Struct, frozen=True, kw_only=True):
     def budget(self) -> int:
         return self.limits.budget or max(_MIN_BUDGET, len(self.siblings) + _SPARE_HEALS)
 
+    @property
+    def tries(self) -> int:
+        """For any one replica. A large fleet's budget is for healing each of many once."""
+        return self.limits.budget or _MIN_BUDGET
+
+    @property
+    def own_heals(self) -> list[Heal]:
+        return [heal for heal in self.counted if heal.key == self.patient.replica.key]
+
 
 def choose_method(patient: Diagnosis, mode: Mode, can_grant: bool) -> Method | Hold:
     replica, finding = patient.replica, patient.finding
@@ -107,8 +116,11 @@ def wave_trial_failed(request: Request) -> Hold | None:
 
 
 def budget_spent(request: Request) -> Hold | None:
+    window = span(request.limits.budget_window_s)
+    if len(request.own_heals) >= request.tries < request.budget:
+        name = request.patient.replica.name
+        return Hold("budget_spent", f"{name} has had its {request.tries} heals in {window}")
     if request.given_up or len(request.counted) >= request.budget:
-        window = span(request.limits.budget_window_s)
         return Hold("budget_spent", f"the budget of {request.budget} heals in {window} is spent")
     return None
 
@@ -119,18 +131,20 @@ def trial_uncured(request: Request) -> Hold | None:
     if last is None or last.outcome not in UNCURED or last.key == request.patient.replica.key:
         return None
     trial = request.siblings.get(last.key)
-    if trial and not trial.track.ailment:
-        return None
+    if not (trial.track.ailment if trial else last.outcome is Outcome.LOST):
+        return None  # It has recovered, or an operator has replaced it.
     if last.fault.verdict is Verdict.ISOLATED:
         return None  # It will not be tried again, so the others would wait for good.
     return Hold("trial_uncured", f"the heal of {last.name} has not cured it")
 
 
 def backing_off(request: Request) -> Hold | None:
-    own = [heal for heal in request.counted if heal.key == request.patient.replica.key]
-    if not own:
+    if not (own := request.own_heals):
         return None
-    wait_s = request.limits.timings.stall_after_s * 2.0 ** min(len(own) - 1, 16)
+    # Waits that outgrew the window would keep the budget from ever being spent.
+    first_s = request.limits.timings.stall_after_s
+    longest_s = max(first_s, request.limits.budget_window_s / (2 * request.tries))
+    wait_s = min(first_s * 2.0 ** min(len(own) - 1, 16), longest_s)
     left_s = (own[-1].ended_at or request.now) + wait_s - request.now
     if left_s > 0:
         return Hold("backing_off", f"heal {len(own) + 1} of this replica waits {span(left_s)} more")

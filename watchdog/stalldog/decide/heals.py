@@ -201,6 +201,8 @@ def _granted(heal: Heal, scene: Scene) -> Heal:
         return heal.enter(Stage.VERIFYING, scene.now)
     if patient.finding.verdict is Verdict.DRAINING:
         return heal.enter(Stage.LEAVING, scene.now)
+    if patient.replica.ignored:
+        return heal.end(Outcome.OVERTAKEN, scene.now, patient.finding.text)
     # The last grant published must have run out, and the replica have been looked at since.
     lapsed_at = heal.stage_at + 2 * grant_life_s(scene.timings) + 0.5
     if (patient.case.checked_at if patient.case.sample else scene.now) < lapsed_at:

@@ -73,8 +73,12 @@ def _by_every_replicas_word(seen: Observation) -> dict[str, Reading]:
             for name, dependency in sample.health.shared.dependencies.items():
                 words[name].append(dependency)
     return {
-        name: Reading(seen.now)
-        if any(word.ok for word in said)
-        else Reading(seen.now, f"every replica says so: {said[0].error or 'no detail'}")
+        name: Reading(
+            seen.now,
+            error=None
+            if any(word.ok for word in said)
+            else f"every replica says so: {said[0].error or 'no detail'}",
+            scope=Scope.SHARED if name in ("redis", "postgres") else Scope.REPORTED,
+        )
         for name, said in words.items()
     }

@@ -138,7 +138,7 @@ def services_given_up(situation: Situation) -> Iterator[Concern]:
             if track.service == service and track.ailment
         ]
         why = next((situation.holds[key].text for key, _ in ailing if key in situation.holds), "")
-        command = clean(shlex.join(["watchdog", "policy", "reset", f"--service={service}"]))
+        command = _reset_command(service)
         yield Concern(
             Incident(
                 key=f"gave_up:{service}",
@@ -154,8 +154,34 @@ def services_given_up(situation: Situation) -> Iterator[Concern]:
         )
 
 
+def services_blocked(situation: Situation) -> Iterator[Concern]:
+    """A trial that is neither cured nor being tried again keeps its siblings waiting for good."""
+    tracks, holds = situation.tracks, situation.holds
+    moving = {heal.service for heal in situation.heals if heal.outcome is None}
+    moving |= {tracks[key].service for key, it in holds.items() if it.reason == "backing_off"}
+    waiting = {tracks[key].service: it for key, it in holds.items() if it.reason == "trial_uncured"}
+    for service in sorted(waiting.keys() - moving):
+        command = _reset_command(service)
+        incident = Incident(
+            key=f"blocked:{service}",
+            kind="heals_blocked",
+            severity="critical",
+            service=service,
+            reason="trial_uncured",
+            text=f"Stalled replicas of {service} are left alone: {waiting[service].text}, and "
+            f"cannot be tried again. To go on regardless: {command}",
+            command=command,
+            all_clear=f"No replica of {service} waits on a trial any more",
+        )
+        yield Concern(incident, wait_s=situation.ward.rules.of(service).timings.start_grace_s)
+
+
+def _reset_command(service: str) -> str:
+    return clean(shlex.join(["watchdog", "policy", "reset", f"--service={service}"]))
+
+
 def waves(situation: Situation) -> Iterator[Concern]:
-    if situation.wave is None:
+    if situation.wave is None or situation.wave.wide_at is None:
         return
     members = [situation.tracks[key] for key in situation.wave.members if key in situation.tracks]
     services = sorted({track.service for track in members})
@@ -169,7 +195,7 @@ def waves(situation: Situation) -> Iterator[Concern]:
             "Look for a dependency that they share and the watchdog does not probe. "
             "Where the mode allows, one is healed as a trial, and the rest only if that helps.",
             evidence={"replicas": [track.name for track in members]},
-            all_clear="The replicas that stalled together are all well again, or gone",
+    """A trial that is neither cured nor tried again keeps its siblings waiting for good."""
         )
     )
 

@@ -26,6 +26,7 @@ _TOPICS = (
     replica_alerts.replica_faults,
     replica_alerts.heal_problems,
     replica_alerts.services_given_up,
+    replica_alerts.services_blocked,
     replica_alerts.unobservable_replicas,
     shared_alerts.backlogs,
 )
@@ -55,6 +56,8 @@ class Decision(Struct, frozen=True, kw_only=True):
     holds: Mapping[str, Hold]
     changed_heals: tuple[Heal, ...]
     grants: tuple[Heal, ...]
+    restartable: frozenset[str]
+    """While a restart is under way: the replicas whose state and mode would allow one."""
     deaths: tuple[str, ...]
     """The boot ids of processes that a runtime saw end."""
     alerts: tuple[Alert, ...]
@@ -98,6 +101,7 @@ def decide(memory: Memory, seen: Observation, policy: Policy, rules: Rules) -> D
     )
     concerns = [concern for topic in _TOPICS for concern in topic(situation)]
     incidents, pending, alerts = reconcile(situation, concerns, memory.pending)
+    restarting = any(it.stage is Stage.RESTARTING and it.outcome is None for it in heals)
     unchanged = set(memory.heals)
     return Decision(
         memory=Memory(
@@ -116,6 +120,7 @@ def decide(memory: Memory, seen: Observation, policy: Policy, rules: Rules) -> D
         holds=holds,
         changed_heals=tuple(heal for heal in heals if heal not in unchanged),
         grants=tuple(ward.grants(heals)),
+        restartable=ward.restartable() if restarting else frozenset(),
         deaths=_deaths(memory.tracks, diagnoses),
         alerts=tuple(alerts),
     )

@@ -56,8 +56,8 @@ def survey(
         sample, limits = samples[replica.key], rules.of(replica.service)
         if limits.depends_on:
             replica = replace(replica, depends_on=replica.depends_on + limits.depends_on)
-        needed = _dependencies_of(replica, known)
         track = remember(tracks.get(replica.key), replica, sample, seen.now)
+        needed = _dependencies_of(replica, track, known)
         diagnoses[replica.key] = diagnose(
             Case(
                 now=seen.now,
@@ -76,12 +76,18 @@ def survey(
     return diagnoses
 
 
-def _dependencies_of(replica: Replica, known: Mapping[str, Outage | Reading]) -> set[str]:
+def _dependencies_of(
+    replica: Replica, track: Track, known: Mapping[str, Outage | Reading]
+) -> set[str]:
     """An outage never excuses the dependency itself, nor Redis's Postgres or the reverse."""
     names = replica.host_names
     itself = {name for name, it in known.items() if name in names or it.host in names}
     shared = {name for name, it in known.items() if it.scope is Scope.SHARED}
-    return {*replica.depends_on, *(shared if shared.isdisjoint(itself) else ())} - itself
+    return {
+        *replica.depends_on,
+        *track.reports,
+        *(shared if shared.isdisjoint(itself) else ()),
+    } - itself
 
 
 def _current_sample(seen: Observation, replica: Replica) -> Sample | None:

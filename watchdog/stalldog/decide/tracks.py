@@ -78,6 +78,8 @@ class Track(Struct, frozen=True, kw_only=True, omit_defaults=True):
     incarnation: str | None = None
     boot_id: str | None = None
     needs: tuple[str, ...] | None = None
+    reports: tuple[str, ...] = ()
+    """The dependencies that its answers name."""
     drain_deadline: float | None = None
     down_since: dict[str, float] = {}
     """The dependencies that it says are down."""
@@ -146,6 +148,7 @@ def _heard(track: Track, replica: Replica, health: Health, at: float) -> Track:
         replica_id=health.replica.id,
         boot_id=health.replica.boot_id,
         needs=None if needs_all else tuple(sorted({n for c in consumers for n in c.needs or ()})),
+        reports=tuple(health.shared.dependencies),
         drain_deadline=_drain_deadline(track, replica, health, at),
         down_since=down_since,
         down_at=down_at,

@@ -108,6 +108,14 @@ class Ward(Struct, frozen=True, kw_only=True):
                 holds[key] = answer
         return heals, holds
 
+    def restartable(self) -> frozenset[str]:
+        return frozenset(
+            key
+            for key, it in self.diagnoses.items()
+            if not (it.replica.ignored or it.replica.cannot_restart or it.replica.misconfigured)
+            and self.mode(key).restarts
+        )
+
     def grants(self, heals: Sequence[Heal]) -> list[Heal]:
         return [it for it in heals if it.outcome is None and offers_grant(it, self.scene(it))]
 

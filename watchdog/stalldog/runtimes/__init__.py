@@ -1,7 +1,7 @@
 """Where replicas run: at an address, under Docker, or as our own child processes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from ..decide.facts import Reading, Replica, RestartReport
 from ..declared import Declared
@@ -37,8 +37,13 @@ class Runtime(ABC):
         """The last `LOG_LINES` lines, or why there are none."""
         return "(this runtime has no access to logs)"
 
-    async def restart(self, replica: Replica, stop_s: float) -> RestartReport:
-        """SIGTERM, SIGKILL after `stop_s`, and start. `replicas` is up to date on return."""
+    async def restart(
+        self, replica: Replica, stop_s: float, may_follow: Collection[str]
+    ) -> RestartReport:
+        """SIGTERM, SIGKILL after `stop_s`, and start. `replicas` is up to date on return.
+
+        `may_follow` are the keys of the replicas that may be restarted too, if this breaks them.
+        """
         return RestartReport(f"{self.name} cannot restart a replica", restarted=False)
 
     async def close(self) -> None:

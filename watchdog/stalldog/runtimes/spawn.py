@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -88,7 +88,9 @@ class Spawner(Runtime):
     async def logs(self, key: str) -> str:
         return "".join(list(self._output[key]))
 
-    async def restart(self, replica: Replica, stop_s: float) -> RestartReport:
+    async def restart(
+        self, replica: Replica, stop_s: float, may_follow: Collection[str]
+    ) -> RestartReport:
         key, process = replica.key, self._processes[replica.key]
         if process.pid == replica.pid and process.returncode is None:
             self._started[key].clear()

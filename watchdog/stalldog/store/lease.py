@@ -58,8 +58,9 @@ class Lease:
         if not self.held:
             raise StoreError(f"{self._database.path}: the lease could not be written")
         with self._database.write() as connection:
-            update = "UPDATE lease SET beat = beat + 1 WHERE holder = ?"
-            if connection.execute(update, [self._name]).rowcount != 1:
+            # Beat 0 is a database made anew, after the file was deleted from under us.
+            update = "UPDATE lease SET holder = :me, beat = beat + 1 WHERE holder = :me OR beat = 0"
+            if connection.execute(update, {"me": self._name}).rowcount != 1:
                 self.held = False
                 raise LeaseLost
             yield connection

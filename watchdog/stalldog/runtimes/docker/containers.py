@@ -117,7 +117,7 @@ def read_container(
         restart_command=shlex.join(["docker", "restart", name]),
         check=check,
         depends_on=tuple(it.name for it in wishes.depends_on),
-        host_names=(*host_names(details), *addresses),
+        host_names=tuple(host_names(details)),
     )
 
 
@@ -134,6 +134,8 @@ def host_names(details: Json) -> list[str]:
     return [
         details["Name"].lstrip("/"),
         (config.get("Labels") or {}).get(SERVICE_LABEL, ""),
+        # Only its own address: on the host's network it has everything else's too.
+        *(network.get("IPAddress") or "" for network in networks),
         *(alias for network in networks for alias in network.get("Aliases") or ()),
         *([_SERVER_IMAGES[image]] if image in _SERVER_IMAGES else []),
     ]

@@ -1,6 +1,6 @@
 """Dependencies that are containers: declared as `container:NAME`, or hinted by `depends_on`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from ...decide.facts import Reading, Scope
 from ...declared import Declared
@@ -38,15 +38,21 @@ class Neighbours:
         }
 
     def read(
-        self, around: Surroundings, project: str, inspected: Mapping[str, Json]
+        self,
+        around: Surroundings,
+        project: str,
+        inspected: Mapping[str, Json],
+        signalled: Collection[str],
     ) -> dict[str, Reading]:
         declared, readings = self._declared(around), {}
         for name, keys in self.find(around, project).items():
             found = [inspected[key] for key in keys if key in inspected]
             if any(details["State"].get("Running") for details in found):
                 self._seen_running.add(name)
-            elif name not in declared and name not in self._seen_running:
-                continue  # A hint at what never ran, such as a set-up job, holds nothing.
+            elif all(_ran_to_its_end(it) and it["Id"] not in signalled for it in found):
+                self._seen_running.discard(name)
+            if name not in declared and name not in self._seen_running:
+                continue  # A hint at a set-up job, or at what is not there, holds nothing.
             troubles = [_trouble(details["State"]) for details in found] or ["it does not exist"]
             readings[name] = Reading(
                 at=0.0,
@@ -69,6 +75,11 @@ def _names(container: Json, project: str) -> list[str]:
         return [name_of(container)]
     in_reach = [service] if project in ("*", its_project) else []
     return [name_of(container), f"{its_project}/{service}", *in_reach]
+
+
+def _ran_to_its_end(details: Json) -> bool:
+    policy = (details["HostConfig"].get("RestartPolicy") or {}).get("Name")
+    return details["State"].get("ExitCode") == 0 and policy not in ("always", "unless-stopped")
 
 
 def _trouble(state: Json) -> str | None:

@@ -1,18 +1,21 @@
 """The restart call, and putting right what it can leave behind. It blocks."""
 
 import math
+from collections.abc import Collection
 
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_fixed
 
-from stalldog_worker.values import Mode
-
 from ...decide.facts import Replica, RestartReport
-from .containers import Surroundings, name_of, network_guests, off_limits, stop_grace_s
+from .containers import Surroundings, name_of, network_guests, stop_grace_s
 from .engine import Engine, EngineError, Json
 
 
 def restart_container(
-    engine: Engine, replica: Replica, stop_s: float, around: Surroundings
+    engine: Engine,
+    replica: Replica,
+    stop_s: float,
+    around: Surroundings,
+    may_follow: Collection[str],
 ) -> RestartReport:
     error = None
     try:
@@ -27,8 +30,9 @@ def restart_container(
         error += "; it was left stopped, and has been started"
     notes = [
         f"{name_of(guest)} shares its network and has none until it is restarted too, but {why}"
+        f"; run: docker restart {name_of(guest)}"
         for guest in network_guests(replica.key, around.listed)
-        if (why := _restart_guest(engine, guest, around))
+        if (why := _restart_guest(engine, guest, around, may_follow))
     ]
     return RestartReport(error, note="; ".join(notes) or None)
 
@@ -50,13 +54,13 @@ def _ensure_started(engine: Engine, replica: Replica) -> bool:
     return True
 
 
-def _restart_guest(engine: Engine, guest: Json, around: Surroundings) -> str | None:
+def _restart_guest(
+    engine: Engine, guest: Json, around: Surroundings, may_follow: Collection[str]
+) -> str | None:
     """Returns why not, if it was not restarted."""
-    wishes, command = around.watched.get(guest["Id"]), f"run: docker restart {name_of(guest)}"
-    if why := off_limits(guest["Id"], guest.get("Labels") or {}, around.own_id):
-        return f"{why}; {command}"
-    if wishes is None or wishes.no_restart or wishes.problem or wishes.mode is Mode.ALERT_ONLY:
-        return f"its labels do not let the watchdog restart it; {command}"
+    wishes = around.watched.get(guest["Id"])
+    if wishes is None or guest["Id"] not in may_follow:
+        return "its labels, its state or its mode do not let the watchdog do that"
     try:
         details = engine.inspect(guest["Id"])
         if details is None or not details["State"].get("Running"):

@@ -7,7 +7,9 @@ import math
 import re
 import socket
 import threading
+from collections import Counter
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -94,11 +96,15 @@ class Docker(Runtime):
         except EngineError as error:
             return f"({error})"
 
-    async def restart(self, replica: Replica, stop_s: float) -> RestartReport:
+    async def restart(
+        self, replica: Replica, stop_s: float, may_follow: Collection[str]
+    ) -> RestartReport:
         self._restarting.add(replica.key)
         try:
-            around = self._around
-            return await in_thread(lambda: restart_container(self._engine, replica, stop_s, around))
+            call = partial(
+                restart_container, self._engine, replica, stop_s, self._around, may_follow
+            )
+            return await in_thread(call)
         finally:
             await self._read({replica.key})
             self._restarting.discard(replica.key)
@@ -178,12 +184,12 @@ class Docker(Runtime):
                 # Its restart policy is the engine's too, so an exit is no safer than a restart.
                 replica = replace(replica, cannot_restart=problem, cannot_exit=problem)
             replicas[key] = replica
-        self.replicas = replicas
+        self.replicas = _apart_by_project(replicas, around)
         self.problem = self._engine_problem
         declared = {it for wishes in around.watched.values() for it in wishes.depends_on}
         self.declared = {it for it in declared if it.container is None}
         inspected = {key: details for key, (details, _) in self._details.items()}
-        self.readings = self._neighbours.read(around, self._project, inspected)
+        self.readings = self._neighbours.read(around, self._project, inspected, self._signalled)
 
     def _follow_events(self) -> None:
         complained = False
@@ -236,6 +242,20 @@ class Docker(Runtime):
             await self._read(stale)
             if watched:
                 self._wake()
+
+
+def _apart_by_project(replicas: dict[str, Replica], around: Surroundings) -> dict[str, Replica]:
+    """Two projects' services of one name must not share a budget, or wait for each other."""
+    project = {key: (around.listed[key].get("Labels") or {}).get(PROJECT_LABEL) for key in replicas}
+    namesakes = Counter(
+        name for name, _ in {(it.service, project[key]) for key, it in replicas.items()}
+    )
+    return {
+        key: replace(it, service=f"{project[key]}/{it.service}")
+        if namesakes[it.service] > 1 and project[key]
+        else it
+        for key, it in replicas.items()
+    }
 
 
 def own_container(listed: dict[str, Json]) -> Json | None:
