@@ -52,7 +52,7 @@ def listening_sockets(pid):
 @pytest.mark.parametrize("page", ["bullmq-python.md", "celery.md", "rq.md"])
 def test_the_apps_own_shutdown_is_reported_and_waits_as_long_as_it_likes(stack, page):
     worker = start_example(stack, page, WATCHDOG_MODE="self-exit", WATCHDOG_STOP_GRACE="1s")
-    enqueue(stack, page, 3)
+    enqueue(stack, page, 6)
     eventually(lambda: worker.consumer("reports").get("in_flight"))
     worker.signal(signal.SIGTERM)
 

@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import fcntl
 import json
+import multiprocessing
 import os
 import re
 import signal
@@ -112,6 +113,21 @@ def hold_the_gil(job):
     else:
         re.match(r"(a+)+$", "a" * 64 + "b")
     note("end", job)
+
+
+@app.task(queue="store")
+def fork(job):
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[3600])
+    child.start()
+    time.sleep(0.2)
+    child.terminate()
+    child.join()
+    return child.exitcode
+
+
+@app.task(queue="store", on_success="other/wait")
+def scribble(job):
+    job.data["now"] = {"not", "JSON"}
 
 
 @app.task(queue="store")

@@ -37,6 +37,7 @@ class Referee:
         """A restart call is made, or a grant is first published."""
         history, limits = self.history, self.history.limits
         now, mode = history.now, history.mode_of(process.service)
+        require(not process.set_aside, "what an operator paused or stopped is never healed")
         overran = process.drains_until is not None and now > process.drains_until
         silent = now - process.fetched_at > 1 + limits.timings.stall_after_s and not history.down
         require(
@@ -45,7 +46,6 @@ class Referee:
         )
         frozen_s = now - process.frozen_at if heal.fault.reason == "silent" else NEVER
         require(frozen_s >= limits.timings.frozen_after_s - 1, "a short freeze is waited out")
-        require(not process.set_aside, "what an operator paused or stopped is never healed")
         require(process.boot_id == heal.boot_id, "a heal is never passed on to the next process")
         draining = process.drains_until is not None and not (overran or process.frozen)
         require(not draining, "a drain is never cut short")

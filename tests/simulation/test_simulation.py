@@ -25,9 +25,14 @@ def unaware_of_the_store(memory, seen, *rest):
     return round.decide(memory, replace(seen, store_problem=None), *rest)
 
 
+def unaware_of_operators(memory, seen, *rest):
+    replicas = tuple(replace(it, ignored=None) for it in seen.replicas)
+    return round.decide(memory, replace(seen, replicas=replicas), *rest)
+
+
 # What is broken, the invariant that must notice, and the seed at which to begin the search.
 BREAKAGES = {
-    "ignored": (without(diagnose.ignored), "every alert resolves", 2840),
+    "ignored": ((history, "decide", unaware_of_operators), "an operator paused or stopped", 0),
     "draining": (without(diagnose.starting_or_draining), "a drain is never cut", 0),
     "unobservable": (without(diagnose.unobservable), "no fault of its own", 0),
     "held": (without(diagnose.held), "outage", 0),

@@ -59,6 +59,7 @@ def test_a_bad_watchdog_setting_gets_one_line(stack, arguments, words):
         ("drill_app:app", {}, "REDIS_URL is not set"),
         ("drill_app:app", {"REDIS_URL": "redis://:hunter2@host:port"}, "REDIS_URL: cannot use"),
         ("drill_app:app", {**REDIS, "WATCHDOG_MODE": "exit"}, "WATCHDOG_MODE: cannot use 'exit'"),
+        ("drill_app:app", {**REDIS, "WATCHDOG_HEARTBEAT_LEASE": 1}, "a lease lasts 2s or more"),
         ("drill_app:app", {**REDIS, "CONCURRENCY": 0}, "concurrency: cannot use 0"),
     ],
 )

@@ -262,3 +262,16 @@ def test_bullmq_for_node_enqueues_here_and_reads_the_results_back(stack, jobs):
             [3],
             "from Python",
         ]
+
+
+def test_a_cancellation_frees_a_child_and_does_not_end_a_bullmq_scheduler(stack, jobs):
+    child = jobs.enqueue("save")
+    assert jobs.cancel(jobs.enqueue("save", after=[child]))
+    parent = jobs.enqueue("save", after=[child])
+    first = stack.with_queue(lambda it: it.upsertJobScheduler("tick", {"every": 300}, "save", {}))
+    assert jobs.cancel(JobRef("store", first.id))
+
+    stack.worker(app=LANES_APP)
+    reach(jobs, "completed", parent)
+    reach(jobs, "cancelled", JobRef("store", first.id))
+    eventually(lambda: any(it["job"].startswith("repeat:") for it in stack.journal("end")))

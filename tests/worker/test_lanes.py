@@ -130,3 +130,18 @@ def test_limits_and_routes_change_while_running_and_outlive_a_replica(stack):
     unnamed = [jobs.enqueue("anywhere"), jobs.enqueue("anywhere", delay="0.1s")]
     assert [ref.queue for ref in unnamed] == ["default", "sequential"]
     reach(jobs, "completed", *unnamed)
+
+
+def test_a_job_that_is_handed_back_runs_before_a_parent_that_has_become_ready(stack):
+    jobs = producer(stack.redis_server.url).jobs
+    worker = stack.worker(app=LANES_APP, WATCHDOG_STOP_GRACE="1s")
+    first = jobs.enqueue("post", {"until": "go"})
+    eventually(lambda: events(stack, first))
+    worker.stop()
+    parent = jobs.enqueue("post")
+    stack.redis.lmove("bull:ledger:wait", "bull:ledger:wait", "LEFT", "RIGHT")  # As a flow does.
+
+    (stack.folder / "go").touch()
+    stack.worker(app=LANES_APP)
+    reach(jobs, "completed", first, parent)
+    assert [entry["job"] for entry in stack.journal("start")] == [first.id, first.id, parent.id]

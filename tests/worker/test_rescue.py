@@ -225,3 +225,42 @@ def test_the_gate_opens_whatever_becomes_of_the_pass(stack, fate):
     )
     let_go(stack, job_id)
     assert worker.health["replica"]["phase"] == "running"
+
+
+def test_neither_a_handlers_child_nor_its_changes_to_the_data_disturb_a_job(stack):
+    stack.worker()
+    neighbour, forking, scribbling = hold(stack), stack.enqueue("fork"), stack.enqueue("scribble")
+    eventually(lambda: {stack.state(job) for job in (forking, scribbling)} == {"completed"})
+    assert stack.job(forking)["returnvalue"] == str(-signal.SIGTERM)
+    let_go(stack, neighbour)
+    assert "stc" not in stack.job(neighbour)
+
+
+def test_an_outage_is_noticed_whichever_lease_is_first_to_beat_after_it(stack):
+    def beat(boot_id, lease_ms):
+        record = {"replica": "r", "lease_ms": lease_ms, "beat_ms": 500, "queues": [], "claims": []}
+        run_script(stack.redis, "beat", HEARTBEATS, boot_id, json.dumps(record), 30_000)
+
+    beat("short", 10_000)
+    before_ms = stack.redis.time()[0] * 1000 - 15_000
+    stack.redis.zadd(HEARTBEATS[0], {"short": before_ms + 10_000})
+    stack.redis.hset(HEARTBEATS[2], mapping={"beat_ms": before_ms, "steady_since_ms": 0})
+    beat("long", 600_000)
+    assert run_script(stack.redis, "rescue", HEARTBEATS) == []
+
+
+def test_waiting_to_run_alone_is_no_stall_and_earns_no_blame(stack):
+    worker = stack.worker("dead", CONCURRENCY=1)
+    stack.enqueue("wait", {"until": "go"}, "other")
+    eventually(lambda: stack.journal("start"))
+    stack.with_queue(lambda queue: queue.pause())
+    job_id = stack.enqueue("wait")
+    stack.redis.hset(f"bull:store:{job_id}", "stc", 2)
+    stack.with_queue(lambda queue: queue.resume())
+    eventually(lambda: "will run alone" in worker.log)
+
+    throughout(LEASE_S + 1, lambda: worker.health["status"] == "healthy")
+    worker.kill()
+    stack.worker("heir")
+    let_go(stack, job_id)
+    assert stack.job(job_id)["stc"] == "2"

@@ -11,6 +11,7 @@ from .contract import DEFAULT_PORT
 from .rule import Timings
 from .urls import as_postgres_url, as_redis_url
 from .values import (
+    ConfigError,
     Mode,
     as_count,
     as_duration,
@@ -69,9 +70,15 @@ class Settings(Struct, frozen=True, kw_only=True):
             redis_url=read("REDIS_URL", as_redis_url),
             database_url=read("DATABASE_URL", as_postgres_url),
             stop_grace_s=read("WATCHDOG_STOP_GRACE", as_duration) or DOCKER_STOP_GRACE_S,
-            heartbeat_lease_s=read("WATCHDOG_HEARTBEAT_LEASE", as_duration),
+            heartbeat_lease_s=read("WATCHDOG_HEARTBEAT_LEASE", _as_lease),
             own_timings={field: value for field, value in timings.items() if value is not None},
         )
+
+
+def _as_lease(value: object) -> float:
+    if (lease_s := as_duration(value)) < 2:
+        raise ConfigError("a lease lasts 2s or more, so that one late heartbeat is not a death")
+    return lease_s
 
 
 def timing_variables(timings: Timings) -> dict[str, str]:

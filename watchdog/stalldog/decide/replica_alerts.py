@@ -195,7 +195,7 @@ def waves(situation: Situation) -> Iterator[Concern]:
             "Look for a dependency that they share and the watchdog does not probe. "
             "Where the mode allows, one is healed as a trial, and the rest only if that helps.",
             evidence={"replicas": [track.name for track in members]},
-    """A trial that is neither cured nor tried again keeps its siblings waiting for good."""
+            all_clear="The replicas that stalled together are well, or have alerts of their own",
         )
     )
 

@@ -41,7 +41,7 @@ export function readSettings(options, environment = process.env) {
       port === false ? null : (optional("port", asPort, port) ?? read("HEALTH_PORT", asPort) ?? 4002),
     redis: optional("redisUrl", asRedis, redisUrl) ?? read("REDIS_URL", asRedis),
     stopGraceS: read("WATCHDOG_STOP_GRACE", asDuration),
-    leaseS: read("WATCHDOG_HEARTBEAT_LEASE", asDuration),
+    leaseS: read("WATCHDOG_HEARTBEAT_LEASE", asLease),
     /** @type {Partial<import("./rule.js").Timings>} The rest follow the watchdog's. */
     ownTimings: Object.fromEntries(Object.entries(timings).filter(([, value]) => value !== null)),
   };
@@ -162,4 +162,11 @@ function asRedis(text) {
     password: decodeURIComponent(url.password),
     database: Number(url.searchParams.get("db") ?? (unix ? 0 : url.pathname.replaceAll("/", ""))),
   };
+}
+
+/** @param {string} text */
+function asLease(text) {
+  const seconds = asDuration(text);
+  if (seconds >= 2) return seconds;
+  throw new Error("a lease lasts 2s or more, so that one late heartbeat is not a death");
 }

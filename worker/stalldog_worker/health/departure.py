@@ -36,6 +36,7 @@ class Departure:
         self._stall_after_s = stall_after_s
         self._begun = threading.Lock()
         self._ended = threading.Lock()
+        self._pid = os.getpid()  # A forked child must never hand back its parent's jobs.
         self._exit_code = 0
         self.deadline: float | None = None
         self.signed_off = False
@@ -44,7 +45,7 @@ class Departure:
 
     def begin(self, exit_code: int, stop_grace_s: float, drain: Callable[[], object]) -> None:
         """Start to leave, once. `drain` runs on a thread of its own, so it may block or hang."""
-        if not self._begun.acquire(blocking=False):
+        if os.getpid() != self._pid or not self._begun.acquire(blocking=False):
             return
         self._exit_code = exit_code
         self.set_deadline(stop_grace_s)

@@ -32,6 +32,8 @@ class Claim(msgspec.Struct, eq=False):
     token: str
     starts: int
     """BullMQ's count of the job's starts, which tells this attempt from the next."""
+    waiting: bool = False
+    """Its handler has not begun, so it is not to blame if the process dies."""
 
 
 class Heartbeat:

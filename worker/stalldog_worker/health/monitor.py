@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -84,11 +85,17 @@ class Monitor:
 
     def start(self) -> None:
         host, port = self.settings.health_host, self.settings.health_port
-        self._server = Server(host, port, routes(self), setting="HEALTH_PORT")
-        os.register_at_fork(after_in_child=self._disown)
-        for probe in self.probes.values():
-            probe.start()
-        threading.Thread(target=self._run, name="stalldog-judge", daemon=True).start()
+        # Our threads inherit this mask. A stop signal that the kernel gave to one of them would not
+        # wake the app's main thread from a blocking call.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
+        try:
+            self._server = Server(host, port, routes(self), setting="HEALTH_PORT")
+            os.register_at_fork(after_in_child=self._disown)
+            for probe in self.probes.values():
+                probe.start()
+            threading.Thread(target=self._run, name="stalldog-judge", daemon=True).start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def leave(self, exit_code: int = 0, stop_grace_s: float | None = None) -> None:
         """Begin to drain. Safe to call twice, from any thread or from a signal handler."""

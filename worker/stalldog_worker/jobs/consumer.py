@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import threading
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
@@ -42,6 +43,7 @@ class Consumer:
         self._app = app
         self._sequential = app.catalog.lanes[queue.name] == "sequential"
         self._heartbeat = monitor.heartbeat
+        self._redis_probe = monitor.probes["redis"]
         self._gate = gate
         self._threads = ThreadPoolExecutor(_MOST_THREADS, f"{queue.name}-handler")
         self._workers: set[asyncio.Task[None]] = set()
@@ -149,7 +151,11 @@ class Consumer:
     async def _work(self, taken: Taken) -> None:
         """Hold one slot for as long as each completion brings another job."""
         while True:
-            reply = await self._handle(taken)
+            try:
+                reply = await self._handle(taken)
+            except Exception:
+                self._heartbeat.drop(taken.claim)  # Or its lock would be renewed for ever.
+                raise
             if reply is not None:
                 self._heard(reply)
             if not isinstance(reply, Taken):
@@ -172,13 +178,18 @@ class Consumer:
 
     async def _attempt_alone(self, taken: Taken, task: Task) -> None:
         """If the process dies once more, this job is to blame, and no neighbour."""
-        gate = self._gate
-        gate.reserved = True
-        self._heartbeat.hold(taken.claim, on_lost=lambda: None)
+        gate, claim, lost = self._gate, taken.claim, threading.Event()
+        gate.reserved = claim.waiting = True
+        self._heartbeat.hold(claim, on_lost=lost.set)
         log.warning("job %s of %s will run alone", clean(taken.job.id), self.queue.name)
         try:
-            await gate.until(lambda: gate.draining or (gate.workers, gate.fetches) == (1, 0))
-            if not gate.draining:
+            while not gate.draining and (gate.workers, gate.fetches) != (1, 0):
+                self.meter.pause("running_alone", FETCH_EVERY_S)  # The fetch loop may be asleep.
+                await asyncio.sleep(_HOLD_POLL_S)
+            claim.waiting = False
+            # Redis must hear that it has begun, or a job that kills at once is never counted.
+            await asyncio.wrap_future(self._redis_probe.check_soon())
+            if not (gate.draining or lost.is_set()):
                 await self._attempt(taken, task)
         finally:
             gate.reserved = False

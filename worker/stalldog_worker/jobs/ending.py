@@ -81,7 +81,8 @@ def _callback(
     except ConfigError as problem:
         log.error("job %s of %s gets no %s: %s", clean(job.id), queue, event, problem)
         return None
-    about = {"id": job.id, "name": job.name, "queue": queue, "data": job.data}
+    data = job.decoded("data")  # As it was enqueued: the handler may have changed its own copy.
+    about = {"id": job.id, "name": job.name, "queue": queue, "data": data}
     callback.data = json.dumps(about | {"result": result, "error": error}, separators=(",", ":"))
     callback.opts["stalldog"] = {"callback": True}
     return callback

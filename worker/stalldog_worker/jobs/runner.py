@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import os
 import signal
+from functools import partial
 from typing import TYPE_CHECKING
 
 import uvloop
@@ -52,7 +54,9 @@ class Runner:
         self._loop: asyncio.AbstractEventLoop = uvloop.new_event_loop()
         # Not the loop's signal handlers: a handler that blocks the loop must not block the exit.
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: self._monitor.leave())
+            before = signal.signal(number, lambda *_: self._monitor.leave())
+            # A handler's child, as in `multiprocessing`, must die of SIGTERM and not drain for us.
+            os.register_at_fork(after_in_child=partial(signal.signal, number, before))
         self.start(self._loop)
         asyncio.set_event_loop(self._loop)
         self._loop.run_until_complete(self.work_until_stopped())

@@ -9,11 +9,11 @@ local now, record = now_ms(), cjson.decode(ARGV[2])
 call("HSET", KEYS[2], ARGV[1], ARGV[2])
 call("ZADD", KEYS[1], now + record.lease_ms, ARGV[1])
 
--- If nobody has beaten for a while, Redis may have been out of everyone's reach, and an expired
+-- If nobody has beaten for three beats, Redis may have been out of everyone's reach, and an expired
 -- lease proves nothing until its owner has had the time to come back.
 local clock = call("HMGET", KEYS[3], "born_ms", "beat_ms", "steady_since_ms")
 local born, steady_since = tonumber(clock[1]) or now, tonumber(clock[3]) or now
-if math.abs(now - (tonumber(clock[2]) or 0)) > record.lease_ms / 3 then
+if math.abs(now - (tonumber(clock[2]) or 0)) > 3 * record.beat_ms then
   steady_since = now
 end
 call("HSET", KEYS[3], "born_ms", born, "beat_ms", now, "steady_since_ms", steady_since)

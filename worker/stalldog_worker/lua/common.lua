@@ -55,7 +55,11 @@ local function requeue(queue, id, interrupted)
         "interrupted " .. count .. " times: each process that ran it died or had to be stopped")
     end
   end
-  local meta = call("HMGET", queue .. "meta", "paused", "opts.maxLenEvents")
+  local meta = call("HMGET", queue .. "meta", "paused", "opts.maxLenEvents", "stalldog.lane")
+  if meta[3] then
+    -- A sequential lane takes this job next, even if BullMQ puts a flow's parent before it.
+    call("HSET", queue .. "meta", "stalldog.retry", id, "stalldog.retryAt", 0)
+  end
   if meta[1] then
     -- Resuming in BullMQ 5 overwrites "wait" with "paused"; version 6 merges the two.
     call("RPUSH", queue .. "paused", id)
@@ -84,7 +88,7 @@ local function requeue_all(boot_id, record, was_interrupted)
       local key = queue .. id
       local owned = owned_by(call("GET", key .. ":lock"), boot_id)
         or (listed[key] and still_claimed(listed[key]))
-      if owned and requeue(queue, id, was_interrupted(key)) then
+      if owned and requeue(queue, id, was_interrupted(key) and not (listed[key] or {}).waiting) then
         table.insert(moved, key)
       end
     end

@@ -4,8 +4,10 @@
 local queue, id = queue_key(input.queue), input.ending.id
 local state = state_of(queue, id)
 
-if state == "active" then
+local pending = state == "waiting" or state == "delayed"
+if state == "active" or pending and call("HEXISTS", queue .. id, "rjk") == 1 then
   -- Its owner looks for this. If the owner dies, whichever worker takes the job next obeys it.
+  -- The job of a BullMQ scheduler is left to be taken too, since that is what makes the next one.
   call("HSET", queue .. id, "defa", CANCELLED)
   return 1
 elseif state == "delayed" or state == "waiting-children" then

@@ -28,7 +28,8 @@ local function refusal(job)
     local parent = state and call("HGET", key .. child[2], "parentKey")
     if not state then
       return "after: " .. name .. " does not exist, or has expired"
-    elseif state ~= "completed" and parent and call("EXISTS", parent) == 1 then
+    elseif state ~= "completed" and parent and call("EXISTS", parent) == 1
+      and call("HEXISTS", parent, "finishedOn") == 0 then
       return "after: " .. parent .. " already waits for " .. name .. ", and BullMQ allows only one"
     end
   end
@@ -50,6 +51,10 @@ local function add_after(job)
     if states[position] == "completed" then
       call("HSET", parent .. ":processed", key, call("HGET", key, "returnvalue") or "null")
     else
+      local former = call("HGET", key, "parentKey")
+      if former then
+        call("SREM", former .. ":dependencies", key)
+      end
       call("HSET", key, "parentKey", parent, "parent", link)
       if states[position] == "pending" then
         call("SADD", parent .. ":dependencies", key)
