@@ -53,6 +53,7 @@ def test_a_stall_counts_after_eleven_seconds_and_three_checks(replica):
     watch = Watch(replica)
     replica.parked = True
     assert watch.run(10) == [("idle", "no_jobs")]
+    assert watch.decision.diagnoses["worker-1"].crosses_at == watch.now + 1
     assert watch.run(4) == [("idle", "suspect")]
     assert watch.run(2) == [("stalled", "fetch_parked")]
     assert watch.decision.alerts[0].text == (

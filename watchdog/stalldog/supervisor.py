@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Callable, Sequence
 
@@ -27,6 +28,8 @@ from .status import Status, summarise
 from .store import records
 from .store.database import Database, StoreError
 from .store.lease import BEAT_S, Lease
+
+_CROSSING_MARGIN_S = 0.05
 
 
 class Supervisor:
@@ -89,10 +92,15 @@ class Supervisor:
             if scheduled:
                 due_at = max(due_at + interval_s, time.monotonic() + interval_s / 2)
             seen = await self._observer.observe(scheduled=scheduled, inspect=self._healer.rechecked)
-            self._round(self._healer.add_news(seen))
+            decision = self._round(self._healer.add_news(seen))
+            if scheduled:
+                # The checks that confirm a stall begin as it starts to count, not a round later.
+                crossings = (it.crosses_at for it in decision.diagnoses.values())
+                left_s = min(crossings, default=math.inf) - self._clock() + _CROSSING_MARGIN_S
+                due_at = min(due_at, time.monotonic() + max(left_s, interval_s / 4))
             await wait_for(self._woken, due_at - time.monotonic())
 
-    def _round(self, seen: Observation) -> None:
+    def _round(self, seen: Observation) -> Decision:
         """No `await` in here: what is decided is recorded and begun with nothing in between."""
         self._read_policy()
         decision, status = self._decide(seen)
@@ -115,6 +123,7 @@ class Supervisor:
         self._journal.note(decision)
         self._deadman.note_round()
         self._on_round(status)
+        return decision
 
     def _decide(self, seen: Observation) -> tuple[Decision, Status]:
         policy, rules = self._policy, self._config.rules

@@ -1,5 +1,6 @@
 """The verdict rules. `RULES` is the table in docs/verdicts.md, top to bottom; first match wins."""
 
+import math
 from collections.abc import Callable, Mapping
 
 from msgspec import Struct
@@ -225,6 +226,15 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     @property
     def faulty(self) -> bool:
         return self.finding.verdict in FAULTS
+
+    @property
+    def crosses_at(self) -> float:
+        """When a silence that is still within `stall_after` will pass it, if it goes on."""
+        case = self.case
+        consumers = case.health.local.consumers if case.health and self.doubtful else ()
+        excess_s = max((excess_silence_s(it, case.clock_s) for it in consumers), default=0.0)
+        left_s = case.timings.stall_after_s - excess_s
+        return case.checked_at + left_s if excess_s and left_s >= 0 else math.inf
 
 
 def diagnose(case: Case) -> Diagnosis:
