@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import logging
 import os
@@ -46,6 +47,10 @@ def run(config: Config) -> None:
     own_health = OwnHealth(config)
     for name in unknown_variables(os.environ):
         log.warning("the variable %s is not a setting of the watchdog's", clean(name))
+    # A round over a large fleet makes many short-lived objects. At the default, each few hundred of
+    # them would start a collection, and now and then one that walks every imported module.
+    gc.freeze()
+    gc.set_threshold(20_000)
     uvloop.run(_until_signalled(partial(_serve, config, makers, own_health)))
 
 

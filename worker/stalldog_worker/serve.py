@@ -4,12 +4,15 @@ import contextlib
 import socket
 import socketserver
 import threading
+import time
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 
 from .values import ConfigError
+
+_SPARE_THREADS = 3
 
 
 class Response(NamedTuple):
@@ -31,8 +34,6 @@ def free_port() -> int:
 
 class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
-    daemon_threads = True
-    block_on_close = False
     request_queue_size = 1024
 
     def __init__(
@@ -47,17 +48,37 @@ class Server(socketserver.ThreadingTCPServer):
         except OSError as error:
             problem = f"cannot listen on {host or '*'}:{port}: {error.strerror}"
             raise ConfigError(f"{setting}: {problem}; choose another port") from None
-        threading.Thread(target=self._accept, name="stalldog-http", daemon=True).start()
+        self._counting, self._idle = threading.Lock(), 0
+        with self._counting:
+            self._add_thread()
 
     def server_bind(self) -> None:
         if self.address_family == socket.AF_INET6:
             self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         super().server_bind()
 
+    def _add_thread(self) -> None:
+        self._idle += 1
+        threading.Thread(target=self._accept, name="stalldog-http", daemon=True).start()
+
     def _accept(self) -> None:
-        # `serve_forever` would wake twice a second to see whether it should stop. We never stop.
+        # The thread that accepts also answers. Beside a busy job loop, each hand-over to another
+        # thread would wait its turn for the GIL.
         while True:
-            self.handle_request()
+            try:
+                request, address = self.get_request()
+            except OSError:  # Out of file descriptors, for now.
+                time.sleep(0.1)
+                continue
+            with self._counting:
+                self._idle -= 1
+                if not self._idle:
+                    self._add_thread()
+            self.process_request_thread(request, address)
+            with self._counting:
+                if self._idle >= _SPARE_THREADS:
+                    return
+                self._idle += 1
 
 
 def _not_found() -> Response:
