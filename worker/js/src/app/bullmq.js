@@ -180,7 +180,10 @@ function wrapProcessing(worker, consumer, stirred) {
     log(`${named(job)} will run alone`);
     gate.reserved = true;
     try {
-      await until(() => gate.draining || gate.busy === 1);
+      while (!gate.draining && gate.busy !== 1) {
+        consumer.pause("running_alone"); // BullMQ counts the slot as taken, and may not fetch.
+        await sleep(HOLD_POLL_MS);
+      }
       return await (gate.draining ? handBack(job, token) : attempt());
     } finally {
       gate.reserved = false;
