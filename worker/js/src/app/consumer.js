@@ -67,7 +67,7 @@ export class Consumer {
   }
 
   fetched() {
-    this.#link.send({ type: "fetched", consumer: this.#number });
+    this.#link.note({ type: "fetched", consumer: this.#number });
   }
 
   /**
@@ -99,10 +99,10 @@ export class Consumer {
   hold(claim, onLost) {
     const job = ++lastNumber;
     this.#link.onLost.set(job, onLost);
-    this.#link.send({ type: "held", job, claim });
+    this.#link.note({ type: "held", job, claim });
     return () => {
       this.#link.onLost.delete(job);
-      this.#link.send({ type: "dropped", job });
+      this.#link.note({ type: "dropped", job });
     };
   }
 
@@ -124,7 +124,7 @@ export class Consumer {
     } finally {
       if (timer) clearTimeout(timer);
       this.inFlight--;
-      this.#link.send({ type: "ended", consumer, job });
+      this.#link.note({ type: "ended", consumer, job });
     }
   }
 }

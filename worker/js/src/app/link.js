@@ -18,6 +18,10 @@ export class Link {
   #signedOff = new Int32Array(new SharedArrayBuffer(4));
   /** @type {((health: Health) => void)[]} */
   #askers = [];
+  /** @type {ToMonitor[]} */
+  #noted = [];
+  /** @type {NodeJS.Immediate | null} */
+  #soon = null;
   #thread;
 
   /** @param {Omit<MonitorData, "signedOff">} data */
@@ -46,11 +50,29 @@ export class Link {
   }
 
   /**
-   * It arrives even if this thread never yields again.
+   * It arrives, after all that were noted before it, even if this thread never yields again.
    * @param {ToMonitor} message
    */
   send(message) {
-    this.#thread.postMessage(message);
+    this.#noted.push(message);
+    this.#flush();
+  }
+
+  /**
+   * It goes with the next `send`, or at the end of this turn of the event loop. Each post wakes
+   * the other thread, and five for each job would cost more than a short job does.
+   * @param {ToMonitor} message
+   */
+  note(message) {
+    this.#noted.push(message);
+    this.#soon ??= setImmediate(() => {
+      this.#soon = null;
+      this.#flush();
+    });
+  }
+
+  #flush() {
+    if (this.#noted.length) this.#thread.postMessage(JSON.stringify(this.#noted.splice(0)));
   }
 
   /** @returns {Promise<Health>} */
