@@ -49,6 +49,9 @@ def test_drills_01_and_07_with_the_socket(compose):
     assert "warning" not in compose("exec", "watchdog", "watchdog", "policy", "set", "restart")
     assert [it["replica"] for it in watchdog.status()["replicas"]] == [first.name, second.name]
 
+    compose("run", "--detach", "worker")
+    watchdog.logs("is ignored: it is a one-off container")
+
     before = starts([first, second])
     first.park()
     watchdog.logs("RESOLVED replica_stalled")
