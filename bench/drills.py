@@ -23,8 +23,10 @@ from .plan import Plan
 WATCH_S = 330
 OUTAGE_S = 120
 LONG_JOB_S = 12
-AT_ONCE = 22
+LONG_AT_ONCE = 22
 """An engine has addresses for about 30 networks."""
+SHORT_AT_ONCE = 3
+"""Beside twenty other stacks, two cores take seconds to start a process."""
 
 _setting_up = threading.Semaphore(1)
 """Starting processes is the one costly part. One arena at a time leaves the rest a free core."""
@@ -180,14 +182,16 @@ def run_trials(plan: Plan) -> dict[tuple[int, bool], list[Outcome]]:
     trials.sort(key=lambda it: -expected_s(*it))
     assert plan.engine  # Built once, before the threads ask for it.
     outcomes = defaultdict(list)
-    pool = ThreadPoolExecutor(6 if plan.smoke else AT_ONCE)
-    try:
-        for (number, ours, _), future in [(it, pool.submit(trial, plan, *it)) for it in trials]:
-            with plan.carrying_on(f"a trial of drill {number}"):
-                outcome = future.result()
-                outcomes[number, ours].append(outcome)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    long = [it for it in trials if expected_s(*it) > OUTAGE_S]
+    for batch, at_once in (long, LONG_AT_ONCE), (trials[len(long) :], SHORT_AT_ONCE):
+        pool = ThreadPoolExecutor(6 if plan.smoke else at_once)
+        try:
+            for (number, ours, _), future in [(it, pool.submit(trial, plan, *it)) for it in batch]:
+                with plan.carrying_on(f"a trial of drill {number}"):
+                    outcome = future.result()
+                    outcomes[number, ours].append(outcome)
+        finally:
+            pool.shutdown(cancel_futures=True)
     return outcomes
 
 
