@@ -2,6 +2,7 @@ import fcntl
 import os
 import secrets
 import shutil
+import signal
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,6 +20,11 @@ from support.stack import Stack  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Under `nohup` or `&` these are ignored. A child inherits that, and does not inherit a handler.
+for number in signal.SIGHUP, signal.SIGINT:
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 # The first process sets it, and pytest-xdist's workers inherit it.
 RUN = os.environ.setdefault("STALLDOG_TEST_RUN", secrets.token_hex(3))

@@ -101,14 +101,15 @@ def test_drill_08_a_hung_job_is_named_and_never_runs_beside_its_retry(stack, mod
     assert watchdog.heal_story == [f"{mode} {alert['replica']} cured"]
 
 
-def test_drill_09_a_process_that_holds_the_gil_leaves_and_is_counted_afterwards(stack):
-    watchdog = stack.fleet("self-exit", replicas=1, postgres=False)
+@pytest.mark.parametrize(("prefix", "exit_code"), [((), 1), (["nohup"], 64)])
+def test_drill_09_a_gil_holder_leaves_and_is_counted_afterwards(stack, prefix, exit_code):
+    watchdog = stack.fleet("self-exit", replicas=1, postgres=False, prefix=prefix)
     job_id = stack.enqueue("hold_the_gil", {"s": 3600})
     eventually(lambda: stack.journal("start"))
     stack.with_queue(lambda queue: queue.pause())  # So that the new process does not take it too.
 
     eventually(lambda: stack.inbox.find("resolved", "replica_frozen"))
-    assert "worker-1 ended with exit code 1" in watchdog.log
+    assert f"worker-1 ended with exit code {exit_code}\n" in watchdog.log
     assert "in hold_the_gil" in watchdog.log
     assert [(heal["alone"], heal["outcome"]) for heal in watchdog.heals] == [(True, "cured")]
     assert stack.state(job_id) == "paused"

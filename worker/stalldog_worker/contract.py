@@ -7,6 +7,8 @@ from msgspec import Meta, Struct
 DEFAULT_PORT = 4002
 SELF_EXIT_CODE = 75
 """EX_TEMPFAIL. Not zero, so that `restart: on-failure` brings the replica back too."""
+GIL_EXIT_CODES = {1, 64}
+"""Of a process that held the GIL: the number of SIGHUP, or of SIGRTMAX if the app keeps SIGHUP."""
 
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stalldog_worker.contract import SELF_EXIT_CODE
+from stalldog_worker.contract import GIL_EXIT_CODES, SELF_EXIT_CODE
 from stalldog_worker.values import Mode
 
 from .diagnose import Diagnosis
@@ -19,8 +19,6 @@ from .wave import Wave
 
 REQUEST_LIFE_S = 10.0
 """An operator's restart that has not begun by then never does."""
-
-_GIL_EXIT_CODE = 1
 
 
 class Ward(Struct, frozen=True, kw_only=True):
@@ -166,13 +164,13 @@ class Ward(Struct, frozen=True, kw_only=True):
             return None
         now, silent = self.seen.now, before.silent
         if silent and now - silent.since >= patient.case.timings.frozen_after_s / 2:
-            fault, code = Finding(Verdict.FROZEN, "silent", "it fell silent"), _GIL_EXIT_CODE
+            fault, codes = Finding(Verdict.FROZEN, "silent", "it fell silent"), GIL_EXIT_CODES
         elif before.faulty or before.ailment or patient.replica.exit_code == SELF_EXIT_CODE:
             fault = before.ailment or Finding(Verdict.STALLED, "suspect", "it found itself stalled")
-            code = SELF_EXIT_CODE
+            codes = {SELF_EXIT_CODE}
         else:
             return None
-        if patient.replica.exit_code not in (None, code):
+        if patient.replica.exit_code not in (None, *codes):
             return None
         heal = Heal.begin(key, before, fault, Method.SELF_EXIT, now)
         return replace(heal, stage=Stage.VERIFYING, alone=True)
