@@ -179,6 +179,28 @@ def test_a_replica_that_left_before_its_fault_was_confirmed_is_counted_by_its_ex
     assert watch.alerts == ["firing replica_stalled", "resolved replica_stalled"]
 
 
+def falls_silent_and_its_port_closes(trouble):
+    watch = Watch(Process("worker", "worker-1", by_address=True), mode=Mode.SELF_EXIT)
+    for seconds, how in (14, trouble), (2, Trouble.REFUSED):
+        watch.edit = lambda sample, how=how: Sample(sample.at, None, how, "silent")
+        watch.run(seconds)
+    return watch
+
+
+def test_an_address_that_vanished_and_changed_hands_did_not_exit_by_itself():
+    watch = falls_silent_and_its_port_closes(Trouble.UNREACHABLE)
+    assert watch.memory.heals == ()
+    assert "firing replica_frozen" not in watch.alerts
+
+
+def test_a_hung_replicas_exit_is_counted_and_its_successor_is_not_blamed():
+    watch = falls_silent_and_its_port_closes(Trouble.NO_ANSWER)
+    watch.fleet, watch.edit = [Process("worker", "worker-2", by_address=True)], lambda it: it
+    watch.run(20)
+    assert [(heal.alone, heal.outcome) for heal in watch.memory.heals] == [(True, "cured")]
+    assert watch.alerts == ["firing replica_frozen", "resolved replica_frozen"]
+
+
 def services(count, prefix="s"):
     return [Process(f"{prefix}{n}", f"{prefix}{n}", by_address=False) for n in range(count)]
 

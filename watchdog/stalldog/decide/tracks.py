@@ -88,6 +88,8 @@ class Track(Struct, frozen=True, kw_only=True, omit_defaults=True):
     excused_at: float = LONG_AGO
     last_normal: Verdict = Verdict.STARTING
     silent: Streak | None = None
+    hung: bool = False
+    """In this silence it has accepted a connection, so it was there and not gone."""
     unobservable: Streak | None = None
     faulty: Streak | None = None
     well: Streak | None = None
@@ -114,11 +116,13 @@ def remember(track: Track | None, replica: Replica, sample: Sample | None, now: 
         )
     track = replace(track, name=replica.name, incarnation=replica.incarnation, gone_since=None)
     if replica.ignored:
-        return replace(track, unheard_since=now, silent=None, drain_deadline=None)
+        return replace(track, unheard_since=now, silent=None, hung=False, drain_deadline=None)
     if sample is None:
         return track
     if health is None:
-        return replace(track, silent=extend(track.silent, sample.at) if sample.silent else None)
+        silent = extend(track.silent, sample.at) if sample.silent else None
+        hung = sample.trouble is Trouble.NO_ANSWER or (track.hung and sample.silent)
+        return replace(track, silent=silent, hung=hung)
     return _heard(track, replica, health, sample.at)
 
 
@@ -153,6 +157,7 @@ def _heard(track: Track, replica: Replica, health: Health, at: float) -> Track:
         down_since=down_since,
         down_at=down_at,
         silent=None,
+        hung=False,
     )
 
 

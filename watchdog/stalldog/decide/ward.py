@@ -162,7 +162,7 @@ class Ward(Struct, frozen=True, kw_only=True):
             return None
         if patient.replica.ignored or patient.replica.check or not self.mode(key).exits:
             return None
-        now, silent = self.seen.now, before.silent
+        now, silent = self.seen.now, before.silent if before.hung else None
         if silent and now - silent.since >= patient.case.timings.frozen_after_s / 2:
             fault, codes = Finding(Verdict.FROZEN, "silent", "it fell silent"), GIL_EXIT_CODES
         elif before.faulty or before.ailment or patient.replica.exit_code == SELF_EXIT_CODE:
