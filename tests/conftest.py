@@ -105,6 +105,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "engine" in item.fixturenames:
             item.add_marker(pytest.mark.docker)
+    # All containers together get no more of a busy core than one process does. So the Docker tests
+    # come last, but for one that has the images built while the others run.
+    in_docker = [item for item in items if "engine" in item.fixturenames]
+    items[:] = in_docker[:1] + [item for item in items if item not in in_docker] + in_docker[1:]
 
 
 def pytest_unconfigure(config):

@@ -201,5 +201,5 @@ class Stack(ExitStack):
     def journal(self, event=None):
         """What the drill app's handlers wrote, in order."""
         path = self.folder / "journal"
-        lines = path.read_text().splitlines() if path.exists() else []
+        *lines, _half_written = (path.read_text() if path.exists() else "").split("\n")
         return [entry for entry in map(json.loads, lines) if event in (None, entry["event"])]
