@@ -1,3 +1,5 @@
+import re
+
 PROGRAM = """
 import apprise, importlib, os, pkgutil, stalldog, stalldog_worker
 
@@ -20,3 +22,15 @@ def test_the_trimmed_image_works_read_only_with_no_capabilities(site):
     for line in ("apprise: True", "read-only: True", "CapBnd:\t0000000000000000", "Uid:\t10001"):
         assert line in said
     assert "policy" in said
+
+
+def test_neither_a_worker_nor_the_watchdog_compiles_a_module_as_it_starts(site):
+    traced = {"PYTHONVERBOSE": "1"}
+    worker = site.worker(app="lanes_app:app", environment=traced)
+    watchdog = site.watchdog("auto", environment=traced)
+    watchdog.logs(" is well")
+
+    for container in worker, watchdog:
+        sources = re.findall(r"# code object from '?(\S+\.pyc?)", container.log)
+        assert len(sources) > 100
+        assert [it for it in sources if it.endswith(".py") and not it.startswith("/apps/")] == []
