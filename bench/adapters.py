@@ -1,10 +1,11 @@
-"""What each Python adapter costs: CPU time for a no-op job, with and without it, in turn.
+"""What each adapter costs: CPU time for a no-op job, with and without it, in turn.
 
 python -m bench.adapters [--rounds 7] [KIND ...]
 
 Two workers share one full queue, in `self-exit` mode, and one is suspended while the other has its
 turn. The time is that of a worker and its children. The adapter's own threads go by the clock, not
 by the job, so they are counted apart, as a share of a core. The cost is the sum of the two shares.
+On Node that thread also hears of each job, so all of its time counts towards the jobs.
 """
 
 import argparse
@@ -23,13 +24,15 @@ from support.adapters import children
 from support.net import reserve_port
 from support.waiting import eventually
 
-from .common import local_stack, summary
+from . import backlog
+from .backlog import QUEUE
+from .common import ROOT, local_stack, summary
 
-QUEUE = "bench"
 TURN_S = 0.025
 TURNS = 30
 """For each worker in a round."""
-_WORKERS = Path(__file__).with_name("adapter_workers.py")
+_PYTHON = [sys.executable, "-P", ROOT / "bench/adapter_workers.py"]
+_NODE = ["node", ROOT / "bench/peers/bullmq.cjs"]
 
 
 class Kind(NamedTuple):
@@ -82,6 +85,7 @@ KINDS = {
     "celery-threads": Kind(QUEUE, fill_celery, 8000),
     "rq": Kind(f"rq:queue:{QUEUE}", fill_rq, 500),
     "loop": Kind(QUEUE, lambda stack, count: stack.redis.lpush(QUEUE, *range(count)), 100_000),
+    "node": Kind(f"bull:{QUEUE}:wait", backlog.fill, 40_000),
 }
 
 
@@ -125,23 +129,30 @@ def play_round(stack: Any, kind: Kind, pids: list[int], threads: list[int]) -> R
     )
 
 
+def our_threads(worker: Any) -> list[int]:
+    worker.signal(signal.SIGCONT)
+    found = eventually(lambda: re.search(r"our threads: (.*)", worker.log))
+    worker.signal(signal.SIGSTOP)
+    return list(json.loads(found[1]))
+
+
 def measure(name: str, rounds: int) -> list[Round]:
     kind, pids = KINDS[name], []
     with local_stack() as stack:
 
         def warmed_up(waiting: int) -> None:
-            eventually(lambda: stack.redis.llen(kind.key) < waiting * 0.95)
+            left = 0.55 if name == "node" else 0.95  # Its compiler needs thousands of jobs.
+            eventually(lambda: stack.redis.llen(kind.key) < waiting * left)
 
         kind.fill(stack, kind.backlog)
         variables = {"REDIS_URL": stack.redis_server.url, "WATCHDOG_MODE": "self-exit"}
+        variables["NODE_PATH"] = ROOT / "tests/node/node_modules"
         for how in ("plain", "watched"):
-            command = [sys.executable, "-P", _WORKERS, name, how]
+            command = [*_NODE, how] if name == "node" else [*_PYTHON, name, how]
             pids.append(stack.start(how, command, HEALTH_PORT=reserve_port(), **variables).pid)
             take_turn(stack, kind, pids[-1], warmed_up)
-        os.killpg(pids[1], signal.SIGCONT)
-        found = eventually(lambda: re.search(r"our threads: (.*)", stack.processes[1].log))
-        os.killpg(pids[1], signal.SIGSTOP)
-        return [play_round(stack, kind, pids, json.loads(found[1])) for _ in range(rounds)]
+        threads = [] if name == "node" else our_threads(stack.processes[1])
+        return [play_round(stack, kind, pids, threads) for _ in range(rounds)]
 
 
 def main() -> None:

@@ -34,7 +34,7 @@ CONTENDERS = {
 ON_BULLMQ = ("Stalldog", STOCK, CEILING)
 
 
-def jobs_a_second(stack: Any, name: str, smoke: bool, **more: str) -> float:
+def jobs_a_second(stack: Any, name: str, smoke: bool) -> float:
     command, jobs = CONTENDERS[name]
     jobs //= 10 if smoke else 1
     stack.redis.flushall()
@@ -42,7 +42,7 @@ def jobs_a_second(stack: Any, name: str, smoke: bool, **more: str) -> float:
         backlog.fill(stack, jobs)
     variables = {"JOBS": jobs, "REDIS_URL": stack.redis_server.url, "HEALTH_PORT": reserve_port()}
     paths = {"PYTHONPATH": ROOT, "NODE_PATH": ROOT / "tests/node/node_modules"}
-    worker = stack.start("worker", command, **variables, **paths, **more)
+    worker = stack.start("worker", command, **variables, **paths)
     eventually(lambda: f"bench {jobs} " in worker.log or not worker.alive, every_s=0.2)
     worker.kill()
     marks = re.findall(r"^bench (\d+) (\S+)$", worker.log, re.MULTILINE)

@@ -1,4 +1,4 @@
-// The ceiling, and with WATCHED the same under our adapter.
+// The ceiling, and with the argument `watched` the same under our adapter.
 // NODE_PATH names the folder that has BullMQ, as bullmq6.
 const { Worker } = require("bullmq6");
 
@@ -14,7 +14,8 @@ async function noop() {
 }
 
 async function main() {
-  const dog = process.env.WATCHED && (await (await import("../../worker/js/src/index.js")).start());
+  const watched = process.argv[2] === "watched";
+  const dog = watched && (await (await import("../../worker/js/src/index.js")).start());
   const connection = { host, port: Number(port) };
   const worker = new Worker("bench", noop, { connection, concurrency: 10 });
   if (dog) dog.watch(worker);

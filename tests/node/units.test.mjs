@@ -2,6 +2,8 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
+import { Worker } from "node:worker_threads";
+import { BoardReader, BoardWriter } from "../../worker/js/src/board.js";
 import { Meter } from "../../worker/js/src/monitor/meter.js";
 import { Orders } from "../../worker/js/src/monitor/orders.js";
 import { parseReply } from "../../worker/js/src/monitor/redis.js";
@@ -17,16 +19,71 @@ for (const { name, consumer, calm_s = {}, watched_s, fault } of table.cases) {
   });
 }
 
+const counts = () => ({ replies: new Uint32Array(1), jobs: new Uint32Array(1) });
+
 test("silence counts from a free slot, and a pause that is not renewed stops hiding it", () => {
   let now = 0;
-  const meter = new Meter({ concurrency: 1, fetchEveryS: 1, timeoutS: 30 }, () => now);
+  const meter = new Meter({ concurrency: 1, fetchEveryS: 1, timeoutS: 30 }, counts(), () => now);
   const at = (moment) => ((now = moment), meter.read(10, {}));
-  meter.jobTaken({ job: 1, id: "a", name: "save" });
+  meter.mirror([{ job: 1, id: "a", name: "save" }]);
   assert.deepEqual([at(40).fetch_silence_s, at(40).overdue, at(41).overdue], [0, 0, 1]);
-  meter.jobEnded(1);
+  meter.mirror([]);
   assert.equal(at(44).fetch_silence_s, 3);
   meter.pause("rate_limit");
   assert.deepEqual([at(44.5).paused_reason, at(65).fetch_silence_s], ["rate_limit", 20]);
+});
+
+test("jobs too short to be seen are counted, also past the end of the shared counter", () => {
+  let now = 0;
+  const shared = counts();
+  const meter = new Meter({ concurrency: 1, fetchEveryS: 1, timeoutS: null }, shared, () => now);
+  for (const jobs of [2 ** 32 - 1, 3, 0]) {
+    now += 5;
+    shared.jobs[0] += jobs;
+    meter.mirror([]);
+  }
+  const { jobs_taken, last_job_taken_age_s, fetch_silence_s } = meter.read(10, {});
+  assert.deepEqual([jobs_taken, last_job_taken_age_s, fetch_silence_s], [2 ** 32 + 2, 5, 5]);
+});
+
+test("the board holds a note of any length, and uses its slots again", () => {
+  const reader = new BoardReader();
+  let slots = 0;
+  const writer = new BoardWriter((memory) => (slots++, reader.add(memory)));
+  writer.pin({ id: "stays" });
+  const [stays] = reader.read();
+  for (const id of Array(50).fill(["short", "語🐕\ud800".repeat(5000)]).flat()) {
+    const slot = writer.pin({ id });
+    assert.deepEqual(reader.read(), [stays, { id }]);
+    writer.unpin(slot);
+  }
+  assert.equal(reader.read()[0], stays);
+  assert.deepEqual([reader.read().length, slots], [1, 3]);
+});
+
+test("a note that another thread is replacing is never read in part", async () => {
+  const scribble = `
+    const { parentPort, workerData } = require("node:worker_threads");
+    import(workerData).then(({ BoardWriter }) => {
+      const writer = new BoardWriter((memory) => parentPort.postMessage(memory));
+      for (let n = 0; ; n++) {
+        const slot = writer.pin({ id: String(n % 10).repeat(50 + (n % 10)) });
+        for (let spin = n % 500; spin--; ) Atomics.load(slot.head, 0);
+        writer.unpin(slot);
+      }
+    });`;
+  const workerData = new URL("../../worker/js/src/board.js", import.meta.url).href;
+  const thread = new Worker(scribble, { eval: true, workerData });
+  const reader = new BoardReader();
+  reader.add(await new Promise((resolve) => thread.once("message", resolve)));
+  thread.unref();
+  for (let seen = 0; seen < 200_000; ) {
+    for (const { id } of reader.read()) {
+      assert.equal(id, id[0].repeat(50 + Number(id[0])));
+      seen++;
+    }
+  }
+  await thread.terminate();
 });
 
 async function ordersAfter(ageMs, published, grant = "") {

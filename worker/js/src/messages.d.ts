@@ -19,20 +19,28 @@ export interface Claim {
   starts: number;
 }
 
+/** In shared memory, and wrapping round: a consumer's replies from the queue, and its jobs taken. */
+export interface Counts {
+  replies: Uint32Array;
+  jobs: Uint32Array;
+}
+
+/** What is pinned on the board: a job whose handler runs, and one whose lock is to be kept. */
+export type Note = Running | Held;
+export type Running = { job: number; consumer: number; id: string; name: string };
+export type Held = { job: number; claim: Claim };
+
 /** Where a sandboxed handler runs: the id of its process, or a thread. */
 export type Sandbox = number | "thread";
 
 export type ToMonitor =
   | { type: "pulse"; sandboxes: Sandbox[] }
   | { type: "checked"; name: string; error: string | null; latencyMs: number }
-  | { type: "added"; consumer: number; spec: ConsumerSpec }
+  | { type: "added"; consumer: number; spec: ConsumerSpec; counts: Counts }
   | { type: "changed"; consumer: number; running: boolean; concurrency: number }
   | { type: "paused"; consumer: number; reason: string }
-  | { type: "fetched" | "removed"; consumer: number }
-  | { type: "taken"; consumer: number; job: number; id: string; name: string }
-  | { type: "ended"; consumer: number; job: number }
-  | { type: "held"; job: number; claim: Claim }
-  | { type: "dropped"; job: number }
+  | { type: "removed"; consumer: number }
+  | { type: "slot"; memory: SharedArrayBuffer }
   | { type: "health" | "draining" }
   | { type: "exiting"; sandboxes: Sandbox[] };
 

@@ -169,7 +169,8 @@ function wrapProcessing(worker, consumer, stirred) {
   wrap(worker, "callProcessJob", async (callProcessJob, job, token, signal) => {
     const controller = controllers.get(job) ?? new AbortController();
     signal?.addEventListener("abort", () => controller.abort(signal.reason));
-    const handler = () => callProcessJob(job, token, controller.signal);
+    // Making a signal is slow, so BullMQ gives one only to a processor that takes it.
+    const handler = () => callProcessJob(job, token, signal && controller.signal);
     const run = () => consumer.run(job, handler, controller).finally(() => controllers.delete(job));
 
     if (consumer.heldBecause) return handBack(job, token); // It shut during the fetch.

@@ -12,6 +12,8 @@ const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 let lastNumber = 0;
 
+const sharedCount = () => new Uint32Array(new SharedArrayBuffer(4));
+
 export class Consumer {
   inFlight = 0;
   onTick = () => {};
@@ -20,6 +22,7 @@ export class Consumer {
   /** @type {() => import("../messages.js").Sandbox[]} */
   sandboxes = () => [];
   #number = ++lastNumber;
+  #counts = { replies: sharedCount(), jobs: sharedCount() };
   #link;
   #checks;
   #timeoutS;
@@ -41,7 +44,7 @@ export class Consumer {
     this.#timeoutS = optional("timeout", asDuration, timeout);
     const all = needs ? [...new Set([...needs, ...(shape.bull ? ["redis"] : [])])] : null;
     const spec = { ...shape, timeoutS: this.#timeoutS, needs: all };
-    link.send({ type: "added", consumer: this.#number, spec });
+    link.send({ type: "added", consumer: this.#number, spec, counts: this.#counts });
     if (shape.bull) link.unannounced.add(this.#number);
     gate.consumers.add(this);
     log(`watches the consumer of ${shape.queue}`);
@@ -67,7 +70,7 @@ export class Consumer {
   }
 
   fetched() {
-    this.#link.note({ type: "fetched", consumer: this.#number });
+    this.#counts.replies[0]++;
   }
 
   /**
@@ -99,10 +102,10 @@ export class Consumer {
   hold(claim, onLost) {
     const job = ++lastNumber;
     this.#link.onLost.set(job, onLost);
-    this.#link.note({ type: "held", job, claim });
+    const slot = this.#link.board.pin({ job, claim });
     return () => {
       this.#link.onLost.delete(job);
-      this.#link.note({ type: "dropped", job });
+      this.#link.board.unpin(slot);
     };
   }
 
@@ -110,21 +113,23 @@ export class Consumer {
    * A job keeps its slot until its handler really returns, whatever its signal says.
    * @template T
    * @param {{ id?: unknown, name?: unknown }} what
-   * @param {(signal: AbortSignal) => T} handler
+   * @param {() => T} handler
+   * @param {AbortController} [controller] Aborted at the timeout.
    * @returns {Promise<Awaited<T>>}
    */
-  async run({ id, name = "" }, handler, controller = new AbortController()) {
+  async run({ id, name = "" }, handler, controller) {
     const [consumer, job, timeoutS] = [this.#number, ++lastNumber, this.#timeoutS];
-    const abort = () => controller.abort(new DOMException(`over ${timeoutS}s`, "TimeoutError"));
+    const abort = () => controller?.abort(new DOMException(`over ${timeoutS}s`, "TimeoutError"));
     const timer = timeoutS && setTimeout(abort, Math.min(timeoutS * 1000, LONGEST_TIMER_MS));
-    this.#link.send({ type: "taken", consumer, job, id: String(id), name: String(name) });
+    const slot = this.#link.board.pin({ job, consumer, id: String(id), name: String(name) });
+    this.#counts.jobs[0]++;
     this.inFlight++;
     try {
-      return await handler(controller.signal);
+      return await handler();
     } finally {
       if (timer) clearTimeout(timer);
       this.inFlight--;
-      this.#link.note({ type: "ended", consumer, job });
+      this.#link.board.unpin(slot);
     }
   }
 }

@@ -1,5 +1,6 @@
 // The app's end of the monitor's thread.
 import { Worker } from "node:worker_threads";
+import { BoardWriter } from "../board.js";
 import { describe, log } from "../log.js";
 import { ConfigError } from "../settings.js";
 
@@ -14,14 +15,11 @@ export class Link {
   onLost = new Map();
   /** @type {Set<number>} The consumers whose queues no heartbeat has named yet. */
   unannounced = new Set();
+  board = new BoardWriter((memory) => this.send({ type: "slot", memory }));
   onLeave = () => {};
   #signedOff = new Int32Array(new SharedArrayBuffer(4));
   /** @type {((health: Health) => void)[]} */
   #askers = [];
-  /** @type {ToMonitor[]} */
-  #noted = [];
-  /** @type {NodeJS.Immediate | null} */
-  #soon = null;
   #thread;
 
   /** @param {Omit<MonitorData, "signedOff">} data */
@@ -50,29 +48,11 @@ export class Link {
   }
 
   /**
-   * It arrives, after all that were noted before it, even if this thread never yields again.
+   * It arrives even if this thread never yields again.
    * @param {ToMonitor} message
    */
   send(message) {
-    this.#noted.push(message);
-    this.#flush();
-  }
-
-  /**
-   * It goes with the next `send`, or at the end of this turn of the event loop. Each post wakes
-   * the other thread, and five for each job would cost more than a short job does.
-   * @param {ToMonitor} message
-   */
-  note(message) {
-    this.#noted.push(message);
-    this.#soon ??= setImmediate(() => {
-      this.#soon = null;
-      this.#flush();
-    });
-  }
-
-  #flush() {
-    if (this.#noted.length) this.#thread.postMessage(JSON.stringify(this.#noted.splice(0)));
+    this.#thread.postMessage(message);
   }
 
   /** @returns {Promise<Health>} */

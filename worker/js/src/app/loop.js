@@ -34,7 +34,9 @@ export function watchLoop(name, options, register) {
     fetched: () => consumer.fetched(),
     run(id, handler) {
       gate.busy++;
-      return consumer.run({ id }, handler).finally(() => gate.busy--);
+      const controller = new AbortController();
+      const running = consumer.run({ id }, () => handler(controller.signal), controller);
+      return running.finally(() => gate.busy--);
     },
     close() {
       open = polling = false;

@@ -2,7 +2,7 @@
 // Redis has the authority: each step is one script, shared with the Python worker.
 import { describe, log } from "../log.js";
 
-/** @import { Claim } from "../messages.js" */
+/** @import { Held } from "../messages.js" */
 
 export const BEAT_MS = 500;
 
@@ -10,28 +10,31 @@ export class Heartbeat {
   leaseS = 10;
   /** @type {Map<string, string>} Each BullMQ queue's name, by key prefix. */
   queues = new Map();
-  /** @type {Map<number, Claim>} */
-  claims = new Map();
   /** @type {import("../../stalldog.js").WaitList[]} */
   waitLists = [];
   /** No lock is renewed for less than its worker asked for. */
   lockMs = 30_000;
   signedOff = false;
-  /** @type {WeakSet<Claim>} */
+  /** @type {WeakSet<Held>} */
   #renewed = new WeakSet();
+  /** @type {WeakSet<Held>} */
+  #lost = new WeakSet();
   /** @type {number | null} */
   #bornMs = null;
   #redis;
   #bootId;
   #replicaId;
   #keys;
+  #board;
 
   /**
    * @param {import("./redis.js").Redis} redis
    * @param {import("../settings.js").Settings} settings
    * @param {string} bootId
+   * @param {import("../board.js").BoardReader} board
    */
-  constructor(redis, { namespace, replicaId }, bootId) {
+  constructor(redis, { namespace, replicaId }, bootId, board) {
+    this.#board = board;
     this.#redis = redis;
     this.#bootId = bootId;
     this.#replicaId = replicaId;
@@ -61,7 +64,7 @@ export class Heartbeat {
    * @param {string[]} interrupted The keys of the jobs for which this counts as an attempt.
    */
   async leave(interrupted) {
-    const jobs = await this.#signOff("leave", this.#record(), ...interrupted);
+    const jobs = await this.#signOff("leave", this.#record(this.#held()), ...interrupted);
     if (jobs?.length) log(`handed back: ${jobs.join(" ")}`);
   }
 
@@ -83,27 +86,34 @@ export class Heartbeat {
 
   /** @param {(job: number) => void} onLost */
   async #beat(onLost) {
-    const claims = [...this.claims];
+    const held = this.#held();
     const lockMs = Math.round(Math.max(this.lockMs, 3000 * this.leaseS));
-    const values = [this.#bootId, this.#record(), lockMs];
+    const values = [this.#bootId, this.#record(held), lockMs];
     const [bornMs, , lost] = await this.#redis.run("beat", this.#keys, ...values);
     // If Redis came back empty, nobody took these jobs: the running handler is their only copy.
     const emptied = this.#bornMs !== null && this.#bornMs !== bornMs;
     this.#bornMs = bornMs;
-    claims.forEach(([job, claim], position) => {
-      if (!lost.includes(position + 1)) return this.#renewed.add(claim);
+    held.forEach((note, position) => {
+      if (!lost.includes(position + 1)) return this.#renewed.add(note);
+      this.#lost.add(note);
       // One that we never saw there is not lost: REDIS_URL may name another server than BullMQ's.
-      if (this.claims.delete(job) && this.#renewed.has(claim) && !emptied) onLost(job);
+      if (this.#renewed.has(note) && !emptied) onLost(note.job);
     });
   }
 
-  #record() {
+  #held() {
+    const held = this.#board.read().filter((note) => "claim" in note);
+    return held.filter((note) => !this.#lost.has(note));
+  }
+
+  /** @param {Held[]} held */
+  #record(held) {
     return JSON.stringify({
       replica: this.#replicaId,
       lease_ms: Math.round(this.leaseS * 1000),
       beat_ms: BEAT_MS,
       queues: [...this.queues.keys()],
-      claims: [...this.claims.values()],
+      claims: held.map((note) => note.claim),
     });
   }
 }

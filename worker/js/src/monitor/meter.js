@@ -9,6 +9,7 @@ export class Meter {
   running = true;
   /** @type {Map<number, { id: string, name: string, startedS: number }>} */
   jobs = new Map();
+  #replies = 0;
   #jobsTaken = 0;
   /** @type {{ atS: number, unixMs: number } | null} */
   #lastTaken = null;
@@ -16,14 +17,17 @@ export class Meter {
   #pausedReason = "";
   #quietSinceS;
   #concurrency;
+  #counts;
   #clock;
 
   /**
    * @param {import("../messages.js").ConsumerSpec} spec
+   * @param {import("../messages.js").Counts} counts
    * @param {() => number} clock
    */
-  constructor(spec, clock) {
+  constructor(spec, counts, clock) {
     this.spec = spec;
+    this.#counts = counts;
     this.#concurrency = spec.concurrency;
     this.#clock = clock;
     this.#quietSinceS = clock();
@@ -35,22 +39,22 @@ export class Meter {
     this.#concurrency = slots;
   }
 
-  fetched() {
-    this.#quietSinceS = this.#clock();
-  }
-
-  /** @param {{ job: number, id: string, name: string }} taken */
-  jobTaken({ job, id, name }) {
-    const atS = (this.#quietSinceS = this.#clock());
-    this.#lastTaken = { atS, unixMs: Date.now() };
-    this.jobs.set(job, { id, name, startedS: atS });
-    this.#jobsTaken++;
-  }
-
-  /** @param {number} job */
-  jobEnded(job) {
+  /**
+   * Catch up with the app's thread. What has changed since the last call counts as happening now.
+   * @param {import("../messages.js").Running[]} running
+   */
+  mirror(running) {
+    const nowS = this.#clock();
+    const [replies, taken] = [this.#counts.replies[0], this.#counts.jobs[0]];
+    const newJobs = (taken - this.#jobsTaken) >>> 0;
+    if (newJobs) this.#lastTaken = { atS: nowS, unixMs: Date.now() };
+    if (newJobs || replies !== this.#replies) this.#quietSinceS = nowS;
+    this.#replies = replies;
+    this.#jobsTaken += newJobs;
     this.#restartClockIfFull();
-    this.jobs.delete(job);
+    this.jobs = new Map(
+      running.map(({ job, id, name }) => [job, this.jobs.get(job) ?? { id, name, startedS: nowS }]),
+    );
   }
 
   /** @param {string} reason */

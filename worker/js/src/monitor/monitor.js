@@ -1,4 +1,5 @@
 // Puts one process's facts together, and judges them.
+import { BoardReader } from "../board.js";
 import { TICK_MS, awakeS, realS, rounded } from "../clock.js";
 import { describe, log } from "../log.js";
 import { confirms, localFault } from "../rule.js";
@@ -20,6 +21,7 @@ export class Monitor {
   meters = new Map();
   /** @type {import("../messages.js").Sandbox[]} */
   sandboxes = [];
+  #board = new BoardReader();
   #started = false;
   #pulseAtS = awakeS();
   #tickedAtS = realS();
@@ -42,7 +44,7 @@ export class Monitor {
     this.tell = tell;
     this.#readings = new Map(names.map((name) => [name, new Reading(name)]));
     this.#redis = settings.redis && new Redis(settings.redis);
-    this.heartbeat = this.#redis && new Heartbeat(this.#redis, settings, bootId);
+    this.heartbeat = this.#redis && new Heartbeat(this.#redis, settings, bootId, this.#board);
     this.orders = new Orders(settings, bootId);
     this.departure = new Departure(this);
   }
@@ -62,7 +64,7 @@ export class Monitor {
       case "checked":
         return this.#readings.get(message.name)?.record(message);
       case "added":
-        return this.#add(message.consumer, message.spec);
+        return this.#add(message);
       case "removed":
         return this.meters.delete(message.consumer);
       case "changed":
@@ -70,22 +72,15 @@ export class Monitor {
         return meter?.resize(message.concurrency);
       case "paused":
         return meter?.pause(message.reason);
-      case "fetched":
-        return meter?.fetched();
-      case "taken":
-        return meter?.jobTaken(message);
-      case "ended":
-        return meter?.jobEnded(message.job);
-      case "held":
-        return this.heartbeat?.claims.set(message.job, message.claim);
-      case "dropped":
-        return this.heartbeat?.claims.delete(message.job);
+      case "slot":
+        return this.#board.add(message.memory);
       case "health":
         return this.tell({ type: "health", health: this.assess().health });
       case "draining":
         return this.departure.follow();
       case "exiting":
         this.sandboxes = message.sandboxes;
+        this.#mirror();
         return this.departure.appIsExiting();
     }
   }
@@ -103,6 +98,7 @@ export class Monitor {
   }
 
   assess() {
+    this.#mirror();
     const { settings, bootId } = this.data;
     const { stall_after_s, settle_s } = this.orders.timings;
     const { wedged, departure } = this;
@@ -155,13 +151,17 @@ export class Monitor {
     return { health, fault };
   }
 
-  /**
-   * @param {number} number
-   * @param {import("../messages.js").ConsumerSpec} spec
-   */
-  #add(number, spec) {
+  #mirror() {
+    const running = this.#board.read().filter((note) => "consumer" in note);
+    for (const [number, meter] of this.meters) {
+      meter.mirror(running.filter((note) => note.consumer === number));
+    }
+  }
+
+  /** @param {ToMonitor & { type: "added" }} message */
+  #add({ consumer: number, spec, counts }) {
     this.#started = true;
-    this.meters.set(number, new Meter(spec, awakeS));
+    this.meters.set(number, new Meter(spec, counts, awakeS));
     if (spec.bull && this.heartbeat) {
       this.heartbeat.queues.set(spec.bull.prefix, spec.queue);
       this.heartbeat.lockMs = Math.max(this.heartbeat.lockMs, spec.bull.lockMs);

@@ -13,9 +13,7 @@ try {
   const monitor = new Monitor(data, tell);
   const { host, port } = data.settings;
   if (port !== null) await serve(host, port, () => monitor.assess().health);
-  parentPort?.on("message", (batch) => {
-    for (const message of JSON.parse(batch)) monitor.receive(message);
-  });
+  parentPort?.on("message", (message) => monitor.receive(message));
   monitor.start();
   tell({ type: "started", problem: null });
 } catch (error) {
