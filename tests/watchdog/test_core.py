@@ -179,26 +179,46 @@ def test_a_replica_that_left_before_its_fault_was_confirmed_is_counted_by_its_ex
     assert watch.alerts == ["firing replica_stalled", "resolved replica_stalled"]
 
 
-def falls_silent_and_its_port_closes(trouble):
-    watch = Watch(Process("worker", "worker-1", by_address=True), mode=Mode.SELF_EXIT)
-    for seconds, how in (14, trouble), (2, Trouble.REFUSED):
-        watch.edit = lambda sample, how=how: Sample(sample.at, None, how, "silent")
+@pytest.mark.parametrize(
+    ("silence", "closed_s", "then", "counted"),
+    [
+        (Trouble.NO_ANSWER, 4, "a new process", True),
+        (Trouble.NO_ANSWER, 0, "a new process", True),
+        (Trouble.NO_ANSWER, 60, "a new process", False),
+        (Trouble.NO_ANSWER, 4, "the same process", False),
+        (Trouble.NO_ANSWER, 4, "another replica", False),
+        (Trouble.UNREACHABLE, 4, "a new process", False),
+    ],
+)
+def test_an_address_exited_by_itself_only_if_it_hung_and_came_back_new(
+    silence, closed_s, then, counted
+):
+    replica = Process("worker", "worker-1", by_address=True)
+    watch = Watch(replica, mode=Mode.SELF_EXIT)
+    for seconds, trouble in (14, silence), (closed_s, Trouble.REFUSED):
+        watch.edit = lambda sample, trouble=trouble: Sample(sample.at, None, trouble, "silent")
         watch.run(seconds)
-    return watch
-
-
-def test_an_address_that_vanished_and_changed_hands_did_not_exit_by_itself():
-    watch = falls_silent_and_its_port_closes(Trouble.UNREACHABLE)
-    assert watch.memory.heals == ()
-    assert "firing replica_frozen" not in watch.alerts
-
-
-def test_a_hung_replicas_exit_is_counted_and_its_successor_is_not_blamed():
-    watch = falls_silent_and_its_port_closes(Trouble.NO_ANSWER)
-    watch.fleet, watch.edit = [Process("worker", "worker-2", by_address=True)], lambda it: it
+    watch.edit = lambda sample: sample
+    if then == "a new process":
+        replica.boot(watch.now, start_s=0)
+    elif then == "another replica":
+        watch.fleet = [Process("worker", "worker-2", by_address=True)]
     watch.run(20)
-    assert [(heal.alone, heal.outcome) for heal in watch.memory.heals] == [(True, "cured")]
-    assert watch.alerts == ["firing replica_frozen", "resolved replica_frozen"]
+    assert [(it.alone, it.outcome) for it in watch.memory.heals] == [(True, "cured")] * counted
+    assert watch.alerts.count("firing replica_frozen") == counted
+
+
+@pytest.mark.parametrize("really_down", [False, True])
+def test_a_probe_that_failed_while_the_watchdog_was_blind_is_no_outage_yet(replica, really_down):
+    watch = Watch(replica)
+    watch.down, watch.edit = {"redis"}, lambda it: Sample(it.at, None, Trouble.UNREACHABLE, "cut")
+    watch.run(20)
+    watch.edit = lambda sample: sample
+    watch.run(2)
+    watch.down = {"redis"} if really_down else set()
+    watch.run(20)
+    outage = ["firing dependency_down"] * really_down
+    assert watch.alerts == ["firing watchdog_blind", "resolved watchdog_blind", *outage]
 
 
 def services(count, prefix="s"):

@@ -33,8 +33,7 @@ def _follow(ward: Ward, diagnosis: Diagnosis, heal: Heal | None) -> Track:
         track = replace(track, isolation_restart_at=heal.started_at)
 
     if track.ailment is None:
-        its_own = under_way and heal is not None and heal.name == track.name  # No predecessor's.
-        left_alone = heal.fault if heal and its_own and heal.alone else None
+        left_alone = heal.fault if heal and under_way and heal.alone else None
         fault = diagnosis.finding if diagnosis.faulty else left_alone
         return replace(track, ailment=fault, ailing_since=now) if fault else track
     set_aside = diagnosis.replica.ignored and not (heal and heal.outcome is Outcome.LOST)

@@ -59,6 +59,7 @@ class Situation(Struct, frozen=True, kw_only=True):
     given_up: Mapping[str, float]
     wave: Wave | None
     blind: Finding | None
+    awake_since: float
 
     def keep(self, key: str) -> Iterator[Concern]:
         if key in self.open:

@@ -98,6 +98,7 @@ def decide(memory: Memory, seen: Observation, policy: Policy, rules: Rules) -> D
         given_up=given_up,
         wave=wave,
         blind=blind,
+        awake_since=awake_since,
     )
     concerns = [concern for topic in _TOPICS for concern in topic(situation)]
     incidents, pending, alerts = reconcile(situation, concerns, memory.pending)

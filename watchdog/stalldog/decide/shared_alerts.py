@@ -22,7 +22,9 @@ def dependencies(situation: Situation) -> Iterator[Concern]:
         repeats = outage.scope is Scope.HINTED and (
             declared or not outage.down or lasted_s < timings.frozen_after_s
         )
-        if situation.blind or repeats or not timings.confirms(outage.failed_checks, lasted_s):
+        # What failed only while the watchdog was blind may never have been down.
+        unseen = outage.checked_at <= situation.awake_since + timings.interval_s
+        if unseen or repeats or not timings.confirms(outage.failed_checks, lasted_s):
             yield from situation.keep(f"dependency:{name}")
             continue
         yield Concern(

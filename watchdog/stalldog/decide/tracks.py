@@ -73,6 +73,8 @@ class Track(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ailing_since: float | None = None
     isolation_restart_at: float | None = None
     gone_since: float | None = None
+    before_closing: "Track | None" = None
+    """Of an address whose port has closed, until it answers again: the process last heard there."""
 
     # The rest is about the current process.
     incarnation: str | None = None
@@ -104,7 +106,9 @@ def remember(track: Track | None, replica: Replica, sample: Sample | None, now: 
     health = sample.health if sample else None
     if _is_another_process(track, replica, sample):
         heard_before = track.boot_id is not None or replica.ignored
+        closed = replica.incarnation is None and health is None
         track = Track(
+            before_closing=replace(track, gone_since=now) if closed else None,
             service=replica.service,
             name=replica.name,
             first_seen_at=track.first_seen_at,
@@ -149,6 +153,7 @@ def _heard(track: Track, replica: Replica, health: Health, at: float) -> Track:
     needs_all = not consumers or any(consumer.needs is None for consumer in consumers)
     return replace(
         track,
+        before_closing=None,
         replica_id=health.replica.id,
         boot_id=health.replica.boot_id,
         needs=None if needs_all else tuple(sorted({n for c in consumers for n in c.needs or ()})),

@@ -60,7 +60,7 @@ class Ward(Struct, frozen=True, kw_only=True):
                 moved.append(heal)
         healing = {heal.key for heal in heals if heal.outcome is None and _has_acted(heal)}
         for key, track in tracks.items():
-            if key not in healing and (lone := self._lone_exit(key, track)):
+            if key not in healing and (lone := self._lone_exit(key, track.before_closing or track)):
                 moved.append(lone)
         return moved
 
@@ -160,10 +160,17 @@ class Ward(Struct, frozen=True, kw_only=True):
         patient = self.diagnoses.get(key)
         if patient is None or before.boot_id in (None, patient.track.boot_id):
             return None
+        now, timings = self.seen.now, patient.case.timings
+        gone_at = before.gone_since or now
+        # A proxy can close a port too. With only an address, the proof is a new process, soon.
+        if before.incarnation is None and (
+            patient.track.boot_id is None or now - gone_at > timings.start_grace_s
+        ):
+            return None
         if patient.replica.ignored or patient.replica.check or not self.mode(key).exits:
             return None
-        now, silent = self.seen.now, before.silent if before.hung else None
-        if silent and now - silent.since >= patient.case.timings.frozen_after_s / 2:
+        silent = before.silent if before.hung else None
+        if silent and gone_at - silent.since >= timings.frozen_after_s / 2:
             fault, codes = Finding(Verdict.FROZEN, "silent", "it fell silent"), GIL_EXIT_CODES
         elif before.faulty or before.ailment or patient.replica.exit_code == SELF_EXIT_CODE:
             fault = before.ailment or Finding(Verdict.STALLED, "suspect", "it found itself stalled")
