@@ -78,9 +78,12 @@ def _runtime_makers(config: Config) -> list[RuntimeMaker]:
 
 async def _until_signalled(serve: Callable[[], Coroutine[Any, Any, None]]) -> None:
     serving = asyncio.create_task(serve())
+    stopping = False  # Not `serving.cancelling()`, which each timeout in that task makes true too.
 
     def stop() -> None:
-        if not serving.cancelling():  # A second signal must not cut the replicas' drain short.
+        nonlocal stopping
+        if not stopping:  # A second signal must not cut the replicas' drain short.
+            stopping = True
             log.info("stopping")
             serving.cancel()
 
