@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from support.net import get
+from support.net import Inbox, get
 from support.stack import LONGER_THAN_A_STALL_S
 from support.waiting import eventually, throughout
 
@@ -154,3 +154,40 @@ def test_neither_a_deleted_state_file_nor_a_broken_http_client_costs_a_replica(s
 
     eventually(lambda: watchdog.verdicts == {"worker-1": "stalled"})
     assert (watchdog.boots, watchdog.log.count("FIRING replica_stalled")) == (before, 1)
+
+
+SIGNALLED_IN_A_TIMEOUT = """
+import asyncio, os, signal
+from stalldog.process import _until_signalled
+
+async def serve():
+    async with asyncio.timeout(0):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            os.kill(os.getpid(), signal.SIGTERM)
+            await asyncio.Event().wait()
+
+asyncio.run(_until_signalled(serve))
+"""
+
+
+def test_a_stop_signal_that_meets_a_timeout_is_not_lost(stack):
+    assert stack.start("program", [sys.executable, "-c", SIGNALLED_IN_A_TIMEOUT]).wait() == 0
+
+
+@pytest.mark.parametrize("corrected", [False, True], ids=["reordered", "and corrected"])
+def test_a_stored_alert_finds_its_receiver_after_the_settings_change(stack, corrected):
+    pager, chat = stack.closing(Inbox()), stack.inbox
+    flags = ["--target", "w=http://127.0.0.1:9", "--start-grace", "0.5s"]
+    chat.status = 500
+    first = stack.watchdog(*flags, WATCHDOG_WEBHOOK=f"{chat.url} critical={pager.url}")
+    eventually(lambda: chat.attempts)
+    assert first.stop() == 0
+
+    chat.status = 200
+    url = chat.url + "/right" * corrected
+    second = stack.watchdog(*flags, WATCHDOG_WEBHOOK=f"critical={pager.url} {url}")
+    eventually(lambda: chat.find("firing", "replica_unobservable"))
+    eventually(lambda: second.database.read("SELECT * FROM outbox") == [])
+    assert pager.attempts == 0

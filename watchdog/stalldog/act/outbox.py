@@ -19,7 +19,7 @@ from ..status import ReceiverStatus
 from ..store.database import Database, StoreError
 from .http import Undelivered
 from .notice import notice_of, reminder_of
-from .receivers import Receiver
+from .receivers import Receiver, heir_to
 
 log = logging.getLogger("stalldog")
 
@@ -31,6 +31,7 @@ _backoff = wait_exponential(multiplier=0.5, max=15)
 class Letter(NamedTuple):
     alert_id: str
     receiver: str
+    """Its address."""
     body: bytes
 
 
@@ -51,16 +52,14 @@ class Outbox:
             [(last_round_at,)] = database.read("SELECT max(at) FROM snapshots")
             self._reminded_at = last_round_at or self._reminded_at
             rows = database.read("SELECT alert_id, receiver, body FROM outbox ORDER BY id")
-            self._enqueue(
-                letter for letter in map(Letter._make, rows) if letter.receiver in receivers
-            )
+            self._enqueue(map(Letter._make, rows))
 
     def letters(self, decision: Decision) -> list[Letter]:
         notices = [notice_of(alert, self._clock) for alert in decision.alerts]
         letters = [
-            Letter(f"{notice.incident}:{notice.event}", name, receiver.body(notice))
+            Letter(f"{notice.incident}:{notice.event}", receiver.address, receiver.body(notice))
             for notice in notices
-            for name, receiver in self._receivers.items()
+            for receiver in self._receivers.values()
             if receiver.wants(notice.severity)
         ]
         for name in self._receivers:
@@ -104,17 +103,20 @@ class Outbox:
                 notice = reminder_of(it, now, self._clock)
                 waiting = waiting or {letter.alert_id for letter in self._queues[name]}
                 if (alert_id := f"{notice.incident}:reminder") not in waiting:
-                    yield Letter(alert_id, name, receiver.body(notice))
+                    yield Letter(alert_id, receiver.address, receiver.body(notice))
 
     def _enqueue(self, letters: Iterable[Letter]) -> None:
         for letter in letters:
-            queue = self._queues[letter.receiver]
+            if (name := heir_to(letter.receiver, self._receivers)) is None:
+                log.warning("stored alert %s waits for a receiver that is not set", letter.alert_id)
+                continue
+            queue = self._queues[name]
             queue.append(letter)
             if len(queue) > _MOST_WAITING:
-                log.error("too many alerts wait for %s; dropped an old one", letter.receiver)
+                log.error("too many alerts wait for %s; dropped an old one", name)
                 self._unsaved[queue[1]] = False  # The first is being sent.
                 del queue[1]
-            self._arrived[letter.receiver].set()
+            self._arrived[name].set()
 
     async def _deliver_to(self, name: str) -> None:
         receiver, queue = self._receivers[name], self._queues[name]

@@ -1,8 +1,11 @@
 """Who hears of alerts. A receiver says which it wants, words them, and sends them."""
 
+import hashlib
 import logging
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from functools import partial
 
 from msgspec.json import decode, encode
@@ -21,6 +24,8 @@ _APPRISE_LIMIT_S = 60.0
 
 
 class Receiver(ABC):
+    kind: str
+    """Receivers of one kind take the same bodies. It is stored."""
     label: str
     """For the log, so it holds no secret."""
 
@@ -28,6 +33,9 @@ class Receiver(ABC):
         self.least = destination.least
         self.remind_every_s = remind_every_s
         """Zero for never."""
+        digest = hashlib.sha256(destination.url.encode()).hexdigest()[:12]
+        self.address = f"{self.kind}:{self.least}:{digest}"
+        """What its letters are stored under, so it holds no secret and no place in a list."""
 
     def wants(self, severity: Severity) -> bool:
         return self.least in ("warning", severity)
@@ -42,7 +50,7 @@ class Receiver(ABC):
 
 
 def receivers_for(config: Config) -> dict[str, Receiver]:
-    """By the names under which their letters are stored."""
+    """By the names that the status and the metrics give them."""
     # Alertmanager forgets an alert that is not repeated, and does its own reminding.
     refresh_s = min(60.0, 15 * config.timings.interval_s)
     kinds: dict[str, list[Receiver]] = {
@@ -57,10 +65,20 @@ def receivers_for(config: Config) -> dict[str, Receiver]:
     return {f"{kind}-{n}": it for kind, all_ in kinds.items() for n, it in enumerate(all_, 1)}
 
 
+def heir_to(address: str, receivers: Mapping[str, Receiver]) -> str | None:
+    """Who gets a stored letter, after any change of the settings. A URL may have been corrected."""
+    kind, least, digest = address.split(":")
+    for pattern in address, f"{kind}:*:{digest}", f"{kind}:{least}:*":
+        for name, receiver in receivers.items():
+            if fnmatchcase(receiver.address, pattern):
+                return name
+    return None
+
+
 class Webhook(Receiver):
     """POSTs JSON. For another shape of it, override `body`."""
 
-    title = "the webhook"
+    kind, title = "webhook", "the webhook"
 
     def __init__(self, destination: Destination, remind_every_s: float) -> None:
         super().__init__(destination, remind_every_s)
@@ -75,7 +93,7 @@ class Webhook(Receiver):
 
 
 class Alertmanager(Webhook):
-    title = "Alertmanager"
+    kind, title = "alertmanager", "Alertmanager"
 
     def body(self, notice: Notice) -> bytes:
         # The labels are the alert's identity, so they are the same in all that is said of it.
@@ -97,6 +115,8 @@ class Alertmanager(Webhook):
 
 
 class Apprise(Receiver):
+    kind = "apprise"
+
     def __init__(self, destination: Destination, remind_every_s: float) -> None:
         import apprise  # It costs as much memory as the rest of the watchdog.
 

@@ -19,6 +19,7 @@ log = logging.getLogger("stalldog")
 
 class _TextWebhook(Webhook):
     def __init__(self, url: str, key: str, beside: Mapping[str, str]) -> None:
+        self.kind = "autoheal-apprise" if beside else "autoheal-webhook"
         super().__init__(Destination(url), remind_every_s=0)
         self._key = key
         self._beside = beside
