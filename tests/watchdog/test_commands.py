@@ -79,6 +79,7 @@ def test_a_night_in_alert_only_and_the_morning_after(stack):
 
     [row] = [it for it in stack.cli("incidents").stdout.splitlines() if "replica_stalled" in it]
     assert (row.split()[0], row.split()[-1]) == (alert["incident"], "restarted_by_hand")
+    assert "no service named wroker" in stack.cli("incidents", "--service", "wroker").stderr
     story = stack.cli("incidents", alert["incident"][:6]).stdout
     steps = [
         "first sign",

@@ -3,6 +3,7 @@
 import json
 import socket
 import sqlite3
+from datetime import timedelta
 
 import pytest
 
@@ -33,6 +34,11 @@ def assert_one_line(done, words):
         (["run", *TARGET, "--redis", "http://:hunter2@host"], "write it as redis://"),
         (["run", *TARGET, "--redis", "redis://:hunter2@host?colour=red"], "unusable option"),
         (["run", *TARGET, "--postgres", "postgres://me:hunter2/x@host"], "percent-encoded"),
+        (["run", *TARGET, "--postgres", "postgres://me@srv:hunter2#x@host"], "percent-encoded"),
+        (["run", *TARGET, "--redis", "redis://:a hunter2@host"], "write it as redis://"),
+        (["run", *TARGET, "--redis", "redis://hunter2@host/x"], "write it as redis://"),
+        (["run", *TARGET, "--redis", "redis://:hunter2"], "write it as redis://"),
+        (["status", "--state", "~no-such-user/x"], "no such user"),
         (["run", *TARGET, "--webhook", "hooks.example/hunter2"], "--webhook: cannot use"),
         (["run", *TARGET, "--apprise", "nosuch://hunter2"], "cannot use the nosuch:// URL"),
         (["alerts", "test"], "no receiver is set"),
@@ -115,9 +121,16 @@ def test_what_is_no_duration(text):
         as_duration(text)
 
 
+def test_a_timedelta_is_a_duration():
+    assert as_duration(timedelta(minutes=1, milliseconds=500)) == 60.5
+
+
 def test_urls_are_taken_as_other_tools_write_them():
     prisma = "postgresql+psycopg2://me:p@ss@db/app?connection_limit=5&sslmode=require&schema=public"
     assert as_postgres_url(prisma) == "postgresql://me:p%40ss@db/app?sslmode=require"
+    for given, meant in {"require": "require", "true": "require", "False": "disable"}.items():
+        asyncpg = f"postgresql+asyncpg://db/app?ssl={given}"
+        assert as_postgres_url(asyncpg) == f"postgresql://db/app?sslmode={meant}"
     assert as_redis_url("redis://:@cache") == "redis://cache"
 
 
@@ -134,6 +147,11 @@ def test_urls_are_taken_as_other_tools_write_them():
 def test_passwords_are_redacted(text):
     assert "hunter2" not in redact(text)
     assert "host" in redact(text)
+
+
+def test_a_web_address_with_a_port_and_an_at_sign_has_no_password():
+    text = "GET http://api:8080/users/bob@example.com gave 404"
+    assert redact(text) == text
 
 
 def test_no_password_shows_anywhere_when_everything_refuses_it(stack):

@@ -82,12 +82,14 @@ def test_a_service_has_its_own_settings_and_inherits_the_rest(from_file):
     assert config.service_modes == {"b": Mode.AUTO}
 
 
-def test_one_variable_can_hold_several_receivers():
-    urls = "mailto://h?to=a@b.c,d@e.f&name=On Call, critical=tgram://1:a/2"
-    assert load({}, {"WATCHDOG_APPRISE": urls}).apprise == [
-        Destination("mailto://h?to=a@b.c,d@e.f&name=On Call"),
-        Destination("tgram://1:a/2", "critical"),
-    ]
+@pytest.mark.parametrize("form", ["{}, {}", "{} {}", "{}, '{}'", '"{}","{}"'])
+def test_one_variable_or_flag_can_hold_several_receivers(form):
+    urls = form.format("mailto://h?to=a@b.c,d@e.f&name=On Call", "critical=tgram://1:a/2")
+    for config in load({}, {"WATCHDOG_APPRISE": urls}), load({"apprise": [urls]}, {}):
+        assert config.apprise == [
+            Destination("mailto://h?to=a@b.c,d@e.f&name=On Call"),
+            Destination("tgram://1:a/2", "critical"),
+        ]
 
 
 @pytest.mark.parametrize(

@@ -239,8 +239,8 @@ def _items(value: object, start: str) -> list[object]:
         pairs = [(key, it if isinstance(it, list) else [it]) for key, it in value.items()]
         return [f"{key}={item}" for key, items in pairs for item in items]
     if isinstance(value, list):
-        return [item for item in value if not _is_empty(item)]
-    return list(re.split(rf"(?<![=\s,])[\s,]+(?={start})", as_text(value).rstrip(", ")))
+        return [it for item in value if not _is_empty(item) for it in _items(item, start)]
+    return list(re.split(rf"(?<![=\s,])[\s,]+(?=['\"]?(?:{start}))", as_text(value).rstrip(", ")))
 
 
 def _is_empty(value: object) -> bool:

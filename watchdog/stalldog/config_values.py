@@ -43,7 +43,10 @@ def as_command(value: object) -> list[str]:
 
 
 def as_path(value: object) -> Path:
-    return Path(as_text(value)).expanduser()
+    try:
+        return Path(as_text(value)).expanduser()
+    except RuntimeError:
+        raise ConfigError("there is no such user's home folder") from None
 
 
 class Destination(NamedTuple):

@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 
 # Greedy up to the last "@", since people paste passwords with "@", "/" and "#" unescaped.
 # The lengths are bounded so that no text can make them slow.
-_URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)\S{0,2000}@")
+_WEB_PORT = r"(?:(?<=http)|(?<=https))://[^\s:/@]*:\d{1,5}/"
+_URL_PASSWORD = re.compile(rf"(?!{_WEB_PORT})(://[^\s:/@]*:)\S{{0,2000}}@")
 _BARE_PASSWORD = re.compile(r"(?<![^\s'\"=])([\w.+-]*:)(?!//)[^\s@]\S{0,200}@(?=[\w\[])")
 # '"'"' is how a shell quotes a quote. With a part of that cut out, what follows would run.
 _NAMED_SECRET = re.compile(r"(?i)((?:password|passwd|token|secret)=)('(?!\"')[^']*'|[^\s&]+)")

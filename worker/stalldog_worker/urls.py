@@ -16,8 +16,11 @@ _NOT_FOR_LIBPQ = {
     "socket_timeout",
     "sslaccept",
     "sslidentity",
+    "prepared_statement_cache_size",
     "statement_cache_size",
 }
+_SSL_MODES = {"true": "require", "false": "disable"}
+"""For `ssl`, which is asyncpg's and node-postgres's name for `sslmode`."""
 
 
 def is_sentinel_url(url: str) -> bool:
@@ -48,7 +51,11 @@ def _as_sentinel_url(text: str) -> str:
 def as_postgres_url(value: object) -> str:
     text = re.sub(r"(?i)^(postgres(?:ql)?)\+\w+:", r"\1:", as_text(value))
     url = _split(text, ("postgresql", "postgres"), "postgresql://user:password@host:5432/database")
-    kept = [(key, item) for key, item in parse_qsl(url.query) if key not in _NOT_FOR_LIBPQ]
+    kept = [
+        ("sslmode", _SSL_MODES.get(item.lower(), item)) if key == "ssl" else (key, item)
+        for key, item in parse_qsl(url.query)
+        if key not in _NOT_FOR_LIBPQ
+    ]
     return _join(url._replace(query=urlencode(kept, quote_via=quote)))
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
+from datetime import timedelta
 from enum import StrEnum
 from pathlib import Path
 from typing import TypeVar
@@ -10,7 +11,7 @@ from typing import TypeVar
 from .text import clean
 
 T = TypeVar("T")
-Duration = str | float
+Duration = str | float | timedelta
 
 
 class ConfigError(ValueError):
@@ -35,6 +36,7 @@ class Mode(StrEnum):
 _RFC_OPTIONS = {"a": Mode.ALERT_ONLY, "b": Mode.SELF_EXIT, "c": Mode.RESTART}
 _UNIT_S = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
 _AMOUNT = r"(\d+(?:\.\d+)?|\.\d+)\s*(ms|[dhms])\s*"
+_MAY_HOLD_A_LOGIN = re.compile("@|(?<!http)(?<!https)://")
 _LONGEST_S = 3650 * _UNIT_S["d"]
 
 
@@ -43,7 +45,9 @@ def setting(name: str, parse: Callable[[object], T], value: object) -> T:
     try:
         return parse(value)
     except ConfigError as error:
-        raise ConfigError(f"{name}: cannot use {clean(repr(value), 120)}: {error}") from None
+        # In a URL that does not parse, there is no telling which part is the password.
+        shown = "that value" if _MAY_HOLD_A_LOGIN.search(repr(value)) else clean(repr(value), 120)
+        raise ConfigError(f"{name}: cannot use {shown}: {error}") from None
 
 
 def variable(environ: Mapping[str, str], name: str) -> str | None:
@@ -81,7 +85,7 @@ def as_mode(value: object) -> Mode:
 
 def as_seconds(value: object) -> float:
     """A duration of zero or more."""
-    text = as_text(value).lower()
+    text = as_text(value.total_seconds() if isinstance(value, timedelta) else value).lower()
     if re.fullmatch(f"(?:{_AMOUNT})+", text):
         seconds = sum(float(n) * _UNIT_S[unit] for n, unit in re.findall(_AMOUNT, text))
     else:
