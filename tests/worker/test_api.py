@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from stalldog_worker import ConfigError, JobRef
+from stalldog_worker import App, ConfigError, JobRef
 from support.lanes import LANES_APP, command, events, owner, producer, reach
 from support.waiting import eventually, throughout
 
@@ -87,6 +87,57 @@ def test_a_job_after_others_waits_for_them_and_fails_with_them(stack, jobs):
     assert jobs.get(parent).state == "waiting-children"
     (stack.folder / "go-on").touch()
     reach(jobs, "completed", child, parent, too_late)
+
+
+def test_retrying_a_queue_reaches_a_job_that_failed_before_one_of_its_children(stack, jobs):
+    (stack.folder / "broken").touch()
+    first = jobs.enqueue("save", {"unless": "broken"})
+    second = jobs.enqueue("save", {"unless": "broken"}, delay="1s")
+    parent = jobs.enqueue("save", after=[first, second])
+    stack.workers(2, app=LANES_APP)
+    assert "Traceback" in reach(jobs, "failed", parent, first, second).traceback
+    (stack.folder / "broken").unlink()
+    assert jobs.retry_failed("store") == 3
+    reach(jobs, "completed", first, second, parent)
+
+
+def test_a_job_whose_child_fails_does_not_sit_out_its_delay_first(stack, jobs):
+    (stack.folder / "broken").touch()
+    failing, failed, cancelled = jobs.enqueue_many("save", [{"unless": "broken"}] * 3)
+    parents = [jobs.enqueue("save", after=[it], delay="1h") for it in (failing, cancelled)]
+    assert jobs.cancel(cancelled)
+    stack.workers(2, app=LANES_APP)
+    parents.append(jobs.enqueue("save", after=[reach(jobs, "failed", failed).ref], delay="1h"))
+    reach(jobs, "failed", *parents)
+
+    stack.with_queue(lambda queue: queue.pause())
+    (stack.folder / "broken").unlink()
+    assert (jobs.retry(failed), jobs.retry(parents[-1])) == (True, True)
+    stack.with_queue(lambda queue: queue.resume())
+    reach(jobs, "delayed", parents[-1])
+
+
+def test_an_id_that_another_task_has_in_that_queue_is_refused(jobs):
+    posted = jobs.enqueue("post", id="order-42")
+    jobs.set_route("save", "ledger")
+    with pytest.raises(ConfigError, match="in ledger, a job of another task has the id order-42"):
+        jobs.enqueue_many("save", [1, 2], ids=["order-41", "order-42"])
+    assert [job.ref for job in jobs.find("ledger", "waiting")] == [posted]
+
+
+def test_thousands_of_jobs_for_one_moment_keep_their_order(jobs):
+    refs = jobs.enqueue_many("post", [{}] * 4200, at=datetime.now(UTC) + timedelta(days=1))
+    assert [job.ref for job in jobs.find("ledger", "delayed", limit=5000)] == refs
+
+
+def test_a_callback_may_be_declared_as_a_task_after_its_first_use():
+    def report(job): ...
+
+    app = App(on_failure=report)
+    app.task(queue="store")(print)
+    app.task(queue="reports")(report)
+    app.catalog.check()
+    assert app.catalog.find(report).queue == "reports"
 
 
 def test_cancel_in_every_state_and_callbacks_for_every_end(stack, jobs):
@@ -219,6 +270,9 @@ def test_bad_input_is_refused_and_nothing_is_enqueued(stack, jobs):
         "no option named atempts": lambda: jobs.enqueue("save", atempts=2),
         "no task 'nobody'": lambda: jobs.enqueue("save", on_failure="nobody"),
         "does not exist": lambda: jobs.enqueue("save", after=[JobRef("store", "gone")]),
+        "cannot use 'order-1': give what enqueue returned": lambda: jobs.get("order-1"),
+        "after: give a list": lambda: jobs.enqueue("save", after=7),
+        r"write @app.task\(\)": lambda: App().task(print),
         "ledger is sequential": lambda: jobs.set_limit("ledger", 2),
         "no queue 'nowhere'": lambda: jobs.set_route("save", "nowhere"),
     }

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, TypeVar, Unpack
+from typing import TYPE_CHECKING, Literal, Never, TypeVar, Unpack
 
 from .jobs.catalog import DEFAULT_QUEUE, SEQUENTIAL_QUEUE, Catalog, as_queue
 from .jobs.foreground import Foreground
@@ -66,7 +66,7 @@ class App:
 
     def task(
         self,
-        *,
+        *positional: Never,
         queue: str | None = None,
         lane: Lane | None = None,
         name: str | None = None,
@@ -83,6 +83,8 @@ class App:
         for each one after it. `on_interrupt` says what becomes of a job whose process died while
         running it. With `every` or `cron` each slot makes a job, if at most `catch_up` late.
         """
+        if positional:
+            raise ConfigError('write @app.task(), or name each option: @app.task(queue="store")')
         if on_interrupt not in ("retry", "fail"):
             raise ConfigError(f"on_interrupt: cannot use {on_interrupt!r}: write retry or fail")
         schedule = schedule_of(every, cron, timezone, catch_up)

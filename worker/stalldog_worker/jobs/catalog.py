@@ -37,6 +37,9 @@ class Catalog:
 
     def add(self, task: Task) -> None:
         self.declare(task.queue, task.lane)
+        for helper in [it for it in self._callbacks if it.handler == task.handler]:
+            self._callbacks.remove(helper)  # The app now declares that callback itself.
+            del self.tasks[helper.queue][helper.name]
         if task.name in self.tasks[task.queue]:
             raise ConfigError(f"queue {task.queue} already has a task named {task.name}")
         self.tasks[task.queue][task.name] = task

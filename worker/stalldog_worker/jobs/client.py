@@ -50,6 +50,8 @@ class JobInfo:
     result: Any
     error: str | None
     """Why its last attempt failed, or why it was not run."""
+    traceback: str | None
+    """Of the last exception that its handler raised."""
     attempts_made: int
     enqueued_at: datetime | None
     finished_at: datetime | None
@@ -78,7 +80,7 @@ class Jobs:
         at: datetime | None = None,
         delay: Duration | None = None,
         priority: int | None = None,
-        after: Iterable[JobRef] = (),
+        after: Iterable[JobRef] | None = None,
         **options: Unpack[Options],
     ) -> JobRef:
         """Add one job. If a job with that `id` exists, in any state, that one is returned."""
@@ -87,7 +89,8 @@ class Jobs:
         job.data = encoded(data, self._app.max_payload)
         if id is not None:
             job.id = setting("id", as_id, id)
-        children = [after] if isinstance(after, JobRef) else list(after)
+        one = isinstance(after, JobRef) or not isinstance(after or (), Iterable)
+        children: list[Any] = [after] if one else list(after or ())
         if not all(isinstance(child, JobRef) for child in children):
             raise ConfigError("after: give a list of what enqueue returned")
         if children and at is not None:
@@ -119,7 +122,7 @@ class Jobs:
 
     def get(self, job: JobRef) -> JobInfo | None:
         """None if there is no such job, or if it has expired."""
-        found = self._run("get", queue=job.queue, id=job.id)
+        found = self._run("get", queue=_ref(job).queue, id=job.id)
         return _info(job.queue, found[0], Stored.read(job.id, found[1])) if found else None
 
     def find(self, queue: str, state: State, *, limit: int = 100, skip: int = 0) -> list[JobInfo]:
@@ -133,7 +136,7 @@ class Jobs:
 
     def cancel(self, job: JobRef) -> bool:
         """False if it has finished or does not exist. A running one is told to stop."""
-        if not (found := self._run("get", queue=job.queue, id=job.id)):
+        if not (found := self._run("get", queue=_ref(job).queue, id=job.id)):
             return False
         # BullMQ asks for no lock from the token "0".
         ending = failure(self._catalog, job.queue, Stored.read(job.id, found[1]), "0", CANCELLED)
@@ -141,14 +144,19 @@ class Jobs:
 
     def retry(self, job: JobRef) -> bool:
         """Enqueue a failed or cancelled job again. False if it is neither, or a child of it is."""
-        return bool(self._run("retry", queue=job.queue, ids=[job.id], cancelled_too=True))
+        return bool(self._run("retry", queue=_ref(job).queue, ids=[job.id], cancelled_too=True)[0])
 
     def retry_failed(self, queue: str) -> int:
         """Enqueue the queue's failed jobs again, in the order that they failed. Says how many."""
         self._catalog.lane(queue)
         key = f"{self._scripts.queue_key(queue)}failed"
         ids: Any = self._patiently(lambda: self._redis.zrange(key, 0, -1))
-        return sum(self._run("retry", queue=queue, ids=part) for part in _parts(ids))
+        retried = 0
+        while True:  # A job that failed before one of its children must wait for that one's retry.
+            replies = [self._run("retry", queue=queue, ids=part) for part in _parts(ids)]
+            if not (moved := sum(count for count, _ in replies)):
+                return retried
+            retried, ids = retried + moved, [id for _, blocked in replies for id in blocked]
 
     def set_limit(self, queue: str, slots: int | None) -> None:
         """Give a concurrent queue this many slots in each replica. None goes back to the code's."""
@@ -232,6 +240,12 @@ def redis_url_of(settings: Settings) -> str:
     return settings.redis_url
 
 
+def _ref(job: JobRef) -> JobRef:
+    if not isinstance(job, JobRef | JobInfo):
+        raise ConfigError(f"cannot use {job!r}: give what enqueue returned, or JobRef(queue, id)")
+    return job
+
+
 def _in_thread(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     @wraps(method)
     async def call(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -254,6 +268,7 @@ def _info(queue: str, state: State, job: Stored) -> JobInfo:
         time_ms = job.number(field)
         return datetime.fromtimestamp(time_ms / 1000, UTC) if 0 < time_ms < 2**47 else None
 
+    traces = job.decoded("stacktrace")
     return JobInfo(
         queue=queue,
         id=job.id,
@@ -262,6 +277,7 @@ def _info(queue: str, state: State, job: Stored) -> JobInfo:
         data=job.decoded("data"),
         result=job.decoded("returnvalue"),
         error=None if state == "completed" else job.fields.get("failedReason"),
+        traceback=str(traces[-1]) if traces and isinstance(traces, list) else None,
         attempts_made=job.attempts_made,
         enqueued_at=moment("timestamp"),
         finished_at=moment("finishedOn"),

@@ -5,6 +5,22 @@ local function destination(job)
   return app.lanes[route] and route or job.queue
 end
 
+-- BullMQ keeps the order of only 4,096 delayed jobs in one millisecond.
+local function is_full(queue, due_ms)
+  local last = (due_ms + 1) * 4096 - 1
+  return call("ZCOUNT", queue .. "delayed", last, last) > 0
+end
+
+-- BullMQ would have a job whose child has failed sit out its delay first. It keeps it for a retry.
+local function fail_without_delay(queue, id)
+  local doom, delay_ms = unpack(call("HMGET", queue .. id, "defa", "delay"))
+  if doom and call("ZSCORE", queue .. "delayed", id) then
+    bullmq.promote(keys_of(queue, "delayed", "wait", "paused", "meta", "prioritized", "active",
+      "pc", "events", "marker"), { queue, id })
+    call("HSET", queue .. id, "delay", delay_ms)
+  end
+end
+
 -- Returns the name of the queue. A job that is `blocked` waits for children that the caller adds.
 local function add(job, blocked)
   local name, opts = destination(job), job.opts
@@ -15,6 +31,9 @@ local function add(job, blocked)
   end
   opts.jobId = job.id
   opts.delay = job.at_ms and math.max(0, job.at_ms - now) or opts.delay or 0
+  while opts.delay > 0 and is_full(queue, now + opts.delay) do
+    opts.delay = opts.delay + 1
+  end
   local args = { cmsgpack.pack({ queue, job.id, job.name, now }), job.data, cmsgpack.pack(opts) }
   if blocked then
     bullmq.addParentJob(

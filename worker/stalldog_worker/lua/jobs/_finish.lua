@@ -8,10 +8,15 @@ local function finish(queue, ending, fetch)
   local opts = cmsgpack.pack({ token = ending.token, keepJobs = ending.keep, attempts = 0,
     lockDuration = input.lock_ms, maxMetricsSize = "" })
   local field = ending.state == "completed" and "returnvalue" or "failedReason"
+  local parent = ending.state == "failed" and call("HGET", queue .. ending.id, "parent")
   local reply = bullmq.moveToFinished(keys, { ending.id, now, field, ending.value, ending.state,
     fetch and "1" or "", queue, opts, ending.fields and cmsgpack.pack(ending.fields) })
   if ending.callback and (reply == 0 or type(reply) == "table") then
     add(ending.callback)
+  end
+  if parent then
+    parent = cjson.decode(parent)
+    fail_without_delay(parent.queueKey .. ":", parent.id)
   end
   return reply
 end

@@ -2,12 +2,8 @@
 -- Input: jobs, after ({{queue, id}}, for a single job). Returns {the queue of each}, or why not.
 -- include: add
 
--- A change of route must not let the same id in twice.
+-- The queue that has this job already. A change of route must not let the same id in twice.
 local function found_in(job)
-  local queue = destination(job)
-  if call("EXISTS", queue_key(queue) .. job.id) == 1 then
-    return queue
-  end
   for name in pairs(app.lanes) do
     local task, opts = unpack(call("HMGET", queue_key(name) .. job.id, "name", "opts"))
     if task == job.name and ((cjson.decode(opts).stalldog or {}).home or name) == job.home then
@@ -18,6 +14,9 @@ end
 
 local function refusal(job)
   local queue = destination(job)
+  if call("EXISTS", queue_key(queue) .. job.id) == 1 then
+    return "id: in " .. queue .. ", a job of another task has the id " .. job.id
+  end
   local lane = app.lanes[queue] or call("HGET", queue_key(queue) .. "meta", "stalldog.lane")
   if job.opts.priority and lane == "sequential" then
     return "priority: " .. queue .. " is a sequential lane, which runs jobs in the order enqueued"
@@ -64,6 +63,7 @@ local function add_after(job)
       end
     end
   end
+  fail_without_delay(queue_key(name), job.id)
   return name
 end
 

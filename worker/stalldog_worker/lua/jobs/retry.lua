@@ -1,11 +1,13 @@
 -- Put failed jobs at the tail of their queue, with all their attempts.
--- Input: queue, ids, cancelled_too. Returns how many were moved.
+-- Input: queue, ids, cancelled_too. Returns {how many were moved, {ids with a failed child}}.
 
-local queue, moved = queue_key(input.queue), 0
+local queue, moved, blocked = queue_key(input.queue), 0, {}
 for _, id in ipairs(input.ids) do
   local state = state_of(queue, id)
   local failed = state == "failed" or state == "cancelled" and input.cancelled_too
-  if failed and call("ZCARD", queue .. id .. ":unsuccessful") == 0 then
+  if failed and call("ZCARD", queue .. id .. ":unsuccessful") > 0 then
+    table.insert(blocked, id)
+  elseif failed then
     bullmq.reprocessJob(
       keys_of(queue, id, "events", "failed", "wait", "meta", "active", "marker", "prioritized", "pc"),
       { id, "LPUSH", "failedReason", "failed", "1", "0" })
@@ -19,4 +21,4 @@ for _, id in ipairs(input.ids) do
     moved = moved + 1
   end
 end
-return moved
+return { moved, blocked }
