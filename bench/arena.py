@@ -103,11 +103,11 @@ class Arena:
             user="0",
         )
 
-    def add_fleet(self) -> None:
+    def add_fleet(self, mode: str = "auto") -> None:
         """Two workers and the healer. It returns once they are all at their posts."""
         for worker in [self.add_worker(), self.add_worker()]:
             self.wait_for_log(worker, "takes jobs from")
-        self.add_healer()
+        self.add_healer(mode)
         if self.ours:
             self.wait_for_log(self.healer, " is well", times=2)
 

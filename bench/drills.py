@@ -28,6 +28,9 @@ LONG_AT_ONCE = 22
 SHORT_AT_ONCE = 3
 """Beside twenty other stacks, two cores take seconds to start a process."""
 
+BASELINE, AUTO, RESTART = "baseline", "auto", "restart"
+"""A trial's side: the baseline, or our watchdog in that mode."""
+
 _setting_up = threading.Semaphore(1)
 """Starting processes is the one costly part. One arena at a time leaves the rest a free core."""
 
@@ -136,15 +139,15 @@ def jobs_cut(worker: Any) -> int:
     return len(taken - worked)
 
 
-def trial(plan: Plan, number: int, ours: bool, run: int) -> Outcome:
+def trial(plan: Plan, number: int, side: str, run: int) -> Outcome:
     drill = DRILLS[number]
     with ExitStack() as cleanup:
         with _setting_up:
-            arena = cleanup.enter_context(Arena(plan, ours=ours))
+            arena = cleanup.enter_context(Arena(plan, ours=side != BASELINE))
             arena.job_s = drill.job_s * arena.scale
             if drill.postgres:
                 arena.add_postgres()
-            arena.add_fleet()
+            arena.add_fleet(side)
         arena.add_producer(drill.rate / arena.scale)
         eventually(lambda: all(notes(it, "took") for it in arena.workers), PATIENCE_S, every_s=1)
         # So that the slots are filled, and the fault falls anywhere between two checks.
@@ -163,21 +166,22 @@ def trial(plan: Plan, number: int, ours: bool, run: int) -> Outcome:
             needless=sum(restarts) - min(restarts[0], drill.cures),
             jobs_cut=sum(map(jobs_cut, arena.workers)),
         )
-    print(f"  drill {number}, {'ours' if ours else 'baseline'}: {outcome}", file=sys.stderr)
+    print(f"  drill {number}, {side}: {outcome}", file=sys.stderr)
     return outcome
 
 
-def run_trials(plan: Plan) -> dict[tuple[int, bool], list[Outcome]]:
+def run_trials(plan: Plan) -> dict[tuple[int, str], list[Outcome]]:
     """By drill and side. A trial that breaks down is reported, and costs the others nothing."""
 
-    def expected_s(number: int, ours: bool, _run: int) -> float:
-        return DRILLS[number].count_for_s or (0 if ours else {1: WATCH_S, 10: 180, 7: 70}[number])
+    def expected_s(number: int, side: str, _run: int) -> float:
+        baseline_s = {1: WATCH_S, 10: 180, 7: 70}
+        return DRILLS[number].count_for_s or (baseline_s[number] if side == BASELINE else 0)
 
     trials = [
-        (number, ours, run)
+        (number, side, run)
         for number, drill in DRILLS.items()
         for run in range(plan.runs if drill.target_s else 1)
-        for ours in (False, True)
+        for side in (BASELINE, AUTO, *[RESTART] * (number == 1))
     ]
     trials.sort(key=lambda it: -expected_s(*it))
     assert plan.engine  # Built once, before the threads ask for it.
@@ -186,10 +190,10 @@ def run_trials(plan: Plan) -> dict[tuple[int, bool], list[Outcome]]:
     for batch, at_once in (long, LONG_AT_ONCE), (trials[len(long) :], SHORT_AT_ONCE):
         pool = ThreadPoolExecutor(6 if plan.smoke else at_once)
         try:
-            for (number, ours, _), future in [(it, pool.submit(trial, plan, *it)) for it in batch]:
+            for (number, side, _), future in [(it, pool.submit(trial, plan, *it)) for it in batch]:
                 with plan.carrying_on(f"a trial of drill {number}"):
                     outcome = future.result()
-                    outcomes[number, ours].append(outcome)
+                    outcomes[number, side].append(outcome)
         finally:
             pool.shutdown(cancel_futures=True)
     return outcomes
@@ -198,25 +202,32 @@ def run_trials(plan: Plan) -> dict[tuple[int, bool], list[Outcome]]:
 def measure(plan: Plan) -> list[Row]:
     outcomes = run_trials(plan)
 
-    def row(number: int, what: str, value: Callable[[Outcome], float], **rest: Any) -> Row:
+    def row(
+        number: int, what: str, value: Callable[[Outcome], float], side: str = AUTO, **rest: Any
+    ) -> Row:
         return Row(
             what=f"{what}, drill {number}: {DRILLS[number].title}",
-            ours=list(map(value, outcomes[number, True])),
-            peers={plan.baseline: list(map(value, outcomes[number, False]))},
+            ours=list(map(value, outcomes[number, side])),
+            peers={plan.baseline: list(map(value, outcomes[number, BASELINE]))},
             **rest,
         )
 
     timed: dict[str, Any] = {"unit": "s", "watched": WATCH_S * plan.scale}
     counted: dict[str, Any] = {"unit": "", "digits": 0}
-    none = counted | {"targets": (AtMost(0, every_run=True),)}
+    none: dict[str, Any] = counted | {"targets": (AtMost(0, every_run=True),)}
     times, counts = [], []
     for number, drill in DRILLS.items():
-        if not (outcomes[number, True] and outcomes[number, False]):
+        if not (outcomes[number, AUTO] and outcomes[number, BASELINE]):
             continue
         if drill.target_s:
             faster = [] if drill.inject is freeze_one else [Ahead((plan.baseline,), 8)]
             aims = timed | {"targets": (AtMost(drill.target_s), *faster)}
-            times.append(row(number, "Taking jobs again", lambda it: it.recovery_s, **aims))
+            for side, what in (
+                (AUTO, "Taking jobs again"),
+                (RESTART, "Taking jobs again by restart"),
+            ):
+                if outcomes[number, side]:
+                    times.append(row(number, what, lambda it: it.recovery_s, side, **aims))
         if drill.count_for_s:
             counts.append(row(number, "Needless restarts", lambda it: it.needless, **none))
             counts.append(row(number, "Jobs cut", lambda it: it.jobs_cut, **none))
