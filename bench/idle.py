@@ -10,7 +10,7 @@ from .plan import Plan
 
 
 def measure(plan: Plan) -> list[Row]:
-    window_s = 5 if plan.smoke else 30
+    window_s = 5 if plan.smoke else 60
     with ExitStack() as cleanup:
         # All runs share one window. They count CPU time, so they do not disturb each other.
         pids = []
@@ -23,7 +23,7 @@ def measure(plan: Plan) -> list[Row]:
         time.sleep(3)  # The last healer is still importing.
         before_s = {pid: cpu_used_s(pid) for pid in pids}
         time.sleep(window_s)
-        cpu_s = [(cpu_used_s(pid) - before_s[pid]) * 60 / window_s for pid in pids]
+        cpu_s = [round(cpu_used_s(pid) - before_s[pid], 2) * 60 / window_s for pid in pids]
         memory_mib = [resident_mib(pid) for pid in pids]
     return [
         Row(
