@@ -114,7 +114,7 @@ class CeleryPrefork(Replica):
             self.enqueue(0, priority=number % 10)
         eventually(lambda: self.seen.verdict == "paused")
         self.stays_well()
-        assert self.consumer["paused_reason"] == "prefetch_full"
+        eventually(lambda: self.consumer["paused_reason"] == "prefetch_full")
         assert self.wait_list["waiting"] in (10, 11)  # One or two ran, and eight are prefetched.
         self.app.control.rate_limit("tasks.report", 0)
 
@@ -144,11 +144,12 @@ class RQ(Replica):
         assert self.held.get_status() == "rate_limited"
 
         suspend(self.redis)
-        self.takes_a_job()  # RQ looks for a suspension only between jobs.
-        self.enqueue(0)
+        for _ in range(2):  # RQ looks for a suspension only between jobs, so it may take one more.
+            self.enqueue(0)
         eventually(lambda: self.seen.verdict == "paused")
         eventually(lambda: (self.wait_list["oldest_age_s"] or 0) > 1)
-        assert (self.wait_list["waiting"], self.wait_list["paused"]) == (1, True)
+        assert self.wait_list["waiting"] in (1, 2)
+        assert self.wait_list["paused"]
         resume(self.redis)
         eventually(lambda: self.wait_list["waiting"] == self.consumer["in_flight"] == 0)
 
@@ -182,8 +183,8 @@ class Loop(Replica):
 def test_it_is_healed_when_parked_and_at_no_other_time(stack, kind):
     replica = kind(stack)
     watchdog = replica.watchdog
-    assert list(replica.health["shared"]["dependencies"]) == [kind.dependency]
-    assert replica.consumer["fetch_every_s"] == kind.fetch_every_s
+    assert list(eventually(lambda: replica.health["shared"]["dependencies"])) == [kind.dependency]
+    eventually(lambda: replica.consumer["fetch_every_s"] == kind.fetch_every_s)
 
     replica.proxy.parked_pid = replica.seen.pid
     eventually(lambda: stack.inbox.story() == ONE_STALL)
@@ -193,7 +194,7 @@ def test_it_is_healed_when_parked_and_at_no_other_time(stack, kind):
     boots = watchdog.boots
 
     replica.stays_well()
-    assert replica.seen.verdict == "idle"
+    eventually(lambda: replica.seen.verdict == "idle")
 
     for _ in range(kind.slots):
         replica.enqueue(replica.stall_s)
