@@ -38,9 +38,8 @@ def incidents(
             raise ConfigError(f"{many} incident has the id {which!r}; see: watchdog incidents")
         (print_json if as_json else _show)(found[0])
         return
-    if service and service not in state.services:
-        known = ", ".join(state.services) or "none"
-        raise ConfigError(f"--service: no service named {service} has been seen; there are {known}")
+    if unknown := state.never_seen(service):
+        raise ConfigError(f"--service: {unknown}")
     listed = stored.latest(state.now - since_s, service, most + 1)
     if as_json:
         print_json({"incidents": listed[:most], "more": len(listed) > most})

@@ -1,6 +1,5 @@
 """`watchdog policy`. It goes through the state database, so it works while Redis is down."""
 
-import difflib
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -128,10 +127,8 @@ def _change_mode(
 def _misdirected(state: State, service: str | None) -> Iterator[str]:
     if state.absence:
         yield f"{state.absence}. The change is stored, and applies when one runs there."
-    if service and service not in state.services:
-        nearest = difflib.get_close_matches(service, state.services, n=1)
-        hint = f"; did you mean {nearest[0]}?" if nearest else ""
-        yield f"no service named {service} has ever been seen{hint}"
+    if unknown := state.never_seen(service):
+        yield unknown
 
 
 def _obstacles(state: State, change: Change, mode: Mode) -> Iterator[str]:

@@ -56,6 +56,14 @@ class State:
             return f"no watchdog is running on {folder}; the last round was {ago} ago"
         return None
 
+    def never_seen(self, service: str | None) -> str | None:
+        """If a service is named that the watchdog does not know, a sentence that says so."""
+        if not service or service in self.services:
+            return None
+        nearest = difflib.get_close_matches(service, self.services, n=1)
+        hint = f"; did you mean {nearest[0]}?" if nearest else ""
+        return f"no service named {service} has ever been seen{hint}"
+
     def history_ends_at(self) -> float:
         if self.status is None:
             raise Failure(self.absence)
