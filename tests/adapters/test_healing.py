@@ -143,12 +143,15 @@ class RQ(Replica):
     def be_rate_limited(self):
         assert self.held.get_status() == "rate_limited"
 
+        before = self.consumer["jobs_taken"]
         suspend(self.redis)
         for _ in range(2):  # RQ looks for a suspension only between jobs, so it may take one more.
             self.enqueue(0)
         eventually(lambda: self.seen.verdict == "paused")
         eventually(lambda: (self.wait_list["oldest_age_s"] or 0) > 1)
-        assert self.wait_list["waiting"] in (1, 2)
+        taken = self.consumer["jobs_taken"] - before
+        assert taken <= 1
+        eventually(lambda: self.wait_list["waiting"] == 2 - taken)
         assert self.wait_list["paused"]
         resume(self.redis)
         eventually(lambda: self.wait_list["waiting"] == self.consumer["in_flight"] == 0)
