@@ -5,7 +5,7 @@ python -m bench.adapters [--rounds 7] [KIND ...]
 Two workers share one full queue, in `self-exit` mode, and one is suspended while the other has its
 turn. The time is that of a worker and its children. The adapter's own threads go by the clock, not
 by the job, so they are counted apart, as a share of a core. The cost is the sum of the two shares.
-On Node that thread also hears of each job, so all of its time counts towards the jobs.
+On Node the thread is not told apart, so its time counts towards the jobs.
 """
 
 import argparse
