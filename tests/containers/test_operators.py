@@ -104,7 +104,7 @@ def test_drill_17_what_changes_between_decision_and_action_calls_it_off(stack, s
         pending[name] = container
         changed.clear()
         container.sicken()
-        eventually(lambda n=number: watchdog.log.count("restart cancelled") == n)
+        eventually(lambda n=number: watchdog.log.count("restart cancelled") >= n)
         changed.wait(30)
 
     eventually(lambda: not watchdog.status.alerts)

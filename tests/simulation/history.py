@@ -6,7 +6,15 @@ from collections import defaultdict
 import msgspec
 from msgspec.structs import replace
 
-from stalldog.decide.facts import Limits, Observation, Reading, RestartReport, Rules, Trouble
+from stalldog.decide.facts import (
+    Limits,
+    Observation,
+    Reading,
+    Recheck,
+    RestartReport,
+    Rules,
+    Trouble,
+)
 from stalldog.decide.heals import Stage
 from stalldog.decide.policy import Change, Policy
 from stalldog.decide.round import Memory, decide
@@ -220,7 +228,7 @@ class History:
         if self.random.random() < 0.7:  # Otherwise a round comes while the recheck is under way.
             for heal in sorted(self.rechecking, key=lambda heal: heal.key):
                 self._look([self._process(heal)])
-                self.rechecked[heal.key] = self.now
+                self.rechecked[heal.key] = Recheck(self.now, self.now)
             self.rechecking = set()
         for key, (it, report) in list(self.restarting.items()):
             if it.back_at is None or it.set_aside:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 import stalldog.decide
 from simulation.fleet import Process
-from stalldog.decide.facts import Observation, Reading, Rules, Sample, Trouble
+from stalldog.decide.facts import Observation, Reading, Recheck, Rules, Sample, Trouble
 from stalldog.decide.heals import Heal, Method, Outcome, Stage
 from stalldog.decide.policy import Change, Policy
 from stalldog.decide.round import Memory, decide
@@ -135,6 +135,34 @@ def test_auto_turns_to_a_restart_when_the_grant_is_not_taken_up(replica):
     watch.run(2)
     (heal,) = watch.memory.heals
     assert (heal.method, heal.stage, heal.after_grant) == ("restart", "checking", True)
+
+
+@pytest.mark.parametrize(
+    ("begun_s", "inspected_s", "now_s", "stage"),
+    [
+        pytest.param(0.1, 0.6, 0.7, "restarting", id="inspected last"),
+        pytest.param(0.1, -0.1, 0.7, "checking", id="inspected before the decision"),
+        pytest.param(0.1, 0.3, 0.7, "checking", id="inspected during the recheck"),
+        pytest.param(0.1, 0.6, 2.7, "checking", id="inspected a round ago"),
+        pytest.param(-0.1, 0.6, 0.7, "checking", id="an earlier heal's recheck"),
+    ],
+)
+def test_a_restart_waits_for_an_inspection_that_follows_the_recheck(
+    replica, begun_s, inspected_s, now_s, stage
+):
+    watch = Watch(replica, mode=Mode.RESTART)
+    replica.parked = True
+    watch.run(16)
+    decided_at = watch.memory.heals[0].stage_at
+    seen = Observation(
+        now=decided_at + now_s,
+        replicas=(replica.describe(decided_at + inspected_s),),
+        samples={replica.key: replica.answer(decided_at + 0.4, None)},
+        readings={"redis": Reading(decided_at + 0.4)},
+        rechecked={replica.key: Recheck(decided_at + begun_s, decided_at + 0.5)},
+    )
+    (heal,) = decide(watch.memory, seen, watch.policy, Rules(can_grant=True)).memory.heals
+    assert (heal.stage, heal.outcome) == (stage, None)
 
 
 def test_the_mode_comes_from_the_strongest_source_that_has_not_expired():

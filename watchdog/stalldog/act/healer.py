@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from stalldog_worker.text import describe
 
 from ..background import Errands
-from ..decide.facts import Observation, Replica, RestartReport
+from ..decide.facts import Observation, Recheck, Replica, RestartReport
 from ..decide.heals import Heal, Stage
 from ..decide.round import Decision
 from ..observe.observer import Observer
@@ -38,7 +38,7 @@ class Healer:
         self._wake = wake
         self._rechecks = Errands()
         self._restarts = Errands()
-        self._rechecked: dict[str, float] = {}
+        self._rechecked: dict[str, Recheck] = {}
         self._reports: dict[str, RestartReport] = {}
 
     @property
@@ -62,9 +62,9 @@ class Healer:
 
         self._reports = {k: it for k, it in self._reports.items() if is_in(k, Stage.RESTARTING)}
         self._rechecked = {
-            key: at
-            for key, at in self._rechecked.items()
-            if is_in(key, Stage.CHECKING) and at >= stages[key].stage_at
+            key: it
+            for key, it in self._rechecked.items()
+            if is_in(key, Stage.CHECKING) and it.begun_at >= stages[key].stage_at
         }
         for key, heal in stages.items():
             if heal.stage is Stage.CHECKING and key not in self._rechecked:
@@ -82,13 +82,14 @@ class Healer:
 
     async def _recheck(self, heal: Heal, replica: Replica) -> None:
         begun_at, replica = self._clock(), self._observer.find(replica)
-        logs, _ = await asyncio.gather(self._logs(replica), self._observer.recheck(replica))
+        logs = await self._logs(replica)  # First, so that no fact ages while they are read.
+        await self._observer.recheck(replica)
         health = self._observer.last_health.get(replica.key)
         with contextlib.suppress(StoreError, LeaseLost):  # The next round finds that out too.
             with self._lease.write() as connection:
                 answer = msgspec.json.encode(health) if health else None
                 records.write_evidence(connection, heal, answer, logs[-_LOGS_KEPT:])
-            self._rechecked[heal.key] = begun_at
+            self._rechecked[heal.key] = Recheck(begun_at, self._clock())
             self._wake()
 
     async def _logs(self, replica: Replica) -> str:

@@ -115,6 +115,13 @@ class RestartReport(Struct, frozen=True):
     """Something that the operator must put right, though the restart was made."""
 
 
+class Recheck(Struct, frozen=True):
+    """The evidence was saved, and the replica and its dependencies were asked again."""
+
+    begun_at: float
+    ended_at: float
+
+
 class Observation(Struct, frozen=True, kw_only=True):
     now: float
     replicas: tuple[Replica, ...] = ()
@@ -125,8 +132,7 @@ class Observation(Struct, frozen=True, kw_only=True):
     """The boot ids whose heartbeat is fresh."""
     runtime_problems: dict[str, str] = {}
     store_problem: str | None = None
-    rechecked: dict[str, float] = {}
-    """By key: when the last finished recheck began. It has also saved the evidence."""
+    rechecked: dict[str, Recheck] = {}
     restarting: frozenset[str] = frozenset()
     """The keys for which this process has a restart call under way."""
     reports: dict[str, RestartReport] = {}

@@ -172,10 +172,14 @@ def _grounds_gone(heal: Heal, scene: Scene) -> str | None:
 def _rechecked(heal: Heal, patient: Diagnosis, scene: Scene) -> bool:
     """Is everything that the verdict rests on newer than the decision to heal?"""
     case, decided_at = patient.case, heal.stage_at
-    just_inspected = scene.now - patient.replica.seen_at <= max(1.0, scene.timings.interval_s)
+    recheck = scene.seen.rechecked.get(heal.key)
+    if recheck is None or recheck.begun_at < decided_at:
+        return False
+    # A restart would undo an operator's stop, so the runtime is the last to be asked.
+    oldest_at = max(recheck.ended_at, scene.now - max(1.0, scene.timings.interval_s))
+    just_inspected = patient.replica.seen_at >= oldest_at
     return (
-        scene.seen.rechecked.get(heal.key, decided_at - 1) >= decided_at
-        and case.checked_at >= decided_at
+        case.checked_at >= decided_at
         and all(it.at >= decided_at for name, it in case.readings.items() if case.needs(name))
         and (heal.method is Method.SELF_EXIT or just_inspected)
     )
