@@ -59,6 +59,9 @@ def test_drill_20_behind_a_proxy_that_cuts_events_and_denies_restarts(stack, sit
     assert "not allowed to restart a container (HTTP 403)" in alert["text"]
     assert alert["command"] == f"docker restart {container.name}"
     assert watchdog.heal_story == [f"restart {container.name} refused"] * 2
+    eventually(lambda: sum("/events" in call for call in proxy.calls) >= 5)
+    assert watchdog.log.count("the stream ended") <= 2  # Once for each loss, and not each try.
+    assert watchdog.log.count("not allowed to follow events (HTTP 403)") == 1
 
     container.handle.restart()
     eventually(lambda: len(stack.inbox.alerts) == 6 and not watchdog.status.alerts)

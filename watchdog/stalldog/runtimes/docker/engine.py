@@ -38,7 +38,10 @@ class _Client(docker.APIClient):
     def request(self, *arguments: Any, **options: Any) -> Any:
         # Else REQUESTS_CA_BUNDLE would replace the engine's CA, and HTTP_PROXY divert the calls.
         self.trust_env = False
-        return super().request(*arguments, **options)
+        response = super().request(*arguments, **options)
+        if options.get("stream") and not response.ok:  # Else it would seem to have ended.
+            raise APIError(response.reason, response, response.text)
+        return response
 
 
 class Engine:

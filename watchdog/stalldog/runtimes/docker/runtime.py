@@ -192,20 +192,20 @@ class Docker(Runtime):
         self.readings = self._neighbours.read(around, self._project, inspected, self._signalled)
 
     def _follow_events(self) -> None:
-        complained = False
+        reported = None
         while not self._closed.is_set():
             try:
                 for event in self._engine.events():
-                    complained = False
+                    reported = None
                     if self._closed.is_set():
                         return
                     self._post(self._note_event, event)
                 problem = "the stream ended"
             except EngineError as error:
                 problem = str(error)
-            if not complained and not self._closed.is_set():
+            if problem != reported and not self._closed.is_set():
                 log.warning("no Docker events, so each round lists the containers: %s", problem)
-            complained = True
+            reported = problem
             self._post(setattr, self, "_following", False)
             self._closed.wait(_RECONNECT_S)
 
