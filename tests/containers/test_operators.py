@@ -17,12 +17,8 @@ def test_drill_16_deploys_scaling_and_rollbacks_restart_nothing(site, socket):
         worker = site.worker(
             f"worker-{number}", environment={"WATCHDOG_STOP_GRACE": "150s"}, **options
         )
-        join_service(worker)
+        site.join_service(worker, "worker")
         return worker
-
-    def join_service(container):
-        site.network.disconnect(container.id)
-        site.network.connect(container.id, aliases=["worker"])
 
     def retire(worker):
         worker.handle.stop(timeout=150)
@@ -61,7 +57,7 @@ def test_drill_16_deploys_scaling_and_rollbacks_restart_nothing(site, socket):
     # A rollback to an image with no contract, most likely at an address that has just come free.
     retire(second)
     rollback = site.checked("worker-5", {"watchdog.enable": "true"}, healthcheck={"test": ["NONE"]})
-    join_service(rollback)
+    site.join_service(rollback, "worker")
     started_at = rollback.started_at
     watchdog.logs("FIRING replica_unobservable")
     deploy(6)

@@ -1,4 +1,4 @@
-"""On a real engine: the recipe, drill 16 with the socket, and the hard exit as PID 1."""
+"""On a real engine: the recipe, drill 16, and the hard exit as PID 1."""
 
 import json
 import secrets
@@ -18,11 +18,24 @@ def starts(containers):
     return [container.started_at for container in containers]
 
 
-def run_replica(site, runtime, name="worker-1", environment=None, **options):
-    command, mounts = in_container(runtime)
+def run_replica(site, runtime, name="worker-1", environment=None, app="app.mjs", **options):
+    command, mounts = in_container(runtime, app)
     variables = {**FAST, "REDIS_URL": site.redis_url, **(environment or {})}
     options |= {"entrypoint": command, "volumes": mounts, "environment": variables}
     return site.run(name, None, image="redis:7", **options)
+
+
+def roll_back(site, watchdog, **options):
+    """A replica with no contract, whose own /health fails, is named and is never healed."""
+    heals = watchdog.log.count("heal of")
+    stock = run_replica(site, "bun", "worker-9", app="stock.mjs", **options)
+    site.join_service(stock, "worker")
+    started_at = stock.started_at
+    watchdog.logs("FIRING replica_unobservable")
+    assert (stock.started_at, watchdog.log.count("heal of")) == (started_at, heals)
+    stock.handle.remove(force=True)
+    site.containers.remove(stock)
+    watchdog.logs("RESOLVED replica_unobservable")
 
 
 def reference_stack(outside):
@@ -85,16 +98,19 @@ def test_the_recipe_protects_a_stack_like_the_reference_deployment(site, tmp_pat
     for added in service("worker"):
         added.logs(WATCHES)
     compose("up", "--detach", "--no-recreate", "--scale", "worker=2", "worker")
+    roll_back(site, watchdog)
 
     postgres.handle.kill()
     eventually(lambda: watchdog.story()[-1] == "firing dependency_down", every_s=0.5)
     assert watchdog.alerts()[-1][2].startswith("postgres is down")
     throughout(LONGER_THAN_A_STALL_S, lambda: starts([parked, sibling]) == after, every_s=1)
-    about_replicas = [line for line in watchdog.story() if "dependency_down" not in line]
-    assert about_replicas == ["firing replica_stalled", "resolved replica_stalled"]
+    assert [line for line in watchdog.story() if "dependency_down" not in line] == [
+        *("firing replica_stalled", "resolved replica_stalled"),
+        *("firing replica_unobservable", "resolved replica_unobservable"),
+    ]
 
 
-def test_drill_16_paused_stopped_and_one_off_containers_are_left_alone(site):
+def test_drill_16_paused_stopped_one_off_and_rolled_back_containers_are_left_alone(site):
     how = {"labels": {"watchdog.enable": "true"}, "restart_policy": {"Name": "always"}}
     paused = run_replica(site, "node", **how)
     stopped = run_replica(site, "bun", "worker-2", **how)
@@ -116,6 +132,7 @@ def test_drill_16_paused_stopped_and_one_off_containers_are_left_alone(site):
     assert (stopped.state["Running"], stopped.state["ExitCode"]) == (False, 0)
     assert "unhealthy" not in paused.log
     assert watchdog.story() == []
+    roll_back(site, watchdog, **how)
 
 
 @pytest.mark.parametrize("runtime", ["node", "bun"])

@@ -121,6 +121,11 @@ class Site(ExitStack):
         self.containers.append(Container(handle))
         return self.containers[-1]
 
+    def join_service(self, container, service):
+        """The service's name resolves to it too, as Compose would arrange."""
+        self.network.disconnect(container.id)
+        self.network.connect(container.id, aliases=[service])
+
     def worker(self, name="worker-1", app="drill_app:app", *, labels=None, environment=None, **how):
         how.setdefault("restart_policy", {"Name": "always"})
         return self.run(

@@ -73,7 +73,7 @@ class Parking(Proxy):
         source.close()
 
 
-def in_container(runtime):
+def in_container(runtime, app=APP.name):
     """The command and the mounts that give any Debian-like image this machine's Node or Bun."""
     mounts = [
         "/usr:/usr:ro",
@@ -81,4 +81,4 @@ def in_container(runtime):
         f"{ROOT / 'worker'}:/clone/worker:ro",
         f"{APP.parent}:/clone/tests/node:ro",
     ]
-    return [f"/opt/{runtime}/bin/{program(runtime).name}", "/clone/tests/node/app.mjs"], mounts
+    return [f"/opt/{runtime}/bin/{program(runtime).name}", f"/clone/tests/node/{app}"], mounts
