@@ -7,7 +7,8 @@ from datetime import timedelta
 
 import pytest
 
-from stalldog.config import Target, load
+from stalldog.config import load
+from stalldog.config_values import Target
 from stalldog_worker.text import redact
 from stalldog_worker.urls import as_postgres_url, as_redis_url
 from stalldog_worker.values import ConfigError, Mode, as_duration

@@ -2,7 +2,8 @@
 
 import pytest
 
-from stalldog.config import load, unknown_variables
+from stalldog.config import load
+from stalldog.config_sources import unknown_variables
 from stalldog.config_values import Destination
 from stalldog.runtimes.docker.labels import read_wishes
 from stalldog_worker.values import ConfigError, Mode

@@ -18,7 +18,8 @@ from stalldog_worker.text import clean
 from stalldog_worker.values import ConfigError
 
 from .act.receivers import receivers_for
-from .config import Config, unknown_variables
+from .config import Config
+from .config_sources import unknown_variables
 from .observe.dependencies import probes_for
 from .own_health import OwnHealth
 from .runtimes import Runtime

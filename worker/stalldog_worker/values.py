@@ -40,13 +40,14 @@ _MAY_HOLD_A_LOGIN = re.compile("@|(?<!http)(?<!https)://")
 _LONGEST_S = 3650 * _UNIT_S["d"]
 
 
-def setting(name: str, parse: Callable[[object], T], value: object) -> T:
-    """Parse one value, naming the setting and the value in any error."""
+def setting(name: str, parse: Callable[[object], T], value: object, *, secret: bool = False) -> T:
+    """Parse one value. An error names the setting, and the value if that is safe to show."""
     try:
         return parse(value)
     except ConfigError as error:
         # In a URL that does not parse, there is no telling which part is the password.
-        shown = "that value" if _MAY_HOLD_A_LOGIN.search(repr(value)) else clean(repr(value), 120)
+        hidden = secret or _MAY_HOLD_A_LOGIN.search(repr(value))
+        shown = "that value" if hidden else clean(repr(value), 120)
         raise ConfigError(f"{name}: cannot use {shown}: {error}") from None
 
 

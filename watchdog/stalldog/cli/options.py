@@ -10,7 +10,8 @@ import typer
 
 from stalldog_worker.values import as_bool
 
-from ..config import OPTIONS, Option, load
+from ..config import load
+from ..config_options import OPTIONS, Option
 from .completion import replicas, services
 
 Command = Callable[..., None]

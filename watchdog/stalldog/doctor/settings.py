@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from stalldog_worker.text import span
 
-from ..config import Config, unknown_variables
+from ..config import Config
+from ..config_sources import unknown_variables
 from ..decide.facts import Limits
 from ..observe.observer import answer_limit_s
 from ..page.access import is_exposed
