@@ -66,7 +66,8 @@ def test_a_bad_job_fails_with_its_reason_and_the_worker_goes_on(stack):
         unreadable: "the job is unreadable",
         stack.enqueue("no_such_task", attempts=5): "no task is named 'no_such_task'",
         stack.enqueue("misbehave", {"how": "result"}): "the handler's result is not JSON",
-        stack.enqueue("misbehave", {"how": "exit"}): "3",
+        stack.enqueue("misbehave", {"how": "exit"}): "SystemExit: 3",
+        stack.enqueue("misbehave", {}): "KeyError: 'how'",
     }
     workers = stack.workers(2)
     for job_id, reason in reasons.items():

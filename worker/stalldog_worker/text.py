@@ -49,7 +49,10 @@ def inert(text: str) -> str:
 
 
 def describe(error: BaseException) -> str:
-    return clean(str(error), 300) or type(error).__name__
+    kind, text = type(error).__name__, clean(str(error), 300)
+    if text and isinstance(error, KeyError | SystemExit):  # A bare key or code says nothing.
+        return f"{kind}: {text}"
+    return text or kind
 
 
 def span(seconds: float) -> str:

@@ -195,5 +195,4 @@ def _why(job: Stored, error: BaseException) -> list[str]:
     earlier = job.decoded("stacktrace")
     traces = earlier if isinstance(earlier, list) else []
     traces.append(redact("".join(traceback.format_exception(error))))
-    reason = f"KeyError: {describe(error)}" if isinstance(error, KeyError) else describe(error)
-    return ["failedReason", reason, "stacktrace", json.dumps(traces[-_STACK_TRACES_KEPT:])]
+    return ["failedReason", describe(error), "stacktrace", json.dumps(traces[-_STACK_TRACES_KEPT:])]
