@@ -137,20 +137,21 @@ def test_auto_turns_to_a_restart_when_the_grant_is_not_taken_up(replica):
     assert (heal.method, heal.stage, heal.after_grant) == ("restart", "checking", True)
 
 
+@pytest.mark.parametrize("mode", [Mode.RESTART, Mode.SELF_EXIT])
 @pytest.mark.parametrize(
-    ("begun_s", "inspected_s", "now_s", "stage"),
+    ("begun_s", "inspected_s", "now_s", "allowed"),
     [
-        pytest.param(0.1, 0.6, 0.7, "restarting", id="inspected last"),
-        pytest.param(0.1, -0.1, 0.7, "checking", id="inspected before the decision"),
-        pytest.param(0.1, 0.3, 0.7, "checking", id="inspected during the recheck"),
-        pytest.param(0.1, 0.6, 2.7, "checking", id="inspected a round ago"),
-        pytest.param(-0.1, 0.6, 0.7, "checking", id="an earlier heal's recheck"),
+        pytest.param(0.1, 0.6, 0.7, {"restart", "self-exit"}, id="inspected last"),
+        pytest.param(0.1, -0.1, 0.7, set(), id="inspected before the decision"),
+        pytest.param(0.1, 0.3, 0.7, set(), id="inspected during the recheck"),
+        pytest.param(0.1, 0.6, 2.7, {"self-exit"}, id="inspected a round ago"),
+        pytest.param(-0.1, 0.6, 0.7, set(), id="an earlier heal's recheck"),
     ],
 )
-def test_a_restart_waits_for_an_inspection_that_follows_the_recheck(
-    replica, begun_s, inspected_s, now_s, stage
+def test_a_heal_waits_for_an_inspection_that_follows_the_recheck(
+    replica, mode, begun_s, inspected_s, now_s, allowed
 ):
-    watch = Watch(replica, mode=Mode.RESTART)
+    watch = Watch(replica, mode=mode)
     replica.parked = True
     watch.run(16)
     decided_at = watch.memory.heals[0].stage_at
@@ -162,7 +163,7 @@ def test_a_restart_waits_for_an_inspection_that_follows_the_recheck(
         rechecked={replica.key: Recheck(decided_at + begun_s, decided_at + 0.5)},
     )
     (heal,) = decide(watch.memory, seen, watch.policy, Rules(can_grant=True)).memory.heals
-    assert (heal.stage, heal.outcome) == (stage, None)
+    assert (heal.stage is not Stage.CHECKING, heal.outcome) == (mode in allowed, None)
 
 
 def test_the_mode_comes_from_the_strongest_source_that_has_not_expired():

@@ -175,13 +175,13 @@ def _rechecked(heal: Heal, patient: Diagnosis, scene: Scene) -> bool:
     recheck = scene.seen.rechecked.get(heal.key)
     if recheck is None or recheck.begun_at < decided_at:
         return False
-    # A restart would undo an operator's stop, so the runtime is the last to be asked.
-    oldest_at = max(recheck.ended_at, scene.now - max(1.0, scene.timings.interval_s))
-    just_inspected = patient.replica.seen_at >= oldest_at
+    inspect_from = recheck.ended_at  # The runtime is asked last: it alone knows of an operator.
+    if heal.method is Method.RESTART:  # Which would undo a stop, so its answer must not age.
+        inspect_from = max(inspect_from, scene.now - max(1.0, scene.timings.interval_s))
     return (
         case.checked_at >= decided_at
         and all(it.at >= decided_at for name, it in case.readings.items() if case.needs(name))
-        and (heal.method is Method.SELF_EXIT or just_inspected)
+        and (patient.replica.incarnation is None or patient.replica.seen_at >= inspect_from)
     )
 
 
