@@ -6,6 +6,7 @@ import selectors
 import time
 from typing import TYPE_CHECKING
 
+from .forks import no_fork
 from .text import describe
 from .values import ConfigError
 
@@ -44,7 +45,8 @@ class PostgresProbe:
             self._connection = None
 
     def _connect(self) -> "psycopg.Connection":
-        import psycopg  # A third of a second that a process without Postgres need not spend.
+        with no_fork:
+            import psycopg  # A third of a second that a process without Postgres need not spend.
 
         try:
             return psycopg.connect(

@@ -1,7 +1,6 @@
 """An RQ worker. All of this runs in the parent, and none of it in the work horse."""
 
 import contextlib
-import importlib
 import os
 import signal
 from collections.abc import Callable, Iterator
@@ -13,7 +12,6 @@ import rq
 from redis import Redis
 
 from ..contract import WaitList
-from ..settings import Settings
 from ..values import ConfigError
 from ._broker import url_of_client
 from ._process import Checks, Watched, as_command, attach_with_broker
@@ -81,7 +79,6 @@ class _RqWorker(Watched):
             self.give_no_signal(f"this RQ lacks {', '.join(self._missing)}")
         self._worker.max_connection_wait_time = _POLL_S
         with as_command():
-            _import_before_forking()
             attach_with_broker(self, url_of_client(self._worker.connection))
         try:
             return work(*arguments, **options)
@@ -169,9 +166,3 @@ def _age_s(timestamp: str, now_s: float) -> float | None:
     except ValueError:
         return None
     return round(max(0.0, now_s - moment.timestamp()), 3)
-
-
-def _import_before_forking() -> None:
-    """A horse forked while the probe imports its driver would wait for that lock for ever."""
-    if Settings.from_environment().database_url:
-        importlib.import_module("psycopg")

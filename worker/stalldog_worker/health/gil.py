@@ -9,6 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from ..forks import no_fork
+
 _SENTRY = Path(__file__).with_name("gil_sentry.py")
 _LIBC = ctypes.CDLL(None)
 
@@ -22,12 +24,13 @@ class GilGuard:
 
     def reset(self, limit_s: float) -> None:
         if self._sentry is None or self._sentry.poll() is not None:
-            self._sentry = subprocess.Popen(
-                [sys.executable, "-I", "-S", _SENTRY, str(os.getpid())],
-                stdin=subprocess.PIPE,
-                bufsize=0,
-                start_new_session=True,
-            )
+            with no_fork:
+                self._sentry = subprocess.Popen(
+                    [sys.executable, "-I", "-S", _SENTRY, str(os.getpid())],
+                    stdin=subprocess.PIPE,
+                    bufsize=0,
+                    start_new_session=True,
+                )
         assert self._sentry.stdin
         os.set_blocking(self._sentry.stdin.fileno(), False)
         with contextlib.suppress(BrokenPipeError):

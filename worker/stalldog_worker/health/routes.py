@@ -1,22 +1,15 @@
 """The three answers of a replica: `/health`, `/health/ready` and `/metrics`."""
 
-import os
-import threading
 from http import HTTPStatus
 from typing import TYPE_CHECKING
 
 import msgspec
 
+from ..forks import no_fork
 from ..serve import Response, Routes
 
 if TYPE_CHECKING:
     from .monitor import Monitor
-
-# A child forked in the middle of an import would wait for that module's lock for ever.
-_importing = threading.RLock()
-os.register_at_fork(
-    before=_importing.acquire, after_in_parent=_importing.release, after_in_child=_importing.release
-)
 
 
 def routes(monitor: "Monitor") -> Routes:
@@ -32,7 +25,7 @@ def routes(monitor: "Monitor") -> Routes:
         return _verdict(is_ready, body)
 
     def metrics() -> Response:
-        with _importing:
+        with no_fork:
             from .metrics import render  # Not on the way to the first job.
 
         return render(monitor.health())
