@@ -120,6 +120,7 @@ await refused(() => dog.loop("poll"));
 worker.waitForJob = undefined;
 dog.watch(worker);
 console.log(JSON.stringify((await dog.health()).local.consumers));
+await worker.waitUntilReady(); // BullMQ can crash if it is closed while it connects.
 await worker.close();
 """
 
