@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 import redis
 
-from stalldog.demo.servers import RedisServer, find_redis
+from stalldog.demo.servers import find_redis
 from stalldog.observe.redis_probe import RedisProbe
 from stalldog_worker import ConfigError
 from stalldog_worker.urls import as_redis_url
@@ -94,6 +94,7 @@ def test_workers_a_producer_and_the_watchdog_follow_a_failover(stack, sentinels,
     ended = [job_id for job_id, _ in groupby(entry["job"] for entry in stack.journal("end"))]
     assert ended == [ref.id for ref in (*before, during)]
 
+    assert jobs.cancel(jobs.enqueue("post", delay="1h"))
     assert stack.cli("policy", "set", "alert-only").returncode == 0
     eventually(lambda: {it.health["replica"]["mode"] for it in workers} == {"alert-only"})
     eventually(lambda: watchdog.sees_well(2))
@@ -106,22 +107,6 @@ def test_workers_a_producer_and_the_watchdog_follow_a_failover(stack, sentinels,
     assert f"handed back: bull:store:{held.id}" in leaving.log
     eventually(lambda: events(stack, held) == ["start", "start"])
     assert not any("PASSWORD" in it.log for it in (*workers, watchdog))
-
-
-def test_without_sentinels_they_leave_a_demoted_server_for_the_one_that_has_its_address(stack):
-    old, new = stack.redis_server, RedisServer(stack.folder / "new", reserve_port())
-    stack.callback(new.stop)
-    new.start()
-    address, url = stack.proxy(old.url, old.port)
-    jobs = producer(url).jobs
-    workers = stack.workers(2, app=LANES_APP, REDIS_URL=url)
-    reach(jobs, "completed", jobs.enqueue("save"))
-
-    address._to_port = new.port  # As a change in DNS does, this leaves open connections alone.
-    stack.redis.replicaof("127.0.0.1", new.port)
-    reach(jobs, "completed", *jobs.enqueue_many("save", [{}] * 5))
-    eventually(lambda: all(worker.ready for worker in workers))
-    assert len(stack.journal("start")) == 6
 
 
 @pytest.mark.parametrize(

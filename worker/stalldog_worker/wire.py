@@ -21,6 +21,8 @@ class Keys:
         self.routes = self.prefix + "routes"
         self.limits = self.prefix + "limits"
         self.schedules = self.prefix + "schedules"
+        self.nothing = self.prefix + "nothing"
+        """Never set. To delete it is a write that costs nothing, and that only a master takes."""
         self.heartbeats = [self.leases, self.claims, self.clock]
 
 

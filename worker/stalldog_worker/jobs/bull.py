@@ -5,7 +5,7 @@ import json
 import logging
 import traceback
 from collections.abc import Awaitable, Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import bullmq
@@ -55,7 +55,7 @@ class BullQueue:
         self._scripts = scripts
         self._redis = redis
         self._heartbeat = heartbeat
-        self._completions = Batcher(self._finish)
+        self._completions = Batcher(partial(self._finish, redis))
         self._redis_time_ms = 0
 
     @cached_property
@@ -78,10 +78,11 @@ class BullQueue:
         token = taken.claim.token
         ending = success(self._app.catalog, self.name, taken.job, token, result)
 
-        def move(first: bool) -> Awaitable[Any]:
+        def move(redis: Redis) -> Awaitable[Any]:
+            first = redis is self._redis
             ending.fetch = fetch and first
             # Alone the second time, in case it was a neighbour that made the batch fail.
-            return self._completions.submit(ending) if first else self._finish_one(ending)
+            return self._completions.submit(ending) if first else self._finish_one(redis, ending)
 
         reply = await self._settle(taken, move)
         if isinstance(reply, list):
@@ -92,23 +93,24 @@ class BullQueue:
 
     async def retry_later(self, taken: Taken, error: BaseException, delay_s: float) -> None:
         input = {
+            "queue": self.name,
             "id": taken.job.id,
             "token": taken.claim.token,
             "delay_ms": round(delay_s * 1000),
             "lifo": bool(taken.job.opts.get("lifo")),
             "fields": _why(taken.job, error),
         }
-        await self._settle(taken, lambda _: self._run("back_off", **input))
+        await self._settle(taken, lambda redis: self._scripts.run_async(redis, "back_off", **input))
 
     async def fail(self, taken: Taken, error: BaseException) -> None:
         job, token = taken.job, taken.claim.token
         ending = failure(self._app.catalog, self.name, job, token, describe(error))
         ending.fields = [*(ending.fields or ()), *_why(job, error)]
-        await self._settle(taken, lambda _: self._finish_one(ending))
+        await self._settle(taken, lambda redis: self._finish_one(redis, ending))
 
     async def release(self, token: str) -> None:
         """Put whichever job the token holds back at the head of the queue, with no attempt used."""
-        await _until_redis_answers(lambda: self._ask_master("release", self.key, token))
+        await self._at_master(lambda it: run_script_async(it, "release", [], self.key, token))
 
     async def cancelled_among(self, ids: list[str]) -> set[str]:
         self.limit, cancelled = await self._run("watch", ids=ids)
@@ -128,41 +130,48 @@ class BullQueue:
     def _run(self, script: str, **input: Any) -> Awaitable[Any]:
         return self._scripts.run_async(self._redis, script, queue=self.name, **input)
 
-    async def _ask_master(self, script: str, *args: Any) -> Any:
-        """A demoted master runs a script that finds nothing to write, and its "no" may be stale."""
-        async with self._redis.client() as connection:
-            await connection.delete(f"{self._scripts.keys.prefix}nothing")
-            return await run_script_async(connection, script, [], *args)
+    async def _at_master(self, call: Callable[[Redis], Awaitable[Any]]) -> Any:
+        """Through any outage, and all on one connection that has just taken a write.
 
-    async def _finish(self, endings: list[Ending]) -> list[Any]:
-        self._redis_time_ms, self.limit, replies = await self._run(
-            "finish", endings=endings, lock_ms=self._heartbeat.lock_ms
+        A demoted master runs a script that finds nothing to write, and its "no" may be stale.
+        """
+        while True:
+            try:
+                async with self._redis.client() as master:
+                    await master.delete(self._scripts.keys.nothing)
+                    return await call(master)
+            except REDIS_ERRORS:
+                await asyncio.sleep(RETRY_S)
+
+    async def _finish(self, redis: Redis, endings: list[Ending]) -> list[Any]:
+        self._redis_time_ms, self.limit, replies = await self._scripts.run_async(
+            redis, "finish", queue=self.name, endings=endings, lock_ms=self._heartbeat.lock_ms
         )
         return list(replies)
 
-    async def _finish_one(self, ending: Ending) -> Any:
-        return (await self._finish([ending]))[0]
+    async def _finish_one(self, redis: Redis, ending: Ending) -> Any:
+        return (await self._finish(redis, [ending]))[0]
 
-    async def _settle(self, taken: Taken, move: Callable[[bool], Awaitable[Any]]) -> Any:
-        """Record a job's end, through any outage. `move` is told whether this is the first try."""
+    async def _settle(self, taken: Taken, move: Callable[[Redis], Awaitable[Any]]) -> Any:
+        """Record a job's end. `move` gets the pool first and, if that fails, the master."""
         claim, answered = taken.claim, True
         try:
             try:
-                reply = await move(True)
+                reply = await move(self._redis)
                 if isinstance(reply, list) or reply == 0 or reply in _CANNOT_COMPLETE:
                     return reply
             except REDIS_ERRORS:
                 answered = False
 
-            async def again() -> Any:
+            async def again(master: Redis) -> Any:
                 encoded, lock_ms = msgspec.json.encode(claim), self._heartbeat.lock_ms
-                if await self._ask_master("relock", encoded, lock_ms):
-                    return await move(False)
+                if await run_script_async(master, "relock", [], encoded, lock_ms):
+                    return await move(master)
                 if answered:
                     log.warning("job %s%s is no longer ours; result dropped", claim.queue, claim.id)
                 return None
 
-            reply = await _until_redis_answers(again)
+            reply = await self._at_master(again)
             if not answered:
                 await self.release(claim.token)  # The lost reply may have held the next job.
             return reply
@@ -181,14 +190,6 @@ class BullQueue:
             except (ValueError, TypeError, AttributeError) as error:
                 job.unreadable = f"the job is unreadable: {describe(error)}"
         return Taken(Claim(self.key, job_id, token, job.number("ats")), job)
-
-
-async def _until_redis_answers(call: Callable[[], Awaitable[Any]]) -> Any:
-    while True:
-        try:
-            return await call()
-        except REDIS_ERRORS:
-            await asyncio.sleep(RETRY_S)
 
 
 def _why(job: Stored, error: BaseException) -> list[str]:

@@ -136,24 +136,25 @@ class Jobs:
 
     def cancel(self, job: JobRef) -> bool:
         """False if it has finished or does not exist. A running one is told to stop."""
-        if not (found := self._run("get", queue=_ref(job).queue, id=job.id)):
+        if not (found := self._ask_master("get", queue=_ref(job).queue, id=job.id)):
             return False
         # BullMQ asks for no lock from the token "0".
         ending = failure(self._catalog, job.queue, Stored.read(job.id, found[1]), "0", CANCELLED)
-        return bool(self._run("cancel", queue=job.queue, ending=ending))
+        return bool(self._ask_master("cancel", queue=job.queue, ending=ending))
 
     def retry(self, job: JobRef) -> bool:
         """Enqueue a failed or cancelled job again. False if it is neither, or a child of it is."""
-        return bool(self._run("retry", queue=_ref(job).queue, ids=[job.id], cancelled_too=True)[0])
+        queue = _ref(job).queue
+        return bool(self._ask_master("retry", queue=queue, ids=[job.id], cancelled_too=True)[0])
 
     def retry_failed(self, queue: str) -> int:
         """Enqueue the queue's failed jobs again, in the order that they failed. Says how many."""
         self._catalog.lane(queue)
         key = f"{self._scripts.queue_key(queue)}failed"
-        ids: Any = self._patiently(lambda: self._redis.zrange(key, 0, -1))
+        ids: Any = self._at_master(lambda master: master.zrange(key, 0, -1))
         retried = 0
         while True:  # A job that failed before one of its children must wait for that one's retry.
-            replies = [self._run("retry", queue=queue, ids=part) for part in _parts(ids)]
+            replies = [self._ask_master("retry", queue=queue, ids=part) for part in _parts(ids)]
             if not (moved := sum(count for count, _ in replies)):
                 return retried
             retried, ids = retried + moved, [id for _, blocked in replies for id in blocked]
@@ -206,6 +207,19 @@ class Jobs:
 
     def _run(self, script: str, **input: Any) -> Any:
         return self._patiently(partial(self._scripts.run, self._redis, script, **input))
+
+    def _ask_master(self, script: str, **input: Any) -> Any:
+        return self._at_master(lambda master: self._scripts.run(master, script, **input))
+
+    def _at_master(self, call: Callable[[redis.Redis], T]) -> T:
+        """For a change that may find nothing to do: a demoted master's "no" may be stale."""
+
+        def attempt() -> T:
+            with self._redis.client() as master:  # type: ignore[no-untyped-call]
+                master.delete(self._scripts.keys.nothing)
+                return call(master)
+
+        return self._patiently(attempt)
 
     def _patiently(self, call: Callable[[], T]) -> T:
         """Through a failover. Each of our requests may be sent twice."""
