@@ -66,7 +66,7 @@ class BullQueue:
 
     async def fetch(self, token: str) -> Taken | Empty:
         self._redis_time_ms, self.limit, reply = await self._run(
-            "fetch", token=token, lock_ms=self._heartbeat.lock_ms
+            self._redis, "fetch", token=token, lock_ms=self._heartbeat.lock_ms
         )
         return await self._read(reply, token)
 
@@ -93,14 +93,13 @@ class BullQueue:
 
     async def retry_later(self, taken: Taken, error: BaseException, delay_s: float) -> None:
         input = {
-            "queue": self.name,
             "id": taken.job.id,
             "token": taken.claim.token,
             "delay_ms": round(delay_s * 1000),
             "lifo": bool(taken.job.opts.get("lifo")),
             "fields": _why(taken.job, error),
         }
-        await self._settle(taken, lambda redis: self._scripts.run_async(redis, "back_off", **input))
+        await self._settle(taken, lambda redis: self._run(redis, "back_off", **input))
 
     async def fail(self, taken: Taken, error: BaseException) -> None:
         job, token = taken.job, taken.claim.token
@@ -113,11 +112,11 @@ class BullQueue:
         await self._at_master(lambda it: run_script_async(it, "release", [], self.key, token))
 
     async def cancelled_among(self, ids: list[str]) -> set[str]:
-        self.limit, cancelled = await self._run("watch", ids=ids)
+        self.limit, cancelled = await self._run(self._redis, "watch", ids=ids)
         return set(cancelled)
 
     async def expire_finished(self) -> None:
-        while await self._run("expire", keep=self._app.keep, most=_EXPIRED_AT_ONCE):
+        while await self._run(self._redis, "expire", keep=self._app.keep, most=_EXPIRED_AT_ONCE):
             pass
 
     async def check_stalled(self) -> list[str]:
@@ -127,8 +126,8 @@ class BullQueue:
         )
         return ids
 
-    def _run(self, script: str, **input: Any) -> Awaitable[Any]:
-        return self._scripts.run_async(self._redis, script, queue=self.name, **input)
+    def _run(self, redis: Redis, script: str, **input: Any) -> Awaitable[Any]:
+        return self._scripts.run_async(redis, script, queue=self.name, **input)
 
     async def _at_master(self, call: Callable[[Redis], Awaitable[Any]]) -> Any:
         """Through any outage, and all on one connection that has just taken a write.
@@ -144,8 +143,8 @@ class BullQueue:
                 await asyncio.sleep(RETRY_S)
 
     async def _finish(self, redis: Redis, endings: list[Ending]) -> list[Any]:
-        self._redis_time_ms, self.limit, replies = await self._scripts.run_async(
-            redis, "finish", queue=self.name, endings=endings, lock_ms=self._heartbeat.lock_ms
+        self._redis_time_ms, self.limit, replies = await self._run(
+            redis, "finish", endings=endings, lock_ms=self._heartbeat.lock_ms
         )
         return list(replies)
 
