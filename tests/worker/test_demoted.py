@@ -23,19 +23,20 @@ def pair(stack):
     new.start()
     address, url = stack.proxy(old.url, old.port)
 
-    def fail_over():
+    def fail_over(catch_up=False):
         address._to_port = new.port  # As a change in DNS does, this leaves open connections alone.
-        stack.redis.replicaof("127.0.0.1", reserve_port())  # So it never catches up.
+        stack.redis.replicaof("127.0.0.1", new.port if catch_up else reserve_port())
 
     return SimpleNamespace(url=url, new_url=new.url, fail_over=fail_over)
 
 
-def test_workers_and_a_producer_leave_it_for_the_server_that_has_its_address(stack, pair):
+@pytest.mark.parametrize("catch_up", [True, False], ids=["following", "cut off"])
+def test_workers_and_a_producer_leave_it_for_the_server_that_has_its_address(stack, pair, catch_up):
     jobs = producer(pair.url).jobs
     workers = stack.workers(2, app=LANES_APP, REDIS_URL=pair.url)
     reach(jobs, "completed", jobs.enqueue("save"))
 
-    pair.fail_over()
+    pair.fail_over(catch_up)
     reach(jobs, "completed", *jobs.enqueue_many("save", [{}] * 5))
     eventually(lambda: all(worker.ready for worker in workers))
     assert len(stack.journal("start")) == 6
