@@ -86,7 +86,7 @@ def test_state_from_a_newer_release_is_refused_and_left_as_it_is(stack):
     stack.cli("policy", "set", "auto")
     database = sqlite3.connect(stack.folder / "state/state.db")
     database.execute("PRAGMA user_version = 99")
-    assert_one_line(stack.cli("run", *TARGET, "--listen", stack.inbox.port + 30000), "version 99")
+    assert_one_line(stack.cli("run", *TARGET, "--listen", reserve_port()), "version 99")
     assert database.execute("SELECT mode FROM policy_changes").fetchall() == [("auto",)]
     database.close()
 
