@@ -2,6 +2,7 @@
 
 import json
 
+from support.net import reserve_port
 from support.waiting import eventually, throughout
 
 
@@ -70,7 +71,7 @@ def test_a_timed_mode_expires_by_itself_even_with_the_watchdog_gone(stack):
 
 def test_while_a_watchdog_lives_a_replica_exits_only_on_its_grant(stack):
     (worker,) = stack.workers(1)
-    nobody = f"worker=http://127.0.0.1:{stack.inbox.port + 30000}"
+    nobody = f"worker=http://127.0.0.1:{reserve_port()}"
     watchdog = stack.watchdog("--mode", "self-exit", "--target", nobody)
     eventually(lambda: modes([worker]) == ["self-exit"])
     worker.park()
