@@ -91,7 +91,7 @@ def test_a_rootless_socket_is_found_where_there_is_no_other(monkeypatch, tmp_pat
     ],
 )
 def test_the_healers_labels(scope, labels, outcome):
-    autoheal = read_autoheal({"AUTOHEAL_CONTAINER_LABEL": scope}, nothing_else=True)
+    autoheal = read_autoheal({"AUTOHEAL_CONTAINER_LABEL": scope})
     wishes = read_healer_labels(autoheal, {"Labels": labels})
     if wishes:
         assert wishes.by_docker
@@ -109,9 +109,15 @@ def test_autoheals_variables_are_defaults_that_our_own_settings_override():
         load({}, {"AUTOHEAL_START_PERIOD": "soon"})
 
 
-def test_an_apps_own_webhook_variable_does_not_turn_restarts_on():
-    config = load({"spawn": "true"}, {"WEBHOOK_URL": "http://app.example/hook"})
+@pytest.mark.parametrize("flags", [{}, {"spawn": "true"}])
+@pytest.mark.parametrize(
+    "name", ["WEBHOOK_URL", "APPRISE_URL", "DOCKER_SOCK", "POST_RESTART_SCRIPT", "CURL_TIMEOUT"]
+)
+def test_a_variable_that_anybody_may_own_does_not_turn_restarts_on(flags, name):
+    config = load(flags, {name: "5"})
     assert (config.autoheal, config.docker, config.mode) == (None, False, Mode.ALERT_ONLY)
+    config = load(flags, {name: "5", "AUTOHEAL_INTERVAL": "5"})
+    assert (config.docker, config.project, config.mode) == (True, "*", Mode.RESTART)
 
 
 def test_dependencies_can_be_declared_for_all_and_for_one_service():

@@ -65,8 +65,7 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Config:
     variables, flagged = from_variables(environ), from_flags(flags)
     sources = (from_file({**variables, **flagged}.get("config")), variables, flagged)
     values = {name: value for source in sources for name, value in source.items()}
-    nothing_else = not any(map(values.get, ("target", "docker", "spawn")))
-    if autoheal := read_autoheal(environ, nothing_else=nothing_else):
+    if autoheal := read_autoheal(environ):
         values = autoheal.defaults | values
     services: dict[str, dict[str, Any]] = {}
     for source in sources:

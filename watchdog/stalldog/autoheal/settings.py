@@ -19,7 +19,6 @@ from stalldog_worker.values import (
 
 T = TypeVar("T")
 
-_UNPREFIXED = ("DOCKER_SOCK", "WEBHOOK_URL", "APPRISE_URL", "POST_RESTART_SCRIPT", "CURL_TIMEOUT")
 _SHORTEST_INTERVAL_S = 0.5
 
 
@@ -43,11 +42,9 @@ class Autoheal(Struct, frozen=True, kw_only=True):
         return {"docker": True, "project": "*", "mode": Mode.RESTART, "interval": self.interval_s}
 
 
-def read_autoheal(environ: Mapping[str, str], *, nothing_else: bool) -> Autoheal | None:
-    """Names such as WEBHOOK_URL are anybody's, so they count only if `nothing_else` is watched."""
-    given = [name for name, value in environ.items() if value.strip()]
-    named = any(name.startswith("AUTOHEAL_") for name in given)
-    if not named and not (nothing_else and any(name in given for name in _UNPREFIXED)):
+def read_autoheal(environ: Mapping[str, str]) -> Autoheal | None:
+    """Names such as WEBHOOK_URL are anybody's, so only an AUTOHEAL_ variable turns this on."""
+    if not any(name.startswith("AUTOHEAL_") and value.strip() for name, value in environ.items()):
         return None
 
     def read(name: str, parse: Callable[[object], T], default: T) -> T:
