@@ -63,11 +63,11 @@ def script(name: str) -> tuple[str, str]:
     path = _LUA / f"{name}.lua"
     own = path.read_text()
     included = " ".join(re.findall(r"(?m)^-- include: (.*)", own)).split()
-    parts = dict.fromkeys([_LUA / "common.lua", path.with_name("common.lua")])
-    parts |= dict.fromkeys(path.with_name(f"_{part}.lua") for part in included)
-    source = "".join(part.read_text() for part in parts) + own
-    if borrowed := sorted(set(re.findall(r"\bbullmq\.([a-z]\w+)\(", source))):
-        source = "local bullmq = {}\n" + "".join(map(_bullmq_function, borrowed)) + source
+    shared = dict.fromkeys([_LUA / "common.lua", path.with_name("common.lua")])
+    body = "".join(path.with_name(f"_{it}.lua").read_text() for it in dict.fromkeys(included)) + own
+    borrowed = sorted(set(re.findall(r"\bbullmq\.([a-z]\w+)\(", body)))
+    source = "".join(part.read_text() for part in shared) + "local bullmq = {}\n"
+    source += "".join(map(_bullmq_function, borrowed)) + body
     return source, sha1(source.encode(), usedforsecurity=False).hexdigest()
 
 
@@ -76,7 +76,8 @@ def _bullmq_function(name: str) -> str:
     assert package
     assert package.origin
     (path,) = Path(package.origin).with_name("commands").glob(f"{name}-*.lua")
-    return f"function bullmq.{name}(KEYS, ARGV)\n{path.read_text()}\nend\n"
+    source = path.read_text().replace("redis.call", "bullmq_call")
+    return f"function bullmq.{name}(KEYS, ARGV)\n{source}\nend\n"
 
 
 async def run_script_async(

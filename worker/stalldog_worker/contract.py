@@ -23,6 +23,49 @@ class OverdueJob(Struct, frozen=True):
     timeout_s: Seconds | None = None
 
 
+class HeldJob(Struct, frozen=True, omit_defaults=True):
+    queue: str
+    id: str
+    name: str = ""
+    started: bool = True
+    """False for one that was fetched ahead, and waits for a slot."""
+
+
+class HeldJobs(Struct, frozen=True):
+    listed: tuple[HeldJob, ...] = ()
+    unlisted: Count = 0
+
+    def names(self, most: int) -> str:
+        names = [
+            f"job {job.id}"
+            + (f" ({job.name})" if job.name else "")
+            + f" of {job.queue}"
+            + ("" if job.started else ", not yet begun")
+            for job in self.listed[:most]
+        ]
+        more = len(self.listed) + self.unlisted - len(names)
+        return "; ".join([*names, f"{more} more"] if more else names)
+
+
+class Problem(Struct, frozen=True):
+    """A side task that fails. A restart would not help, so it is no fault."""
+
+    task: Name
+    error: str
+    lasted_s: Seconds
+
+
+class Lock(Struct, frozen=True, kw_only=True):
+    """A wait in Postgres for a lock that somebody else holds."""
+
+    text: str
+    holder_pid: int
+    table: bool
+    certain: bool
+    """False where Postgres cannot say whose connection it is that waits."""
+    age_s: Seconds = 0.0
+
+
 class Consumer(Struct, frozen=True, kw_only=True):
     """One fetch loop of one process."""
 
@@ -63,6 +106,10 @@ class Local(Struct, frozen=True, kw_only=True):
     ok: bool
     reason: str | None = None
     consumers: tuple[Consumer, ...]
+    jobs: HeldJobs | None = None
+    problems: tuple[Problem, ...] = ()
+    ports: tuple[int, ...] = ()
+    """The local ports of its TCP connections, while it starts, has a fault or is near one."""
 
 
 class Dependency(Struct, frozen=True, kw_only=True):
@@ -70,6 +117,10 @@ class Dependency(Struct, frozen=True, kw_only=True):
     latency_ms: float | None = None
     error: str | None = None
     last_down_age_s: Seconds | None = None
+    refusing: bool = False
+    """The server answers, and turns new connections away. So the replica is not cut off."""
+    sees_locks: bool = False
+    lock: Lock | None = None
 
 
 class WaitList(Struct, frozen=True, kw_only=True):

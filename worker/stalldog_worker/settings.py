@@ -28,6 +28,8 @@ from .wire import DEFAULT_NAMESPACE
 T = TypeVar("T")
 
 DOCKER_STOP_GRACE_S = 10.0
+UNTIMED_JOB_GRACE_S = 300.0
+"""How long a heal waits for a job with no timeout, where nobody has stated a stop grace."""
 
 _TIMING_VARIABLES: dict[str, tuple[str, Callable[[object], float]]] = {
     "interval_s": ("WATCHDOG_INTERVAL", as_duration),
@@ -48,10 +50,15 @@ class Settings(Struct, frozen=True, kw_only=True):
     health_port: int
     redis_url: str | None
     database_url: str | None
-    stop_grace_s: float
+    stated_grace_s: float | None
     heartbeat_lease_s: float | None
     own_timings: dict[str, Any]
     """The timings set on this replica. The rest follow the watchdog's."""
+
+    @property
+    def stop_grace_s(self) -> float:
+        """How long whoever stops the process is taken to wait for it."""
+        return self.stated_grace_s or DOCKER_STOP_GRACE_S
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str] = os.environ) -> "Settings":
@@ -69,7 +76,7 @@ class Settings(Struct, frozen=True, kw_only=True):
             health_port=read("HEALTH_PORT", as_port) or DEFAULT_PORT,
             redis_url=read("REDIS_URL", as_redis_url),
             database_url=read("DATABASE_URL", as_postgres_url),
-            stop_grace_s=read("WATCHDOG_STOP_GRACE", as_duration) or DOCKER_STOP_GRACE_S,
+            stated_grace_s=read("WATCHDOG_STOP_GRACE", as_duration),
             heartbeat_lease_s=read("WATCHDOG_HEARTBEAT_LEASE", _as_lease),
             own_timings={field: value for field, value in timings.items() if value is not None},
         )

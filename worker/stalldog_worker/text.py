@@ -49,7 +49,11 @@ def inert(text: str) -> str:
 
 
 def describe(error: BaseException) -> str:
-    kind, text = type(error).__name__, clean(str(error), 300)
+    kind = type(error).__name__
+    try:
+        text = clean(str(error), 300)
+    except BaseException:  # Its `__str__` is the app's code.
+        return kind
     if text and isinstance(error, KeyError | SystemExit):  # A bare key or code says nothing.
         return f"{kind}: {text}"
     return text or kind

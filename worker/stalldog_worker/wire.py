@@ -1,6 +1,7 @@
 """Our Redis keys and their values, format 1. docs/formats.md describes them.
 
-No key has a TTL, since `volatile-lru` evicts those first. Times come from Redis's own clock.
+No key that a decision rests on has a TTL, since `volatile-lru` evicts those first. Times come from
+Redis's own clock.
 """
 
 from msgspec import Struct
@@ -24,6 +25,9 @@ class Keys:
         self.nothing = self.prefix + "nothing"
         """Never set. To delete it is a write that costs nothing, and that only a master takes."""
         self.heartbeats = [self.leases, self.claims, self.clock]
+
+    def farewell(self, boot_id: str) -> str:
+        return f"{self.prefix}farewell:{boot_id}"
 
 
 class ModeLayer(Struct, frozen=True):

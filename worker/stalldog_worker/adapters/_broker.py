@@ -1,15 +1,16 @@
 """The Redis that a library fetches from, reached over a connection of our own."""
 
-import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
-from redis import Redis, ResponseError
+from redis import Redis
 
 from ..connect import sync_client
 from ..contract import WaitList
 from ..health.probe import TIMEOUT_S, Probe
+from ..health.problems import Problems
+from ..outages import sorting_errors
 from ..urls import is_sentinel_url
 
 _CHECK_EVERY_S = 1.0
@@ -18,18 +19,20 @@ _CERT_REQS = ("none", "optional", "required")
 
 
 class Broker:
-    def __init__(self, name: str, url: str) -> None:
-        self.probe = Probe(name, self._check, _CHECK_EVERY_S)
-        self.readers: list[Callable[[Redis], Iterable[WaitList]]] = []
+    def __init__(self, name: str, url: str, problems: Problems) -> None:
+        self.probe = Probe(name, self._check, _CHECK_EVERY_S, problems)
+        self.readers: list[tuple[str, Callable[[Redis], Iterable[WaitList]]]] = []
+        self._problems = problems
         self.wait_lists: tuple[WaitList, ...] = ()
         self._redis = sync_client(url, TIMEOUT_S)
 
     def _check(self) -> None:
         found: dict[str, WaitList] = {}
         try:
-            self._redis.ping()
-            for read in self.readers:
-                with contextlib.suppress(ResponseError):  # A key that we cannot read is no outage.
+            with sorting_errors(self._redis):
+                self._redis.ping()
+            for queue, read in self.readers:
+                with self._problems.of_step(f"reading the wait list of {queue}", self._redis):
                     found.update((it.queue, it) for it in read(self._redis))
         finally:
             self.wait_lists = tuple(found.values())

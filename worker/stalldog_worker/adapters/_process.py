@@ -41,6 +41,8 @@ class Watched:
         self.closing = False
         self.closed = False
         self.broker: Broker | None = None
+        self.fetch_error: Exception | None = None
+        """What the queue now answers to a fetch, if that is an error."""
         self._troubled_at = -math.inf
         self._no_signal = False
 
@@ -53,6 +55,9 @@ class Watched:
 
     def wait_lists(self, redis: Redis) -> Iterable[WaitList]:
         return ()
+
+    def put_back(self) -> None:
+        """The process is about to exit, and its library may still hold what it prefetched."""
 
     def end_children(self) -> None:
         """The process is about to exit, with no more cleaning up."""
@@ -78,7 +83,8 @@ class Watched:
             self.started = True  # What is left of its start-up is a back-off like any other.
         if self.closing:
             self.meter.pause("closing")
-        if self._no_signal or self.fetch_every_s is None:
+        unprobed = self.broker and self.broker.probe.misconfigured
+        if self._no_signal or unprobed or self.fetch_every_s is None:
             self.meter.fetch_every_s = None
         else:
             backing_off = self.meter.quiet_since < self._troubled_at + self.back_off_s
@@ -96,6 +102,7 @@ class Process:
         monitor.before_tick = self._update
         monitor.more_wait_lists = self._wait_lists
         monitor.departure.before_exit = self._end_children
+        monitor.departure.put_back = self._put_back
         monitor.start()
 
     def add(self, loop: Watched, redis_url: str | None) -> None:
@@ -123,7 +130,7 @@ class Process:
         probes, own = self.monitor.probes, self.monitor.settings.redis_url
         names = ("broker", *(f"broker-{n + 2}" for n in range(len(probes))))
         name = next(it for it in names if it not in probes)
-        broker = self._brokers[url] = Broker(name, url)
+        broker = self._brokers[url] = Broker(name, url, self.monitor.problems)
         if not (own and same_server(url, own)):  # One outage is to have one name.
             probes[name] = broker.probe
         broker.probe.start()
@@ -132,14 +139,23 @@ class Process:
     def _update(self) -> None:
         with self._changing:
             monitor = self.monitor
+            grace_s = monitor.orders.timings.start_grace_s
+            started = [loop for loop in self._loops if loop.started]  # Before their meters are set.
             for loop in self._loops:
+                loop.meter.start_grace_s = grace_s
                 loop.update()
+                with monitor.problems.of(f"fetching jobs of {loop.meter.queue}"):
+                    if loop.fetch_error:
+                        raise loop.fetch_error.with_traceback(None)
             if not all(loop.closed for loop in self._loops):
                 self._loops = [loop for loop in self._loops if not loop.closed]
             monitor.meters[:] = [loop.meter for loop in self._loops]
             for broker in self._brokers.values():
-                broker.readers = [loop.wait_lists for loop in self._loops if loop.broker is broker]
-            monitor.started = any(loop.started for loop in self._loops)
+                served = (loop for loop in self._loops if loop.broker is broker)
+                broker.readers = [(loop.meter.queue, loop.wait_lists) for loop in served]
+            # Past the grace a loop that has never fetched is parked, which a self-exit can cure.
+            late = monitor.started or monitor.uptime_s >= grace_s
+            monitor.started = any(late or not loop.meter.starting for loop in started)
             if not self._loops or not all(loop.closing for loop in self._loops):
                 monitor.app_deadline = None
             elif monitor.app_deadline is None or self._may_take_its_time():
@@ -149,7 +165,7 @@ class Process:
         """The app may wait for its jobs for as long as it likes, and may outlive its workers."""
         limit_s = self.monitor.orders.timings.stall_after_s
         return all(loop.closed for loop in self._loops) or any(
-            len(meter.jobs()) > len(meter.overdue(limit_s)) for meter in self.monitor.meters
+            meter.has_time_left(limit_s, untimed=True) for meter in self.monitor.meters
         )
 
     def _wait_lists(self) -> list[WaitList]:
@@ -159,6 +175,11 @@ class Process:
         for loop in self._loops:
             if not loop.closing:
                 loop.drain()
+
+    def _put_back(self) -> None:
+        for loop in self._loops:
+            with self.monitor.problems.of(f"putting back the jobs of {loop.meter.queue}"):
+                loop.put_back()
 
     def _end_children(self) -> None:
         for loop in self._loops:

@@ -10,6 +10,8 @@ from redis import Redis
 
 from ..connect import run_script
 from ..contract import WaitList
+from ..health.wait_lists import as_wait_list
+from ..outages import is_error_reply
 from ..values import ConfigError, Duration
 from ._broker import url_of_client
 from ._process import Checks, Watched, attach_with_broker, seconds
@@ -19,9 +21,6 @@ __all__ = ["watch"]
 W = TypeVar("W")
 
 _CLIENT_BACK_OFF_S = 20.0
-_BLOCKED_AFTER_S = 0.5
-
-_with_jobs: set["_BullWorker"] = set()
 
 
 def watch(worker: W, *, timeout: Duration | None = None, depends_on: Checks | None = None) -> W:
@@ -42,7 +41,8 @@ class _BullWorker(Watched):
             raise ConfigError("call watch() in the coroutine that makes the worker") from None
         self._worker = worker
         self._has_run = False
-        self._pinged_at: float | None = None
+        self._refusal: tuple[Exception, float] | None = None
+        self.meter.event_loop, self.meter.any_job_may_block = self._event_loop, True
         self.back_off_s = _CLIENT_BACK_OFF_S + worker.opts.get("runRetryDelay", 0) / 1000
         self._time_jobs(timeout_s)
         backend = getattr(worker, "backend", None)
@@ -71,9 +71,12 @@ class _BullWorker(Watched):
         async def get_next_job(*arguments: object, **options: object) -> object:
             try:
                 job = await fetch(*arguments, **options)
-            except Exception:
+            except Exception as error:
                 self.troubled()
+                if is_error_reply(error):
+                    self._refusal = error, time.monotonic()
                 raise
+            self._refusal = None
             fetched()
             return job
 
@@ -104,26 +107,17 @@ class _BullWorker(Watched):
         self._has_run |= running
         meter.running = running or self.closing or not self._has_run
         meter.concurrency = worker.opts["concurrency"]
+        refusal = self._refusal
+        refused = refusal and time.monotonic() - refusal[1] < self.back_off_s
+        self.fetch_error = refusal[0] if refusal and refused else None
         if worker.paused:
             meter.pause("operator")
         elif not (self._has_run or worker.opts.get("autorun", True)):
             meter.pause("not_started")
-        elif self._blocked_by_a_job():
-            meter.pause("job_blocks_loop")
+        elif refused:
+            meter.pause("queue_error")
         else:
             meter.resume()
-
-    def _blocked_by_a_job(self) -> bool:
-        """A handler that does not await keeps every worker from fetching. That is a long job."""
-        (_with_jobs.add if self.meter.jobs() and not self.closed else _with_jobs.discard)(self)
-        if not any(it._event_loop is self._event_loop for it in _with_jobs):
-            return False
-        if (pinged_at := self._pinged_at) is not None:
-            return time.monotonic() - pinged_at > _BLOCKED_AFTER_S
-        self._pinged_at = time.monotonic()
-        with contextlib.suppress(RuntimeError):  # The event loop has closed.
-            self._event_loop.call_soon_threadsafe(setattr, self, "_pinged_at", None)
-        return False
 
     def drain(self) -> None:
         with contextlib.suppress(RuntimeError):
@@ -131,11 +125,7 @@ class _BullWorker(Watched):
 
     def wait_lists(self, redis: Redis) -> Iterator[WaitList]:
         key = f"{self._worker.opts.get('prefix', 'bull')}:{self._worker.name}:"
-        [(waiting, age_ms, paused, *_)] = run_script(redis, "wait_lists", [], key)
-        age_s = None if age_ms < 0 else age_ms / 1000
-        yield WaitList(
-            queue=self.meter.queue, waiting=waiting, oldest_age_s=age_s, paused=bool(paused)
-        )
+        yield as_wait_list(self.meter.queue, *run_script(redis, "wait_lists", [], key))
 
 
 def _socket_timeout_s(client: Any) -> float | None:

@@ -1,5 +1,6 @@
 """Any hand-written polling loop: pgmq, SQS, Kafka. It needs no Redis."""
 
+from asyncio import _get_running_loop
 from types import TracebackType
 from typing import Self
 
@@ -43,6 +44,7 @@ class Loop:
     def fetched(self) -> None:
         """The queue has replied, with jobs or with none."""
         self._meter.fetched()
+        self._meter.event_loop = _get_running_loop() or self._meter.event_loop
 
     def job(self, id: object = "", name: str = "") -> "_Job":
         """A context manager to hold around each job."""
@@ -80,6 +82,7 @@ class _Job:
 
     def __enter__(self) -> None:
         self._running = self._meter.job_taken(*self._facts)
+        self._meter.event_loop = _get_running_loop() or self._meter.event_loop
 
     def __exit__(self, *_: object) -> None:
         self._meter.job_ended(self._running)

@@ -9,10 +9,15 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from ..settings import Settings
+import msgspec
+from redis import RedisError
+
+from ..connect import run_script, sync_client
+from ..contract import HeldJobs
+from ..settings import DOCKER_STOP_GRACE_S, UNTIMED_JOB_GRACE_S, Settings
 from .hand_back import HandBack
 from .heartbeat import Heartbeat
-from .meter import Meter
+from .meter import Meter, held_jobs
 
 log = logging.getLogger("stalldog")
 
@@ -20,6 +25,9 @@ _IDLE_WAIT_S = 2.0
 """How long the app's own shutdown may take once it has no job worth waiting for."""
 _HAND_BACK_S = 2.0
 """The part of the stop grace kept for cancelling jobs and handing them back."""
+_PUT_BACK_S = 3.0
+_FAREWELL_S = 0.5
+_JOBS_IN_FAREWELL = 2000
 
 
 class Departure:
@@ -38,17 +46,32 @@ class Departure:
         self._ended = threading.Lock()
         self._pid = os.getpid()  # A forked child must never hand back its parent's jobs.
         self._exit_code = 0
+        self._unhurried_since: float | None = None
+        self._cut: HeldJobs | None = None
         self.deadline: float | None = None
         self.signed_off = False
         self.before_exit: Callable[[], object] = lambda: None
         """Ends any child process that would go on with a job after we have gone."""
+        self.put_back: Callable[[], object] = lambda: None
+        """Returns the jobs that a library has fetched ahead to their queues."""
 
-    def begin(self, exit_code: int, stop_grace_s: float, drain: Callable[[], object]) -> None:
-        """Start to leave, once. `drain` runs on a thread of its own, so it may block or hang."""
-        if os.getpid() != self._pid or not self._begun.acquire(blocking=False):
+    def begin(
+        self, exit_code: int, stop_grace_s: float | None, drain: Callable[[], object]
+    ) -> None:
+        """Start to leave, once. `drain` runs on a thread of its own, so it may block or hang.
+
+        With no `stop_grace_s` the deadline moves on while a job may yet finish, or until a call
+        that has one.
+        """
+        if os.getpid() != self._pid:
+            return
+        if stop_grace_s:
+            self._unhurried_since = None
+        if not self._begun.acquire(blocking=False):
             return
         self._exit_code = exit_code
-        self.set_deadline(stop_grace_s)
+        self._unhurried_since = None if stop_grace_s else time.monotonic()
+        self.set_deadline(stop_grace_s or DOCKER_STOP_GRACE_S)
         threading.Thread(target=self._enforce, name="stalldog-deadline", daemon=True).start()
         if exit_code:
             faulthandler.dump_traceback(file=2, all_threads=True)
@@ -60,9 +83,15 @@ class Departure:
 
     def worth_waiting(self) -> bool:
         """Is there time left, and a job in flight that may yet finish?"""
-        limit_s = self._stall_after_s()
-        healthy = any(len(meter.jobs()) > len(meter.overdue(limit_s)) for meter in self._meters)
-        return healthy and self.deadline is not None and time.monotonic() < self.deadline
+        now, since = time.monotonic(), self._unhurried_since
+        if self.deadline is None or (since is None and now >= self.deadline):
+            return False
+        untimed = since is None or now - since < UNTIMED_JOB_GRACE_S
+        return any(it.has_time_left(self._stall_after_s(), untimed=untimed) for it in self._meters)
+
+    def cut_jobs(self) -> None:
+        """Call it before cancelling the jobs that still run, since they then leave their meters."""
+        self._cut = held_jobs(self._meters, _JOBS_IN_FAREWELL)
 
     def end(self, *, clean: bool = True) -> None:
         """Hand back what is left. Returns only from a plain stop with no handler still running.
@@ -71,14 +100,15 @@ class Departure:
         """
         with self._ended:
             running = any(meter.jobs() for meter in self._meters)
-            if self._settings.redis_url and not self.signed_off:
-                self.signed_off = True
-                hand_back = self._hand_back(self._settings.redis_url, clean)
+            exits = running or self._exit_code or not clean
+            if exits:
+                _briefly(self.put_back, _PUT_BACK_S)
+            if hand_back := self._sign_off(clean):
                 if running and self._heartbeat.queues:
                     _flush()
                     hand_back.run_without_threads(self._exit_code)
                 hand_back.run()
-            if running or self._exit_code or not clean:
+            if exits:
                 self.before_exit()
                 _flush()
                 os._exit(self._exit_code)
@@ -86,9 +116,22 @@ class Departure:
     def sign_off(self) -> None:
         """For an app that ends by itself, and whose jobs are its own library's to hand back."""
         with self._ended:
-            if self._settings.redis_url and not self.signed_off:
-                self.signed_off = True
-                self._hand_back(self._settings.redis_url, clean=True).run()
+            if hand_back := self._sign_off(clean=True):
+                hand_back.run()
+
+    def _sign_off(self, clean: bool) -> HandBack | None:
+        if self.signed_off:
+            return None
+        self.signed_off = True
+        cut = self._cut or held_jobs(self._meters, _JOBS_IN_FAREWELL)
+        if cut.listed:
+            log.warning("this exit cuts or strands: %s", cut.names(_JOBS_IN_FAREWELL))
+        if not (url := self._settings.redis_url):
+            return None
+        with contextlib.suppress(RedisError):  # The watchdog then goes by our last answer.
+            key = self._heartbeat.keys.farewell(self._heartbeat.boot_id)
+            run_script(sync_client(url, _FAREWELL_S), "farewell", [key], msgspec.json.encode(cut))
+        return self._hand_back(url, clean)
 
     def _hand_back(self, redis_url: str, clean: bool) -> HandBack:
         heartbeat = self._heartbeat
@@ -103,12 +146,14 @@ class Departure:
 
     def _enforce(self) -> None:
         assert self.deadline is not None
-        busy_at, latest = time.monotonic(), self.deadline + _HAND_BACK_S / 2
+        busy_at = time.monotonic()
         # A gap between two jobs is not the end: a library may still run those it has fetched.
-        while time.monotonic() < min(busy_at + _IDLE_WAIT_S, latest):
+        while time.monotonic() < min(busy_at + _IDLE_WAIT_S, self.deadline + _HAND_BACK_S / 2):
             time.sleep(0.1)
             if self.worth_waiting():
                 busy_at = time.monotonic()
+                if self._unhurried_since is not None:
+                    self.set_deadline(DOCKER_STOP_GRACE_S)
         log.warning("the shutdown did not end by its deadline; leaving now")
         self.end(clean=False)
 
@@ -121,6 +166,10 @@ def _flush() -> None:
             with contextlib.suppress(OSError, ValueError, AttributeError):
                 stream.flush()
 
-    thread = threading.Thread(target=flush, daemon=True)
+    _briefly(flush, 0.2)
+
+
+def _briefly(call: Callable[[], object], limit_s: float) -> None:
+    thread = threading.Thread(target=call, daemon=True)
     thread.start()
-    thread.join(0.2)
+    thread.join(limit_s)

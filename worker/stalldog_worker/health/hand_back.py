@@ -4,7 +4,6 @@ A thread cannot be stopped, and a job handed back under a live handler would run
 retry. So a process with handlers left replaces itself with this module, which ends every thread.
 """
 
-import contextlib
 import json
 import logging
 import os
@@ -19,7 +18,6 @@ from ..text import describe, log_to_stderr
 
 log = logging.getLogger("stalldog")
 
-_VARIABLE = "STALLDOG_HAND_BACK"
 _TIMEOUT_S = 1.0
 
 
@@ -39,15 +37,21 @@ class HandBack(NamedTuple):
             log.info("handed back: %s", " ".join(jobs))
 
     def run_without_threads(self, exit_code: int) -> NoReturn:
-        environment = {**os.environ, _VARIABLE: json.dumps([exit_code, *self])}
-        with contextlib.suppress(OSError):  # Then the lease runs out, and the jobs are rescued.
+        try:
+            # A variable or an argument holds only 128 KiB, and the file system may be read-only.
+            with open(os.memfd_create("stalldog"), "w+") as file:
+                json.dump([exit_code, *self], file)
+                file.seek(0)
+                os.dup2(file.fileno(), 0)
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
-            os.execve(sys.executable, [sys.executable, "-m", __name__], environment)
+            os.execv(sys.executable, [sys.executable, "-m", __name__])
+        except Exception as error:
+            log.error("could not hand back its jobs; they will be rescued: %s", describe(error))
         os._exit(exit_code)
 
 
 if __name__ == "__main__":
     log_to_stderr()
-    code, *fields = json.loads(os.environ[_VARIABLE])
+    code, *fields = json.load(sys.stdin)
     HandBack(*fields).run()
     sys.exit(code)

@@ -13,13 +13,13 @@ import msgspec
 from redis import Redis
 
 from ..connect import run_script
-from ..contract import WaitList
 from ..settings import Settings
 from ..wire import Keys
 
 log = logging.getLogger("stalldog")
 
 BEAT_S = 0.5
+MAX_INTERRUPTIONS = 3
 _BULLMQ_LOCK_S = 30.0
 
 
@@ -43,7 +43,6 @@ class Heartbeat:
         self.lease_s = settings.heartbeat_lease_s or 10.0
         self.queues: dict[str, str] = {}
         """Each BullMQ queue's key prefix, by name."""
-        self.wait_lists: tuple[WaitList, ...] = ()
         self._replica_id = settings.replica_id
         self._claims: dict[Claim, Callable[[], object]] = {}
         self._tokens = itertools.count(1)
@@ -76,28 +75,18 @@ class Heartbeat:
             "lease_ms": round(self.lease_s * 1000),
             "beat_ms": round(BEAT_S * 1000),
             "queues": list(self.queues.values()),
+            "most_interruptions": dict.fromkeys(self.queues.values(), MAX_INTERRUPTIONS),
             "claims": list(self._claims if claims is None else claims),
         }
         return msgspec.json.encode(record).decode()
 
-    def run_once(self, redis: Redis) -> None:
-        self._beat(redis)
+    def rescue(self, redis: Redis) -> None:
+        """Call it just after a beat."""
         for boot_id, replica, jobs in run_script(redis, "rescue", self.keys.heartbeats):
             if jobs:
                 log.warning("rescued from dead %s (%s): %s", replica, boot_id, " ".join(jobs))
-        queues = dict(self.queues)
-        lists = run_script(redis, "wait_lists", [], *queues.values())
-        self.wait_lists = tuple(
-            WaitList(
-                queue=name,
-                waiting=waiting,
-                oldest_age_s=None if age_ms < 0 else age_ms / 1000,
-                paused=bool(paused),
-            )
-            for name, (waiting, age_ms, paused) in zip(queues, lists, strict=True)
-        )
 
-    def _beat(self, redis: Redis) -> None:
+    def beat(self, redis: Redis) -> None:
         claims, asked_at = list(self._claims), time.monotonic()
         born_ms, steady_ms, lost = run_script(
             redis, "beat", self.keys.heartbeats, self.boot_id, self.record(claims), self.lock_ms

@@ -4,9 +4,13 @@ import math
 import time
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
-from ..contract import Consumer, OverdueJob
+from ..contract import Consumer, HeldJob, HeldJobs, OverdueJob
 from ..text import clean
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 _OVERDUE_JOBS_SHOWN = 10
 
@@ -41,12 +45,21 @@ class Meter:
         self.fetch_every_s = fetch_every_s
         self.needs = None if needs is None else tuple(needs)
         self.running = True
+        self.start_grace_s = 0.0
+        """How long it may take over its first fetch."""
+        self.event_loop: AbstractEventLoop | None = None
+        """The one that it fetches and runs jobs on, if any."""
+        self.any_job_may_block = False
+        """Otherwise only a job within a stated timeout may block that event loop."""
+        self.prefetched: Callable[[], Iterable[tuple[str, str]]] = tuple
+        """The id and name of each job fetched ahead, which its death would strand."""
         self._concurrency = concurrency
         self._clock = clock
         self._jobs: set[RunningJob] = set()
         self._jobs_taken = 0
         self._last_taken_at: float | None = None
-        self._quiet_since = clock()
+        self._quiet_since = self._begun_at = clock()
+        self._blocked_until = self._overdue_excused_until = -math.inf
         self._paused_until = -math.inf
         self._paused_reason = ""
 
@@ -62,6 +75,15 @@ class Meter:
     @property
     def quiet_since(self) -> float:
         return self._quiet_since
+
+    @property
+    def starting(self) -> bool:
+        """Is it within its grace, and yet to fetch or to say why it does not?"""
+        return self._paused_until <= self._clock() < self._starting_until()
+
+    def begin(self) -> None:
+        """Its start-up counts from now."""
+        self._quiet_since = self._begun_at = self._clock()
 
     def fetched(self) -> None:
         """The queue replied, with a job or with none."""
@@ -94,6 +116,12 @@ class Meter:
     def resume(self) -> None:
         self._paused_until = min(self._paused_until, self._clock())
 
+    def blocked(self, for_s: float, *, excuse_overdue: bool) -> None:
+        """A job keeps its event loop from turning, so it cannot fetch, nor cancel other jobs."""
+        self._blocked_until = self._clock() + for_s
+        if excuse_overdue:
+            self._overdue_excused_until = self._blocked_until
+
     def jobs(self) -> list[RunningJob]:
         return list(self._jobs)
 
@@ -105,16 +133,34 @@ class Meter:
             if job.timeout_s is not None and now - job.started_at > job.timeout_s + stall_after_s
         ]
 
+    def has_time_left(self, stall_after_s: float, *, untimed: bool) -> bool:
+        """Is a job running that is not overdue? One with no timeout counts only with `untimed`."""
+        now = self._clock()
+        return any(
+            untimed
+            if job.timeout_s is None
+            else now - job.started_at <= job.timeout_s + stall_after_s
+            for job in self.jobs()
+        )
+
     def read(self, stall_after_s: float, *, queue_paused: bool = False) -> Consumer:
         # Read before the clock, so that a write from another thread cannot make an age negative.
         in_flight, last_taken_at = len(self._jobs), self._last_taken_at
-        quiet_since, paused_until = self._quiet_since, self._paused_until
+        quiet_since = self._quiet_since
+        pauses = [
+            (self._paused_until, self._paused_reason),
+            (self._blocked_until, "job_blocks_loop"),
+            (self._starting_until(), "starting"),
+        ]
         overdue = sorted(self.overdue(stall_after_s), key=lambda job: job.started_at)
         now = self._clock()
+        if now < self._overdue_excused_until:
+            overdue = []
 
-        reason = self._paused_reason if now < paused_until else "operator" if queue_paused else None
+        reason = next((why for until, why in pauses if now < until), None)
+        reason = "operator" if reason is None and queue_paused else reason
         resting = reason is not None or in_flight >= self._concurrency
-        silence_s = 0.0 if resting else now - max(quiet_since, paused_until)
+        silence_s = 0.0 if resting else now - max(quiet_since, *(until for until, _ in pauses))
         age_s = None if last_taken_at is None else now - last_taken_at
         return Consumer(
             queue=self.queue,
@@ -133,9 +179,27 @@ class Meter:
             needs=self.needs,
         )
 
+    def _starting_until(self) -> float:
+        unheard = self._quiet_since == self._begun_at and self.fetch_every_s is not None
+        return self._begun_at + self.start_grace_s if unheard else -math.inf
+
     def _restart_clock_if_full(self) -> None:
         if len(self._jobs) >= self._concurrency:
             self._quiet_since = self._clock()
+
+
+def held_jobs(meters: Iterable[Meter], most: int) -> HeldJobs:
+    """Those that run first, and the oldest first."""
+    meters = list(meters)
+    running = [(meter.queue, job) for meter in meters for job in meter.jobs()]
+    running.sort(key=lambda pair: pair[1].started_at)
+    jobs = [(queue, job.id, job.name, True) for queue, job in running]
+    jobs += [(it.queue, id, name, False) for it in meters for id, name in it.prefetched()]
+    listed = (
+        HeldJob(clean(queue, 100), clean(id, 100), clean(name, 100), started)
+        for queue, id, name, started in jobs[:most]
+    )
+    return HeldJobs(tuple(listed), max(0, len(jobs) - most))
 
 
 def _shown(job: RunningJob, now: float) -> OverdueJob:

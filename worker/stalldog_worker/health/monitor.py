@@ -6,26 +6,33 @@ import secrets
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec.structs import replace
 
 from .. import contract
-from ..connect import sync_client
-from ..postgres import PostgresProbe
-from ..rule import Fault, local_fault
+from ..connect import run_script, sync_client
+from ..rule import Fault, excess_silence_s, local_fault
 from ..serve import Server
 from ..settings import Settings
+from .database import DatabaseProbe
 from .departure import Departure
+from .event_loops import EventLoops
 from .gil import GilGuard
 from .heartbeat import BEAT_S, Heartbeat
-from .meter import Meter
+from .meter import Meter, held_jobs
 from .orders import StandingOrders
+from .ports import Ports
 from .probe import TIMEOUT_S, Probe
+from .problems import Problems
 from .routes import routes
+from .wait_lists import as_wait_list
 
 log = logging.getLogger("stalldog")
 
 _TICK_S = 0.25
 _SUSPENDED_AFTER_S = 3.0
+_JOBS_SHOWN = 100
 
 
 class Monitor:
@@ -42,6 +49,7 @@ class Monitor:
         self.boot_id = secrets.token_hex(6)
         self.meters: list[Meter] = []
         self.probes: dict[str, Probe] = {}
+        self.problems = Problems()
         self.orders = StandingOrders(settings, self.boot_id)
         self.heartbeat = Heartbeat(settings, self.boot_id)
         self.departure = Departure(
@@ -56,18 +64,30 @@ class Monitor:
         self._server: Server | None = None
         self._drain = drain
         self._gil = GilGuard()
+        self._event_loops = EventLoops()
+        self._ports = Ports()
+        self._wait_lists: tuple[contract.WaitList, ...] = ()
         self._born_at = self._ticked_at = self._watching_since = time.monotonic()
         self._failing_since = 0.0
         self._failed_checks = 0
         if settings.redis_url:
             self._redis = sync_client(settings.redis_url, TIMEOUT_S)
-            self.probes["redis"] = Probe("redis", self._talk_to_redis, BEAT_S)
+            self.probes["redis"] = Probe("redis", self._talk_to_redis, BEAT_S, self.problems)
         if settings.database_url:
-            self.depends_on("postgres", PostgresProbe(settings.database_url, TIMEOUT_S))
+            database = DatabaseProbe(settings.database_url, self._probe_every_s, self.problems)
+            self.probes[database.name] = database
+
+    @property
+    def uptime_s(self) -> float:
+        return time.monotonic() - self._born_at
+
+    @property
+    def _probe_every_s(self) -> float:
+        return min(1.0, self.orders.timings.interval_s)
 
     def depends_on(self, name: str, check: Callable[[], object]) -> None:
         """Add a shared dependency. `check` raises while it is down."""
-        self.probes[name] = Probe(name, check, every_s=min(1.0, self.orders.timings.interval_s))
+        self.probes[name] = Probe(name, check, self._probe_every_s, self.problems)
         if self._server:
             self.probes[name].start()
 
@@ -99,10 +119,31 @@ class Monitor:
 
     def leave(self, exit_code: int = 0, stop_grace_s: float | None = None) -> None:
         """Begin to drain. Safe to call twice, from any thread or from a signal handler."""
-        self.departure.begin(exit_code, stop_grace_s or self.settings.stop_grace_s, self._drain)
+        # Nothing outside waits for a self-exit, so only a grace that somebody stated hurries it.
+        own_s = self.settings.stated_grace_s if exit_code else self.settings.stop_grace_s
+        self.departure.begin(exit_code, stop_grace_s or own_s, self._drain)
 
     def health(self) -> contract.Health:
-        return self._assess()[0]
+        health = self._assess()[0]
+        local = replace(
+            health.local,
+            jobs=held_jobs(self.meters.copy(), _JOBS_SHOWN),
+            problems=self.problems.read(),
+            ports=self._ports.latest if self._may_wait_for_lock(health) else (),
+        )
+        return replace(health, local=local)
+
+    def _may_wait_for_lock(self, health: contract.Health) -> bool:
+        """If so, and it cannot look for itself, the watchdog needs its ports."""
+        postgres, limit_s = (
+            health.shared.dependencies.get("postgres"),
+            self.orders.timings.stall_after_s,
+        )
+        return not (postgres and postgres.sees_locks) and (
+            health.replica.phase == "starting"
+            or not health.local.ok
+            or any(excess_silence_s(it) > limit_s / 2 for it in health.local.consumers)
+        )
 
     def _disown(self) -> None:
         """A forked child has none of our threads, and must not keep the port from our successor."""
@@ -116,9 +157,11 @@ class Monitor:
         phase: contract.Phase = (
             "draining" if deadline is not None else "running" if self.started else "starting"
         )
-        readings = {name: probe.read() for name, probe in self.probes.copy().items()}
+        readings = {
+            name: it.read() for name, it in self.probes.copy().items() if not it.misconfigured
+        }
         dependencies = {name: reading for name, reading in readings.items() if reading}
-        wait_lists = (*self.heartbeat.wait_lists, *self.more_wait_lists())
+        wait_lists = (*self._wait_lists, *self.more_wait_lists())
         paused = {wait_list.queue for wait_list in wait_lists if wait_list.paused}
         consumers = tuple(
             meter.read(timings.stall_after_s, queue_paused=meter.queue in paused)
@@ -130,9 +173,9 @@ class Monitor:
             consumers if phase == "running" else (),
             stall_after_s=timings.stall_after_s,
             calm_s={
-                name: dependency.last_down_age_s - timings.settle_s
+                name: age_s - timings.settle_s
                 for name, dependency in dependencies.items()
-                if dependency.last_down_age_s is not None
+                if (age_s := _last_excuse_age_s(dependency)) is not None
             },
             watched_s=0.0 if just_thawed else now - self._watching_since,
         )
@@ -143,7 +186,7 @@ class Monitor:
                 id=self.settings.replica_id,
                 service=self.settings.service,
                 boot_id=self.boot_id,
-                uptime_s=round(now - self._born_at, 3),
+                uptime_s=round(self.uptime_s, 3),
                 phase=phase,
                 mode=self.orders.mode.value,
                 drain_left_s=None if deadline is None else round(max(0.0, deadline - now), 3),
@@ -162,22 +205,34 @@ class Monitor:
     def _talk_to_redis(self) -> None:
         if self.departure.signed_off:
             return
+        redis, heartbeat, step = self._redis, self.heartbeat, self.problems.of_step
         try:
-            self.orders.refresh(self._redis)
+            with step("reading the watchdog's orders", redis):
+                self.orders.refresh(redis)
             if self.settings.heartbeat_lease_s is None:
-                self.heartbeat.lease_s = min(10.0, max(3.0, self.orders.timings.frozen_after_s / 2))
-            self.heartbeat.run_once(self._redis)
+                heartbeat.lease_s = min(10.0, max(3.0, self.orders.timings.frozen_after_s / 2))
+            with step("the heartbeat", redis):
+                heartbeat.beat(redis)
+            with step("rescuing jobs", redis):
+                heartbeat.rescue(redis)
+            with step("reading the wait lists", redis):
+                self._wait_lists = tuple(self._read_wait_lists())
         except Exception:
             self.orders.lost_contact()
-            self.heartbeat.wait_lists = ()
+            self._wait_lists = ()
             raise
+
+    def _read_wait_lists(self) -> Iterator[contract.WaitList]:
+        queues = self.heartbeat.queues.copy()
+        replies = run_script(self._redis, "wait_lists", [], *queues.values())
+        for queue, reply in zip(queues, replies, strict=True):
+            with self.problems.of(f"reading the wait list of {queue}"):
+                yield as_wait_list(queue, reply)
 
     def _run(self) -> None:
         while True:
-            try:
+            with self.problems.of("the local check"):
                 self._tick()
-            except Exception:
-                log.exception("the local check failed")
             time.sleep(_TICK_S)
 
     def _tick(self) -> None:
@@ -194,7 +249,10 @@ class Monitor:
             self._gil.disarm()
 
         self.before_tick()
-        fault = self._assess()[1]
+        self._event_loops.excuse_blocked(self.meters.copy(), orders.timings.stall_after_s)
+        health, fault = self._assess()
+        if self._may_wait_for_lock(health):
+            self._ports.refresh()
         if fault is None:
             self._failed_checks = 0
             return
@@ -208,3 +266,8 @@ class Monitor:
             authority = "on the watchdog's grant" if grant else "with no watchdog to ask"
             log.error("exiting %s (%s): %s", authority, fault.reason, fault.text)
             self.leave(contract.SELF_EXIT_CODE, grant.stop_grace_s if grant else None)
+
+
+def _last_excuse_age_s(dependency: contract.Dependency) -> float | None:
+    ages_s = (dependency.last_down_age_s, dependency.lock.age_s if dependency.lock else None)
+    return min((age_s for age_s in ages_s if age_s is not None), default=None)

@@ -63,7 +63,11 @@ class StandingOrders:
 
     def refresh(self, redis: Redis) -> None:
         asked_at, mode = time.monotonic(), self.mode
-        age_ms, orders, grant = run_script(redis, "read_orders", [self._key], *self._fields)
+        try:
+            age_ms, orders, grant = run_script(redis, "read_orders", [self._key], *self._fields)
+        except Exception:
+            self.lost_contact()
+            raise
         if self._reading_since is None or asked_at - self._read_at > self.timings.stall_after_s:
             self._reading_since = asked_at
         self._grant = None

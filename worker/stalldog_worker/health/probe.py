@@ -7,8 +7,13 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 
+from msgspec.structs import replace
+
 from ..contract import Dependency
+from ..outages import LoginRefused, ServerFull
 from ..text import describe
+from ..values import ConfigError
+from .problems import Problems
 
 log = logging.getLogger("stalldog")
 
@@ -17,11 +22,25 @@ _HANGING_AFTER_S = TIMEOUT_S + 1
 
 
 class Probe:
-    """Calls `check` again and again. To raise, or to hang, is to say the dependency is down."""
+    """Calls `check` again and again. To raise, or to hang, is to say the dependency is down.
 
-    def __init__(self, name: str, check: Callable[[], object], every_s: float) -> None:
+    A `ConfigError` says instead that the check cannot work, and the probe then counts as none.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        check: Callable[[], object],
+        every_s: float,
+        problems: Problems,
+        check_afresh: Callable[[], object] | None = None,
+    ) -> None:
         self.name = name
+        self.misconfigured = False
         self._check = check
+        self._check_afresh = check_afresh or check
+        self._problems = problems
+        self._has_worked = False
         self._every_s = every_s
         self._result: Dependency | None = None
         self._checking_since: float | None = None
@@ -34,9 +53,15 @@ class Probe:
 
     @property
     def ok(self) -> bool:
-        return self._result is not None and self._result.ok and not self._hanging()
+        return self.misconfigured or (
+            self._result is not None and self._result.ok and not self._hanging()
+        )
 
-    def down_since(self, moment: float) -> bool:
+    @property
+    def refusing(self) -> bool:
+        return self._result is not None and self._result.refusing and not self._hanging()
+
+    def excuses(self, moment: float) -> bool:
         """Is it down, or has it been at any time after `moment` on the monotonic clock?"""
         return not self.ok or self._down_at >= moment
 
@@ -47,14 +72,14 @@ class Probe:
         return check
 
     def read(self) -> Dependency | None:
-        """None until the first check ends."""
+        """None until the first check ends, and while it is misconfigured."""
         if self._hanging():
             return Dependency(ok=False, error="the check hangs", last_down_age_s=0.0)
         result, down_at = self._result, self._down_at
         if result is None or not result.ok or down_at == -math.inf:
             return result
         age_s = round(time.monotonic() - down_at, 3)
-        return Dependency(ok=True, latency_ms=result.latency_ms, last_down_age_s=age_s)
+        return replace(result, last_down_age_s=age_s)
 
     def _hanging(self) -> bool:
         since = self._checking_since
@@ -62,28 +87,38 @@ class Probe:
 
     def _run(self) -> None:
         while True:
+            asked_for = self._wanted.is_set()
             self._wanted.clear()
             check, self._next_check = self._next_check, _uncancellable()
-            self._check_once()
+            self._check_once(self._check_afresh if asked_for else self._check)
             check.set_result(None)
             self._wanted.wait(self._every_s)
 
-    def _check_once(self) -> None:
+    def _check_once(self, check: Callable[[], object]) -> None:
         was_down = self._result is not None and not self._result.ok
         self._checking_since = started = time.monotonic()
+        task, result = f"the probe of {self.name}", None
         try:
-            self._check()
+            check()
         except Exception as error:
-            result = Dependency(ok=False, error=describe(error), last_down_age_s=0.0)
-            if not was_down:
-                log.warning("%s is down: %s", self.name, result.error)
+            # A login that has worked is not ours to blame: the server has changed.
+            changed = isinstance(error, LoginRefused) and self._has_worked
+            if isinstance(error, ConfigError) and not changed:
+                self._problems.report(task, error)
+            else:
+                refusing, text = changed or isinstance(error, ServerFull), describe(error)
+                result = Dependency(ok=False, error=text, last_down_age_s=0.0, refusing=refusing)
+                if not was_down:
+                    log.warning("%s is down: %s", self.name, text)
         else:
             result = Dependency(ok=True, latency_ms=round((time.monotonic() - started) * 1000, 1))
+            self._has_worked = True
+            self._problems.clear(task)
             if was_down:
                 log.info("%s is back", self.name)
-        if was_down or not result.ok or (self._result and self._hanging()):
+        if was_down or (result and not result.ok) or (self._result and self._hanging()):
             self._down_at = time.monotonic()
-        self._result = result
+        self._result, self.misconfigured = result, result is None
         self._checking_since = None
 
 

@@ -20,7 +20,8 @@ def routes(monitor: "Monitor") -> Routes:
     def ready() -> Response:
         document = monitor.health()
         phase, shared = document.replica.phase, document.shared
-        is_ready = phase == "running" and shared.ok
+        refused = any(it.paused_reason == "queue_error" for it in document.local.consumers)
+        is_ready = phase == "running" and shared.ok and not refused
         body = {"ready": is_ready, "phase": phase, "dependencies": shared.dependencies}
         return _verdict(is_ready, body)
 

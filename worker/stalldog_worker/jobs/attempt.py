@@ -8,6 +8,8 @@ from concurrent.futures import Executor
 from enum import Enum, auto
 from typing import Any
 
+from ..text import describe
+from .subtasks import in_handler
 from .task import Job, Task
 
 
@@ -65,6 +67,7 @@ class Attempt:
 
     async def _await(self, function: Any, argument: Any) -> None:
         async def guarded() -> None:
+            in_handler.set(True)
             try:
                 self.result = await function(argument)
             except BaseException as error:
@@ -83,9 +86,9 @@ class Attempt:
         if self.stopped is Stop.TIMEOUT:
             self.error = TimeoutError(f"timed out after {self.timeout_s:g}s")
         elif self.stopped:
-            self.error = self.error or asyncio.CancelledError()
+            self.error = asyncio.CancelledError() if self.error is None else self.error
         elif self.error is None and self.result is not None:
             try:
                 json.dumps(self.result, allow_nan=False)
-            except (TypeError, ValueError, RecursionError) as error:
-                self.error = TypeError(f"the handler's result is not JSON: {error}")
+            except Exception as error:
+                self.error = TypeError(f"the handler's result is not JSON: {describe(error)}")

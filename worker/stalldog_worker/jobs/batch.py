@@ -31,11 +31,12 @@ class Batcher(Generic[Request, Reply]):
             batch, self._waiting = self._waiting[:_MOST], self._waiting[_MOST:]
             try:
                 replies = await self._send([request for request, _ in batch])
+                answered = list(zip(batch, replies, strict=True))
             except Exception as error:
                 for _, future in batch:
                     if not future.done():
                         future.set_exception(error)
             else:
-                for (_, future), reply in zip(batch, replies, strict=True):
+                for (_, future), reply in answered:
                     if not future.done():
                         future.set_result(reply)

@@ -5,7 +5,7 @@ import json
 import logging
 import traceback
 from collections.abc import Awaitable, Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import bullmq
@@ -13,10 +13,13 @@ import msgspec
 from redis.asyncio import Redis
 
 from ..connect import run_script_async
-from ..health.heartbeat import Claim, Heartbeat
-from ..text import describe, redact
+from ..health.heartbeat import MAX_INTERRUPTIONS, Claim, Heartbeat
+from ..health.problems import Problems
+from ..outages import sort_redis_error
+from ..text import clean, describe, redact
 from .batch import Batcher
 from .ending import Ending, failure, success
+from .repeat import next_repeat
 from .scripts import REDIS_ERRORS, RETRY_S, Scripts
 from .stored import Stored
 
@@ -25,12 +28,15 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("stalldog")
 
-MAX_INTERRUPTIONS = 3
 STALLED_CHECK_S = 30.0
 
 _STACK_TRACES_KEPT = 5
 _EXPIRED_AT_ONCE = 500
-_CANNOT_COMPLETE = {-4: "it has children that have not finished", -9: "a child of it has failed"}
+_PENDING_CHILDREN, _FAILED_CHILD = -4, -9
+
+
+class PendingChildren(Exception):
+    """BullMQ refuses a job's result for now. As in its own worker, that is a failed attempt."""
 
 
 class Taken(NamedTuple):
@@ -45,7 +51,13 @@ class Empty(NamedTuple):
 
 class BullQueue:
     def __init__(
-        self, name: str, app: "App", scripts: Scripts, redis: Redis, heartbeat: Heartbeat
+        self,
+        name: str,
+        app: "App",
+        scripts: Scripts,
+        redis: Redis,
+        heartbeat: Heartbeat,
+        problems: Problems | None = None,
     ) -> None:
         self.name = name
         self.key = scripts.queue_key(name)
@@ -56,22 +68,35 @@ class BullQueue:
         self._redis = redis
         self._heartbeat = heartbeat
         self._completions = Batcher(partial(self._finish, redis))
+        self._releases = Batcher(self._release_all)
+        self._problems = problems or Problems()
+        self._master = asyncio.Lock()
+        """After an outage every job has something to record, and one connection does for all."""
         self._redis_time_ms = 0
-
-    @cached_property
-    def _worker(self) -> Any:
-        """With no processor BullMQ's worker runs no loop of its own, and lends us its backend."""
-        options = {"connection": self._redis, "prefix": self._app.prefix}
-        return bullmq.Worker(self.name, None, options | {"runRetryDelay": RETRY_S * 1000})
+        self.on_refusal: Callable[[], object] = lambda: None
+        """Redis has answered with an error. So the loop is not parked, and a restart won't help."""
 
     async def fetch(self, token: str) -> Taken | Empty:
-        self._redis_time_ms, self.limit, reply = await self._run(
-            self._redis, "fetch", token=token, lock_ms=self._heartbeat.lock_ms
-        )
+        """Raises what Redis does, once any job that a lost reply held is back in the queue."""
+        try:
+            self._redis_time_ms, self.limit, reply = await self._run(
+                self._redis, "fetch", token=token, lock_ms=self._heartbeat.lock_ms
+            )
+        except REDIS_ERRORS as error:
+            if not self._failed("fetching jobs", error):
+                await self.release(token)
+            raise
+        self._worked("fetching jobs")
         return await self._read(reply, token)
 
     async def wait_for_job(self, timeout_s: float) -> None:
-        await self._redis.bzpopmin(f"{self.key}marker", max(0.002, timeout_s))
+        try:
+            await self._redis.bzpopmin(f"{self.key}marker", max(0.002, timeout_s))
+        except REDIS_ERRORS as error:
+            self._failed("waiting for jobs", error)
+            await asyncio.sleep(RETRY_S)
+        else:
+            self._worked("waiting for jobs")
 
     async def complete(self, taken: Taken, result: Any, *, fetch: bool) -> Taken | Empty | None:
         """With `fetch`, the same round trip takes the next job, under the same token."""
@@ -87,17 +112,20 @@ class BullQueue:
         reply = await self._settle(taken, move)
         if isinstance(reply, list):
             return await self._read(reply, token)
-        if reply in _CANNOT_COMPLETE:
-            await self.fail(taken, bullmq.UnrecoverableError(_CANNOT_COMPLETE[reply]))
+        if reply == _PENDING_CHILDREN:
+            raise PendingChildren("it has children that have not finished")
+        if reply == _FAILED_CHILD:
+            await self.fail(taken, bullmq.UnrecoverableError("a child of it has failed"))
         return Empty() if reply == 0 and ending.fetch else None
 
-    async def retry_later(self, taken: Taken, error: BaseException, delay_s: float) -> None:
+    async def retry_later(self, taken: Taken, error: BaseException | None, delay_s: float) -> None:
+        """With no `error`, it uses no attempt."""
         input = {
             "id": taken.job.id,
             "token": taken.claim.token,
             "delay_ms": round(delay_s * 1000),
             "lifo": bool(taken.job.opts.get("lifo")),
-            "fields": _why(taken.job, error),
+            "fields": None if error is None else _why(taken.job, error),
         }
         await self._settle(taken, lambda redis: self._run(redis, "back_off", **input))
 
@@ -107,9 +135,9 @@ class BullQueue:
         ending.fields = [*(ending.fields or ()), *_why(job, error)]
         await self._settle(taken, lambda redis: self._finish_one(redis, ending))
 
-    async def release(self, token: str) -> None:
+    async def release(self, token: str, job_id: str = "") -> None:
         """Put whichever job the token holds back at the head of the queue, with no attempt used."""
-        await self._at_master(lambda it: run_script_async(it, "release", [], self.key, token))
+        await self._releases.submit((token, job_id))
 
     async def cancelled_among(self, ids: list[str]) -> set[str]:
         self.limit, cancelled = await self._run(self._redis, "watch", ids=ids)
@@ -121,26 +149,51 @@ class BullQueue:
 
     async def check_stalled(self) -> list[str]:
         """BullMQ's own rescue, of active jobs whose lock has expired."""
-        ids: list[str] = await self._worker.backend.moveStalledJobsToWait(
-            MAX_INTERRUPTIONS - 1, round(STALLED_CHECK_S * 1000)
+        ids: list[str] = await self._run(
+            self._redis,
+            "stalled",
+            most_stalls=MAX_INTERRUPTIONS - 1,
+            every_ms=round(STALLED_CHECK_S * 1000),
         )
         return ids
 
     def _run(self, redis: Redis, script: str, **input: Any) -> Awaitable[Any]:
         return self._scripts.run_async(redis, script, queue=self.name, **input)
 
-    async def _at_master(self, call: Callable[[Redis], Awaitable[Any]]) -> Any:
+    def _failed(self, task: str, error: Exception) -> bool:
+        """Returns whether Redis refused, and did not just fall silent or go away."""
+        cause = sort_redis_error(error, self._redis)
+        self._problems.report(f"{task} of {self.name}", cause)
+        if cause is not error:
+            self.on_refusal()
+        return cause is not error
+
+    def _worked(self, task: str) -> None:
+        self._problems.clear(f"{task} of {self.name}")
+
+    async def _release_all(self, jobs: list[tuple[str, str]]) -> list[None]:
+        words = [word for job in jobs for word in job]
+        await self._at_master(
+            "handing back jobs", lambda it: run_script_async(it, "release", [], self.key, *words)
+        )
+        return [None] * len(jobs)
+
+    async def _at_master(self, task: str, call: Callable[[Redis], Awaitable[Any]]) -> Any:
         """Through any outage, and all on one connection that has just taken a write.
 
         A demoted master runs a script that finds nothing to write, and its "no" may be stale.
         """
         while True:
             try:
-                async with self._redis.client() as master:
+                async with self._master, self._redis.client() as master:
                     await master.delete(self._scripts.keys.nothing)
-                    return await call(master)
-            except REDIS_ERRORS:
+                    reply = await call(master)
+            except REDIS_ERRORS as error:
+                self._failed(task, error)
                 await asyncio.sleep(RETRY_S)
+            else:
+                self._worked(task)
+                return reply
 
     async def _finish(self, redis: Redis, endings: list[Ending]) -> list[Any]:
         self._redis_time_ms, self.limit, replies = await self._run(
@@ -157,10 +210,11 @@ class BullQueue:
         try:
             try:
                 reply = await move(self._redis)
-                if isinstance(reply, list) or reply == 0 or reply in _CANNOT_COMPLETE:
+                if isinstance(reply, list) or reply in (0, _PENDING_CHILDREN, _FAILED_CHILD):
                     return reply
-            except REDIS_ERRORS:
+            except REDIS_ERRORS as error:
                 answered = False
+                self._failed("recording results", error)
 
             async def again(master: Redis) -> Any:
                 encoded, lock_ms = msgspec.json.encode(claim), self._heartbeat.lock_ms
@@ -170,7 +224,7 @@ class BullQueue:
                     log.warning("job %s%s is no longer ours; result dropped", claim.queue, claim.id)
                 return None
 
-            reply = await self._at_master(again)
+            reply = await self._at_master("recording results", again)
             if not answered:
                 await self.release(claim.token)  # The lost reply may have held the next job.
             return reply
@@ -183,12 +237,16 @@ class BullQueue:
             due_s = max(0, due_ms - self._redis_time_ms) / 1000 if due_ms else None
             return Empty(limited_ms / 1000, due_s)
         job = Stored.read(job_id, flat)
-        if "rjk" in job.fields and not job.unreadable:
-            try:  # This advances the BullMQ job scheduler that made the job.
-                await self._worker.nextJobFromJobData(job.fields, job_id, 0, 0, token)
-            except (ValueError, TypeError, AttributeError) as error:
-                job.unreadable = f"the job is unreadable: {describe(error)}"
+        if "rjk" in job.fields and "repeat" in job.opts:
+            await self._repeat(job)
         return Taken(Claim(self.key, job_id, token, job.number("ats")), job)
+
+    async def _repeat(self, job: Stored) -> None:
+        """The job runs even if the next cannot be made."""
+        with self._problems.of(f"repeating {clean(job.fields['rjk'], 100)} of {self.name}"):
+            if following := next_repeat(job, self._redis_time_ms):
+                input = {"id": job.id, "next_ms": following[0], "opts": following[1]}
+                await self._at_master("repeating jobs", lambda it: self._run(it, "repeat", **input))
 
 
 def _why(job: Stored, error: BaseException) -> list[str]:

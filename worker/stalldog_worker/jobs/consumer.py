@@ -1,23 +1,26 @@
 """One queue's fetch loop, and what becomes of each job that it takes."""
 
 import asyncio
-import contextlib
 import logging
+import math
 import threading
+import time
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from bullmq import UnrecoverableError
 
+from ..health.heartbeat import MAX_INTERRUPTIONS
 from ..health.monitor import Monitor
 from ..text import clean, describe
 from .attempt import Attempt, Stop
-from .bull import MAX_INTERRUPTIONS, BullQueue, Empty, Taken
+from .bull import BullQueue, Empty, PendingChildren, Taken
 from .ending import task_of
 from .gate import Gate
+from .retries import backoff_s, why_not_run
 from .scripts import REDIS_ERRORS, RETRY_S
-from .stored import CANCELLED, Stored
+from .stored import CANCELLED
 from .task import Job, Task
 
 if TYPE_CHECKING:
@@ -30,7 +33,6 @@ _BLOCK_S = 0.8  # Redis ends a blocking call up to 0.1 s late.
 _HOLD_POLL_S = 0.05
 _WATCH_S = 0.25
 _MOST_THREADS = 2**16  # The slots are the bound, and can change. A thread starts only when needed.
-_LONGEST_BACKOFF_S = 86400.0
 
 
 class Consumer:
@@ -43,12 +45,13 @@ class Consumer:
         self._app = app
         self._sequential = app.catalog.lanes[queue.name] == "sequential"
         self._heartbeat = monitor.heartbeat
-        self._redis_probe = monitor.probes["redis"]
+        self._monitor = monitor
         self._gate = gate
         self._threads = ThreadPoolExecutor(_MOST_THREADS, f"{queue.name}-handler")
         self._workers: set[asyncio.Task[None]] = set()
         self._watcher: asyncio.Task[None] | None = None
         self._slot_freed = asyncio.Event()
+        queue.on_refusal = lambda: self.meter.pause("queue_error", 2 * FETCH_EVERY_S)
 
     def resize(self) -> None:
         """Follow the operator's limit and the foreground's load. Running jobs keep their slots."""
@@ -60,6 +63,7 @@ class Consumer:
             self._slot_freed.set()
 
     async def run(self) -> None:
+        self.meter.event_loop = asyncio.get_running_loop()
         self.meter.fetched()
         self.resize()
         try:
@@ -88,10 +92,8 @@ class Consumer:
         self._gate.fetches += 1
         try:
             reply = await self.queue.fetch(token)
-        except REDIS_ERRORS as error:
-            log.debug("fetch from %s failed: %s", self.queue.name, describe(error))
+        except REDIS_ERRORS:
             await asyncio.sleep(RETRY_S)
-            await self.queue.release(token)
             return
         finally:
             self._gate.fetches -= 1
@@ -115,10 +117,7 @@ class Consumer:
             await asyncio.sleep(min(empty.rate_limited_s, _BLOCK_S))
             return
         timeout_s = _BLOCK_S if empty.next_due_s is None else min(empty.next_due_s, _BLOCK_S)
-        try:
-            await self.queue.wait_for_job(timeout_s)
-        except REDIS_ERRORS:
-            await asyncio.sleep(RETRY_S)
+        await self.queue.wait_for_job(timeout_s)
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
         def ended(worker: asyncio.Task[None]) -> None:
@@ -138,24 +137,31 @@ class Consumer:
 
     async def _watch(self) -> None:
         """While jobs run, listen for their cancellation and for a new limit."""
+        problems, task = self._monitor.problems, f"watching the jobs of {self.queue.name}"
         while self._workers:
             await asyncio.sleep(_WATCH_S)
             if attempts := [it for it in self.attempts if it.stopped is not Stop.CANCEL]:
-                with contextlib.suppress(*REDIS_ERRORS):
+                with problems.of(task):
                     cancelled = await self.queue.cancelled_among([it.job.id for it in attempts])
                     self.resize()
                     for attempt in self.attempts.intersection(attempts):
                         if attempt.job.id in cancelled:
                             attempt.stop(Stop.CANCEL)
+        problems.clear(task)
 
     async def _work(self, taken: Taken) -> None:
         """Hold one slot for as long as each completion brings another job."""
         while True:
             try:
                 reply = await self._handle(taken)
-            except Exception:
-                self._heartbeat.drop(taken.claim)  # Or its lock would be renewed for ever.
-                raise
+            except Exception as error:  # Its handler may have run, so it must not run again.
+                log.exception(
+                    "job %s of %s could not be ended", clean(taken.job.id), self.queue.name
+                )
+                return await self.queue.fail(taken, error)
+            finally:
+                if not self._gate.draining:  # Or its lock might be renewed for ever.
+                    self._heartbeat.drop(taken.claim)
             if reply is not None:
                 self._heard(reply)
             if not isinstance(reply, Taken):
@@ -166,33 +172,47 @@ class Consumer:
         job, gate = taken.job, self._gate
         task = task_of(self._app.catalog, self.queue.name, job)
         if gate.shut_because:  # It shut while the fetch was under way.
-            await self.queue.release(taken.claim.token)
-        elif (refusal := _refusal(job, task, self._sequential)) or task is None:
+            await self.queue.release(taken.claim.token, job.id)
+        elif (refusal := why_not_run(job, task, self._sequential)) or task is None:
             log.error("job %s of %s failed: %s", clean(job.id), self.queue.name, refusal)
             await self.queue.fail(taken, UnrecoverableError(refusal))
         elif job.interruptions < MAX_INTERRUPTIONS - 1:
             return await self._attempt(taken, task)
         else:
-            await self._attempt_alone(taken, task)
+            return await self._attempt_alone(taken, task)
         return None
 
-    async def _attempt_alone(self, taken: Taken, task: Task) -> None:
-        """If the process dies once more, this job is to blame, and no neighbour."""
+    async def _attempt_alone(self, taken: Taken, task: Task) -> Taken | Empty | None:
+        """If the process dies once more, this job should be to blame, and no neighbour.
+
+        The process holds still for it only so long: a long job, this or another, must not stop it.
+        """
         gate, claim, lost = self._gate, taken.claim, threading.Event()
-        gate.reserved = claim.waiting = True
+        limit_s = self._monitor.orders.timings.stall_after_s
+        if gate.has_suspect:
+            await self.queue.retry_later(taken, None, limit_s)
+            return None
+        gate.has_suspect = claim.waiting = True
+        gate.reserved_until = time.monotonic() + limit_s
         self._heartbeat.hold(claim, on_lost=lost.set)
-        log.warning("job %s of %s will run alone", clean(taken.job.id), self.queue.name)
+        log.warning("job %s of %s will run alone, if it can", clean(claim.id), self.queue.name)
         try:
-            while not gate.draining and (gate.workers, gate.fetches) != (1, 0):
+            while gate.shut_because == "running_alone" and self._others_end_soon(limit_s):
                 self.meter.pause("running_alone", FETCH_EVERY_S)  # The fetch loop may be asleep.
                 await asyncio.sleep(_HOLD_POLL_S)
-            claim.waiting = False
+            if gate.draining:
+                return None
+            gate.reserved_until, claim.waiting = time.monotonic() + limit_s, False
             # Redis must hear that it has begun, or a job that kills at once is never counted.
-            await asyncio.wrap_future(self._redis_probe.check_soon())
-            if not (gate.draining or lost.is_set()):
-                await self._attempt(taken, task)
+            await asyncio.wrap_future(self._monitor.probes["redis"].check_soon())
+            return None if gate.draining or lost.is_set() else await self._attempt(taken, task)
         finally:
-            gate.reserved = False
+            gate.has_suspect, gate.reserved_until = False, -math.inf
+
+    def _others_end_soon(self, limit_s: float) -> bool:
+        running = (job for meter in self._monitor.meters for job in meter.jobs())
+        has_long = any(time.monotonic() - job.started_at > limit_s for job in running)
+        return (self._gate.workers, self._gate.fetches) != (1, 0) and not has_long
 
     async def _attempt(self, taken: Taken, task: Task) -> Taken | Empty | None:
         job, loop = taken.job, asyncio.get_running_loop()
@@ -217,7 +237,10 @@ class Consumer:
         elif attempt.error is None:
             has_room = len(self._workers) <= self.meter.concurrency
             fetch = has_room and not self._gate.shut_because
-            return await self.queue.complete(taken, attempt.result, fetch=fetch)
+            try:
+                return await self.queue.complete(taken, attempt.result, fetch=fetch)
+            except PendingChildren as error:
+                await self._failed(taken, attempt, error)
         elif attempt.stopped is not Stop.DRAIN:  # The departure hands that one back.
             await self._failed(taken, attempt, attempt.error)
         return None
@@ -228,39 +251,14 @@ class Consumer:
         if dependency := await self._gate.outage_since(attempt.started_at):
             log.warning("%s failed while %s was down; no attempt is used", what, dependency)
             self._heartbeat.drop(taken.claim)
-            await self.queue.release(taken.claim.token)
+            await self.queue.release(taken.claim.token, job.id)
             return
         own = job.opts.get("attempts")
         attempts = own if isinstance(own, int) and own else task.rules.attempts
         if number < attempts and not isinstance(error, UnrecoverableError):
             log.warning("%s failed attempt %d of %d: %s", what, number, attempts, describe(error))
-            delay_s = _backoff_s(job.opts.get("backoff"), task, number)
+            delay_s = backoff_s(job.opts.get("backoff"), task, number)
             await self.queue.retry_later(taken, error, delay_s)
         else:
             log.error("%s failed for good: %s", what, describe(error), exc_info=error)
             await self.queue.fail(taken, error)
-
-
-def _refusal(job: Stored, task: Task | None, sequential: bool) -> str | None:
-    """Why this job fails without being run."""
-    if job.interruptions >= MAX_INTERRUPTIONS:
-        cause = "each process that ran it died or had to be stopped"
-        return f"interrupted {job.interruptions} times: {cause}"
-    if job.doom:
-        return job.doom
-    if sequential and job.number("priority"):
-        return "it has a priority, and a sequential lane runs jobs in the order enqueued"
-    if task is None:
-        return f"no task is named {clean(repr(job.name), 200)} in this queue"
-    if job.interruptions and task.on_interrupt == "fail":
-        return "interrupted: its process died, and the task asks not to be run again"
-    return None
-
-
-def _backoff_s(own: object, task: Task, failures: int) -> float:
-    base_s, doubles = task.rules.backoff_s, True
-    if isinstance(own, dict) and isinstance(own.get("delay"), int | float):
-        base_s, doubles = max(0, own["delay"]) / 1000, own.get("type") != "fixed"
-    if not doubles:
-        return base_s
-    return min(base_s * 2.0 ** min(failures - 1, 64), max(base_s, _LONGEST_BACKOFF_S))

@@ -1,9 +1,13 @@
 """Whether this process may take another job, from any of its queues."""
 
 import asyncio
+import math
+import time
 from collections.abc import Callable, Mapping
 
 from ..health.probe import Probe
+
+_REST_S = 5.0
 
 
 class Gate:
@@ -11,9 +15,12 @@ class Gate:
         # A fetch is its own test of Redis.
         self._probes = [probe for name, probe in probes.items() if name != "redis"]
         self._changed = asyncio.Event()
+        self._resting_until = -math.inf
         self.draining = False
-        self.reserved = False
-        """For one job that must run alone."""
+        self.has_suspect = False
+        """A job on its last try has its turn. No two of them ever run together."""
+        self.reserved_until = -math.inf
+        """For that job to run alone."""
         self.fetches = 0
         self.workers = 0
 
@@ -21,16 +28,22 @@ class Gate:
     def shut_because(self) -> str | None:
         if self.draining:
             return "draining"
-        if self.reserved:
+        now = time.monotonic()
+        if now < self.reserved_until:
             return "running_alone"
-        return None if all(probe.ok for probe in self._probes) else "dependency_down"
+        # Handlers that keep their connections work on while the server refuses new ones.
+        usable = all(probe.ok or probe.refusing for probe in self._probes)
+        return None if usable and now >= self._resting_until else "dependency_down"
 
     async def outage_since(self, moment: float) -> str | None:
-        """The name of a dependency that is down by a fresh check, or has been since `moment`."""
+        """The name of a dependency that is out by a fresh check, or has been since `moment`."""
         checks = [asyncio.wrap_future(probe.check_soon()) for probe in self._probes]
         if checks:
             await asyncio.wait(checks, timeout=5)
-        return next((probe.name for probe in self._probes if probe.down_since(moment)), None)
+        probe = next((it for it in self._probes if it.excuses(moment)), None)
+        if probe and (probe.ok or probe.refusing):  # Or the same job would fail again at once.
+            self._resting_until = time.monotonic() + _REST_S
+        return probe.name if probe else None
 
     def notify(self) -> None:
         self._changed.set()

@@ -12,14 +12,14 @@ import uvloop
 from ..connect import async_client
 from ..health.monitor import Monitor
 from ..settings import Settings
-from ..text import describe
 from .attempt import Stop
 from .bull import BullQueue
 from .client import redis_url_of
 from .consumer import Consumer
 from .gate import Gate
 from .scheduler import offer_slots
-from .scripts import REDIS_ERRORS, SOCKET_TIMEOUT_S, Scripts
+from .scripts import SOCKET_TIMEOUT_S, Scripts
+from .subtasks import contain_exits
 
 if TYPE_CHECKING:
     from ..app import App
@@ -46,7 +46,9 @@ class Runner:
         self._scripts = Scripts(app, settings.namespace)
         self._consumers = []
         for name in app.catalog.lanes:
-            queue = BullQueue(name, app, self._scripts, self._redis, monitor.heartbeat)
+            queue = BullQueue(
+                name, app, self._scripts, self._redis, monitor.heartbeat, monitor.problems
+            )
             monitor.heartbeat.queues[name] = queue.key
             self._consumers.append(Consumer(queue, app, monitor, self._gate))
 
@@ -63,6 +65,7 @@ class Runner:
 
     def start(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
+        contain_exits(loop)
         self._monitor.start()
 
     def stop(self) -> None:
@@ -109,7 +112,9 @@ class Runner:
             *(consumer.run() for consumer in self._consumers),
             *(self._keep_house(consumer.queue) for consumer in self._consumers),
             *(
-                offer_slots(catalog, task, task.schedule, self._scripts, self._redis)
+                offer_slots(
+                    catalog, task, task.schedule, self._scripts, self._redis, monitor.problems
+                )
                 for task in catalog.all_tasks()
                 if task.schedule
             ),
@@ -118,17 +123,17 @@ class Runner:
     async def _keep_house(self, queue: BullQueue) -> None:
         while True:
             await asyncio.sleep(_HOUSEKEEPING_S)
-            try:
+            with self._monitor.problems.of(f"the stalled check of {queue.name}"):
                 # For jobs whose owner left no heartbeat record. BullMQ keeps its checks apart.
                 if self._monitor.heartbeat.steady and (ids := await queue.check_stalled()):
                     log.warning("locks expired in %s: %s", queue.name, " ".join(ids))
+            with self._monitor.problems.of(f"expiring the finished jobs of {queue.name}"):
                 await queue.expire_finished()
-            except REDIS_ERRORS as error:
-                log.debug("the housekeeping of %s failed: %s", queue.name, describe(error))
 
     async def _drain(self) -> None:
         while self._monitor.departure.worth_waiting():
             await asyncio.sleep(0.02)
+        self._monitor.departure.cut_jobs()
         for consumer in self._consumers:
             consumer.close()
             for attempt in consumer.attempts:

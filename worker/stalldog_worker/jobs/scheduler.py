@@ -6,41 +6,39 @@ that is killed or frozen at any point leaves nothing half done.
 
 import asyncio
 import json
-import logging
 from datetime import UTC, datetime
 
 from redis.asyncio import Redis
 
-from ..text import describe
+from ..health.problems import Problems
 from .catalog import Catalog
 from .new_job import NewJob, template
 from .schedule import Schedule
-from .scripts import REDIS_ERRORS, RETRY_S, Scripts
+from .scripts import RETRY_S, Scripts
 from .task import Task
-
-log = logging.getLogger("stalldog")
 
 _LONGEST_SLEEP_S = 5.0
 """Redis's clock can step, and ours does not follow it."""
 
 
 async def offer_slots(
-    catalog: Catalog, task: Task, schedule: Schedule, scripts: Scripts, redis: Redis
+    catalog: Catalog,
+    task: Task,
+    schedule: Schedule,
+    scripts: Scripts,
+    redis: Redis,
+    problems: Problems,
 ) -> None:
     field = f"{scripts.queue_key(task.queue)}{task.name} {schedule.text}"
     due: list[int] = []
     while True:
-        slots = [(slot_ms, _job(catalog, task, slot_ms)) for slot_ms in due]
-        try:
+        offered, due, wait_s = due, [], RETRY_S
+        with problems.of(f"the schedule of {task.name}"):
+            slots = [(slot_ms, _job(catalog, task, slot_ms)) for slot_ms in offered]
             now_ms, served_ms = await scripts.run_async(redis, "offer", schedule=field, slots=slots)
-        except REDIS_ERRORS as error:
-            log.debug("could not offer the slots of %s: %s", task.name, describe(error))
-            due = []
-            await asyncio.sleep(RETRY_S)
-            continue
-        if not (due := schedule.due(served_ms, now_ms)):
-            wait_s = (schedule.next_after(now_ms) - now_ms) / 1000
-            await asyncio.sleep(min(wait_s, _LONGEST_SLEEP_S))
+            due = schedule.due(served_ms, now_ms)
+            wait_s = 0 if due else (schedule.next_after(now_ms) - now_ms) / 1000
+        await asyncio.sleep(min(wait_s, _LONGEST_SLEEP_S))
 
 
 def _job(catalog: Catalog, task: Task, slot_ms: int) -> NewJob:

@@ -1,11 +1,17 @@
--- Hand back, at no cost in attempts, whichever job a token holds. The caller may not know the job:
--- the reply to a fetch can be lost.
--- ARGV: queue, token.  Returns how many jobs were moved.
+-- Hand back, at no cost in attempts, the jobs that these tokens hold. The caller may not know a
+-- token's job, since the reply to a fetch can be lost. Only then is the active list searched, once.
+-- ARGV: queue, then for each job its token and its id or "", oldest first.
 
-local moved = 0
-for _, id in ipairs(call("LRANGE", ARGV[1] .. "active", 0, -1)) do
-  if call("GET", ARGV[1] .. id .. ":lock") == ARGV[2] and requeue(ARGV[1], id, false) then
-    moved = moved + 1
+local queue, ids, tokens = ARGV[1], {}, {}
+local all_known = true
+for position = #ARGV - 1, 2, -2 do
+  tokens[ARGV[position]] = true
+  table.insert(ids, ARGV[position + 1])
+  all_known = all_known and ARGV[position + 1] ~= ""
+end
+for _, id in ipairs(all_known and ids or call("LRANGE", queue .. "active", 0, -1)) do
+  if tokens[call("GET", queue .. id .. ":lock")] then
+    requeue(queue, id, false)
   end
 end
-return moved
+return 1

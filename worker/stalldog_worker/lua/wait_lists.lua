@@ -1,5 +1,6 @@
 -- The length and age of each queue's wait list, at a cost that does not grow with the length.
--- ARGV: queues.  Returns {{waiting, age of the oldest in ms or -1, paused as 1 or 0}, ...}.
+-- ARGV: queues.  Returns {{waiting, age of the oldest in ms or -1, paused as 1 or 0}, ...},
+-- with the text of the error in place of a queue that cannot be read.
 
 local now, lists = now_ms(), {}
 
@@ -11,7 +12,7 @@ local function ready_at(key)
   return job[1] and math.max((tonumber(job[1]) or now) + delay, tonumber(job[2]) or 0)
 end
 
-for _, queue in ipairs(ARGV) do
+local function measure(queue)
   -- A delayed job's score is its time in ms times 4096. Due ones stay there until someone fetches.
   local due = string.format("%.0f", (now + 1) * 4096 - 1)
   local waiting = call("LLEN", queue .. "wait") + call("LLEN", queue .. "paused")
@@ -31,6 +32,11 @@ for _, queue in ipairs(ARGV) do
   end
 
   local age = oldest == math.huge and -1 or math.max(0, now - oldest)
-  table.insert(lists, { waiting, age, call("HEXISTS", queue .. "meta", "paused") })
+  return { waiting, age, call("HEXISTS", queue .. "meta", "paused") }
+end
+
+for position, queue in ipairs(ARGV) do
+  local _, found = pcall(measure, queue)
+  lists[position] = type(found) == "table" and found.err or found
 end
 return lists

@@ -14,8 +14,8 @@ elseif state == "delayed" or state == "waiting-children" then
   call("ZREM", queue .. state, id)
 elseif state ~= "waiting" then
   return 0
-elseif call("ZREM", queue .. "prioritized", id) + call("LREM", queue .. "paused", 1, id) == 0 then
-  call("LREM", queue .. "wait", 1, id)
+else
+  remove_waiting(queue, id)
 end
 if call("HGET", queue .. "meta", "stalldog.retry") == id then
   call("HDEL", queue .. "meta", "stalldog.retry", "stalldog.retryAt")

@@ -40,3 +40,17 @@ local function limit_of(queue)
   return tonumber(call("HGET", app.limits, queue)) or 0
 end
 
+-- What BullMQ's scripts get for `redis.call`. They are version 6's, which adds to "wait" in a pause.
+local function bullmq_call(command, key, ...)
+  if (command == "LPUSH" or command == "RPUSH") and string.sub(key, -5) == ":wait" then
+    key = wait_list(string.sub(key, 1, -5))
+  end
+  return call(command, key, ...)
+end
+
+local function remove_waiting(queue, id)
+  if call("ZREM", queue .. "prioritized", id) + call("LREM", queue .. "paused", 1, id) == 0 then
+    call("LREM", queue .. "wait", 1, id)
+  end
+end
+

@@ -13,9 +13,7 @@ for _, id in ipairs(input.ids) do
       { id, "LPUSH", "failedReason", "failed", "1", "0" })
     call("HDEL", queue .. id, "stc")
     if call("SCARD", queue .. id .. ":dependencies") > 0 then -- BullMQ would run it before them.
-      if call("ZREM", queue .. "prioritized", id) == 0 then
-        call("LREM", queue .. "wait", 1, id)
-      end
+      remove_waiting(queue, id)
       call("ZADD", queue .. "waiting-children", now, id)
     end
     moved = moved + 1
