@@ -80,6 +80,9 @@ export interface Health {
     reason: "consumer_stopped" | "job_overdue" | "fetch_parked" | null;
     consumers: Consumer[];
     event_loop_blocked_s: number;
+    jobs?: HeldJobs;
+    problems?: Problem[];
+    ports?: number[];
   };
   shared: {
     ok: boolean;
@@ -110,6 +113,19 @@ export interface Dependency {
   latency_ms: number | null;
   error: string | null;
   last_down_age_s: number | null;
+  refusing?: boolean;
+}
+
+export interface HeldJobs {
+  listed: { queue: string; id: string; name: string }[];
+  unlisted: number;
+}
+
+/** A side task that fails. */
+export interface Problem {
+  task: string;
+  error: string;
+  lasted_s: number;
 }
 
 export interface WaitList {

@@ -16,13 +16,17 @@ export function log(text) {
  * One short line, with no password of a URL in it.
  * @param {unknown} text
  */
-export function clean(text) {
+export function clean(text, limit = 200) {
   const line = String(text).replace(/\/\/\S*@/g, "//***@").replace(/[\p{Cc}\s]+/gu, " ");
-  return line.trim().slice(0, 200).replace(/\p{Cs}/gu, "\ufffd");
+  return line.trim().slice(0, limit).replace(/\p{Cs}/gu, "\ufffd");
 }
 
 /** @param {unknown} error */
 export function describe(error) {
-  const { message, code } = Object(error);
-  return clean(message || code || error);
+  try {
+    const { message, code } = Object(error);
+    return clean(message || code || error);
+  } catch {
+    return "an error that cannot be read"; // Its getters and its `toString` are the app's code.
+  }
 }

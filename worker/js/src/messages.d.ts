@@ -7,8 +7,8 @@ export interface ConsumerSpec {
   fetchEveryS: number | null;
   timeoutS: number | null;
   needs: string[] | null;
-  /** For BullMQ: the queue's key prefix, such as `bull:store:`, and the worker's lock duration. */
-  bull?: { prefix: string; lockMs: number };
+  /** For BullMQ: the queue's key prefix, such as `bull:store:`, and the worker's own settings. */
+  bull?: { prefix: string; lockMs: number; mostInterruptions: number };
 }
 
 /** A BullMQ job that this process holds, as the Lua scripts take it. */
@@ -17,6 +17,15 @@ export interface Claim {
   id: string;
   token: string;
   starts: number;
+  /** Its handler has not begun, so it is not to blame if the process dies. */
+  waiting?: boolean;
+}
+
+/** The result of one check of a dependency. */
+export interface Checked {
+  error: string | null;
+  cause?: import("./outages.js").Cause;
+  latencyMs: number;
 }
 
 /** In shared memory, and wrapping round: a consumer's replies from the queue, and its jobs taken. */
@@ -35,19 +44,20 @@ export type Sandbox = number | "thread";
 
 export type ToMonitor =
   | { type: "pulse"; sandboxes: Sandbox[] }
-  | { type: "checked"; name: string; error: string | null; latencyMs: number }
+  | ({ type: "checked"; name: string } & Checked)
+  | { type: "problem"; task: string; error: string | null }
   | { type: "added"; consumer: number; spec: ConsumerSpec; counts: Counts }
   | { type: "changed"; consumer: number; running: boolean; concurrency: number }
   | { type: "paused"; consumer: number; reason: string }
   | { type: "removed"; consumer: number }
   | { type: "slot"; memory: SharedArrayBuffer }
-  | { type: "health" | "draining" }
+  | { type: "health" | "draining" | "beat" }
   | { type: "exiting"; sandboxes: Sandbox[] };
 
 export type ToApp =
   | { type: "started"; problem: string | null }
   | { type: "health"; health: Health }
-  | { type: "announced"; consumer: number }
+  | { type: "beaten"; stallAfterS: number }
   | { type: "lost"; job: number }
   | { type: "leave" }
   | { type: "exit"; code: number };

@@ -11,6 +11,7 @@ export const DEFAULT_TIMINGS = {
   stall_after_s: 10,
   frozen_after_s: 20,
   settle_s: 15,
+  start_grace_s: 45,
 };
 
 /**
@@ -57,7 +58,7 @@ export function localFault(consumers, stallAfterS, calmS, watchedS = Infinity) {
  * @param {Consumer} consumer
  * @param {number} clockS
  */
-function excessSilenceS(consumer, clockS) {
+export function excessSilenceS(consumer, clockS = Infinity) {
   if (consumer.fetch_silence_s === null || consumer.fetch_every_s === null) return 0;
   if (consumer.paused || consumer.in_flight >= consumer.concurrency) return 0;
   return Math.min(consumer.fetch_silence_s, clockS) - consumer.fetch_every_s;

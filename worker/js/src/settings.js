@@ -29,6 +29,7 @@ export function readSettings(options, environment = process.env) {
     stall_after_s: read("WATCHDOG_STALL_AFTER", asDuration),
     frozen_after_s: read("WATCHDOG_FROZEN_AFTER", asDuration),
     settle_s: read("WATCHDOG_SETTLE", asSeconds),
+    start_grace_s: read("WATCHDOG_START_GRACE", asDuration),
   };
   const { port, redisUrl } = options;
   return {

@@ -1,20 +1,20 @@
 // Wraps a BullMQ `Worker`. No public event tells of an empty fetch, and `active` misses most jobs of
 // a backlog, so this overrides protected methods, on that one object.
 import { setTimeout as sleep } from "node:timers/promises";
-import { realS, until } from "../clock.js";
-import { clean, log } from "../log.js";
+import { until } from "../clock.js";
+import { describe, log } from "../log.js";
+import { causeOfRedisError } from "../outages.js";
 import { ConfigError } from "../settings.js";
 import { HOLD_POLL_MS } from "./consumer.js";
+import { handBack, lastTry, named, sparingOutages } from "./hand-back.js";
 
 /** @import { Consumer, Register } from "./consumer.js" */
 /** @typedef {any} Internals A `Worker` or a `Job`, with the members that its types keep private. */
 
 const HOOKS = ["moveToActive", "waitForJob", "nextJobFromJobData", "processJob", "callProcessJob"];
-/** Thrown by a handler to steer its job. They are not failures. */
-const STEERING = ["DelayedError", "WaitingError", "WaitingChildrenError"];
-const RATE_LIMITED = "bullmq:rateLimitExceeded";
-/** As in common.lua. */
-const MAX_INTERRUPTIONS = 3;
+/** Before 5.53 `limitUntil` is not a time but a length, and BullMQ sleeps for this much at most. */
+const LONGEST_LIMIT_MS = 30_000;
+const AFTER_ANY_LENGTH_MS = Date.UTC(2020, 0);
 
 const watched = new WeakSet();
 
@@ -31,9 +31,13 @@ export function watchWorker(worker, bootId, register) {
   const missing = HOOKS.filter((name) => typeof worker[name] !== "function");
   const consumer = register({
     queue: worker.name,
-    concurrency: Math.ceil(worker.concurrency ?? worker.opts.concurrency),
+    concurrency: slotsOf(worker),
     fetchEveryS: missing.length ? null : worker.opts.drainDelay,
-    bull: { prefix: worker.toKey(""), lockMs: worker.opts.lockDuration },
+    bull: {
+      prefix: worker.toKey(""),
+      lockMs: worker.opts.lockDuration,
+      mostInterruptions: mostInterruptions(worker),
+    },
   });
   watched.add(worker);
   worker.once("closed", () => consumer.remove());
@@ -43,15 +47,40 @@ export function watchWorker(worker, bootId, register) {
     return log(`this BullMQ has no ${missing.join(", ")}: ${worker.name} has no fetch signal`);
   }
 
+  const rescued = heedsInterruptions(worker);
   // Its lock tokens are "ID:N", and rescue knows a job's owner by the token.
-  worker.id = `stalldog:${bootId}:${worker.id}`;
+  if (rescued) worker.id = `stalldog:${bootId}:${worker.id}`;
+  else log(`this BullMQ is too old for rescue: ${worker.name} keeps BullMQ's own stalled check`);
   consumer.sandboxes = () =>
     Object.values(worker.childPool?.retained ?? {}).map((it) => it.childProcess?.pid ?? "thread");
   wrapFetching(worker, consumer, stirred);
-  wrapProcessing(worker, consumer, stirred);
+  wrapProcessing(worker, consumer, stirred, rescued);
   for (const id of worker.lockManager?.getTrackedJobIds() ?? []) {
     // Begun before we came. Uncounted, a full worker would look like a silent one.
     void consumer.run({ id }, () => until(() => !worker.lockManager.trackedJobs.has(id)));
+  }
+}
+
+/** @param {Internals} worker */
+const slotsOf = (worker) => Math.ceil(worker.concurrency ?? worker.opts.concurrency);
+
+/** @param {Internals} worker */
+const mostInterruptions = (worker) =>
+  Math.min(Math.floor(worker.opts.maxStalledCount ?? 1) + 1, 2 ** 31);
+
+/**
+ * Does it read the fields in which a rescuer counts a job's interruptions, and dooms it at the last?
+ * If not, a rescued job that kills its process would run without end.
+ * @param {Internals} worker
+ */
+function heedsInterruptions(worker) {
+  try {
+    const stored = { data: "{}", opts: "{}", stc: "1", defa: "doom" };
+    const decoded = { stalledCounter: 1, deferredFailure: "doom" }; // Version 6 takes these.
+    const job = worker.createJob({ ...stored, ...decoded }, "0");
+    return job.stalledCounter === 1 && job.deferredFailure === "doom";
+  } catch {
+    return false;
   }
 }
 
@@ -71,7 +100,8 @@ function wrap(worker, name, wrapper) {
  * @returns {() => void} Call it when the worker's loop has reason to look at its slots.
  */
 function followState(worker, consumer) {
-  let { concurrency } = worker;
+  let slots = slotsOf(worker);
+  let stirredAtMs = Date.now();
   let begun = worker.opts.autorun;
   let running = true;
   // BullMQ's loop notices a resume or a new slot only when one of its jobs ends.
@@ -81,17 +111,22 @@ function followState(worker, consumer) {
     begun ||= worker.isRunning();
     const idle =
       (worker.closing && "closing") || (worker.isPaused() && "operator") || (!begun && "not_started");
-    const resized = concurrency !== worker.concurrency;
+    const resized = slots !== slotsOf(worker);
     if (resized || running !== Boolean(idle || worker.isRunning())) {
-      [running, concurrency] = [Boolean(idle || worker.isRunning()), worker.concurrency];
-      consumer.change(running, Math.ceil(concurrency ?? worker.opts.concurrency));
+      [running, slots] = [Boolean(idle || worker.isRunning()), slotsOf(worker)];
+      consumer.change(running, slots);
     }
-    unaware = consumer.inFlight > 0 && Boolean(unaware || idle || resized);
-    const limited = worker.limitUntil > Date.now();
+    const { limitUntil } = worker;
+    const isLength = limitUntil > 0 && limitUntil < AFTER_ANY_LENGTH_MS;
+    const limited = Date.now() < (isLength ? stirredAtMs + Math.min(limitUntil, LONGEST_LIMIT_MS) : limitUntil);
+    unaware = consumer.inFlight > 0 && Boolean(unaware || idle || resized || isLength);
     const reason = idle || (limited && "rate_limit") || (unaware && "waiting_for_a_job_to_end");
     if (reason) consumer.pause(reason);
   };
-  return () => void (unaware = false);
+  return () => {
+    unaware = false;
+    stirredAtMs = Date.now();
+  };
 }
 
 /**
@@ -101,6 +136,8 @@ function followState(worker, consumer) {
  */
 function wrapFetching(worker, consumer, stirred) {
   const { gate } = consumer;
+  const task = `fetching jobs of ${worker.name}`;
+  let refused = false;
 
   wrap(worker, "moveToActive", async (moveToActive, ...values) => {
     stirred();
@@ -111,7 +148,23 @@ function wrapFetching(worker, consumer, stirred) {
       return void (await sleep(HOLD_POLL_MS));
     }
     gate.busy++;
-    return moveToActive(...values).finally(() => gate.busy--);
+    try {
+      const job = await moveToActive(...values);
+      if (refused) consumer.link.send({ type: "problem", task, error: null });
+      refused = false;
+      return job;
+    } catch (error) {
+      // An error is an answer too, and every replica gets the same one.
+      if (Object(error).name === "ReplyError" && causeOfRedisError(error) === "own") {
+        refused = true;
+        consumer.link.send({ type: "problem", task, error: describe(error) });
+        consumer.pause("queue_error");
+        await sleep(HOLD_POLL_MS); // BullMQ asks again at once.
+      }
+      throw error;
+    } finally {
+      gate.busy--;
+    }
   });
 
   wrap(worker, "waitForJob", async (waitForJob, ...values) => {
@@ -129,13 +182,17 @@ function wrapFetching(worker, consumer, stirred) {
  * @param {Internals} worker
  * @param {Consumer} consumer
  * @param {() => void} stirred
+ * @param {boolean} rescued Whether its jobs are to be claimed in the heartbeat.
  */
-function wrapProcessing(worker, consumer, stirred) {
+function wrapProcessing(worker, consumer, stirred, rescued) {
   const { gate } = consumer;
   /** @type {WeakSet<object>} */
   const counted = new WeakSet();
   /** @type {WeakMap<object, AbortController>} Of each job whose handler has not returned. */
   const controllers = new WeakMap();
+  /** @type {WeakMap<object, ReturnType<Consumer["hold"]>>} Of each job that is on its last try. */
+  const suspects = new WeakMap();
+  const lastTryAt = Math.max(1, mostInterruptions(worker) - 1);
 
   // Every reply passes here: to a fetch, and to a completion, which fetches too.
   wrap(worker, "nextJobFromJobData", async (nextJobFromJobData, ...values) => {
@@ -151,16 +208,19 @@ function wrapProcessing(worker, consumer, stirred) {
   wrap(worker, "processJob", async (processJob, job, token, fetchNext = () => true, ...rest) => {
     if (!counted.delete(job)) gate.busy++;
     controllers.set(job, new AbortController());
-    const claim = { queue: worker.toKey(""), id: job.id, token, starts: job.attemptsStarted };
-    const drop = consumer.hold(claim, () => {
+    const waiting = job.stalledCounter >= lastTryAt && !job.deferredFailure;
+    const claim = { queue: worker.toKey(""), id: job.id, token, starts: job.attemptsStarted, waiting };
+    const onLost = () => {
       if (!controllers.has(job)) return;
       log(`${named(job)} is no longer this process's; aborting it`);
       controllers.get(job)?.abort(new Error("the job was taken over"));
-    });
+    };
+    const held = rescued ? consumer.hold(claim, onLost) : null;
+    if (held && waiting) suspects.set(job, held);
     try {
       return await processJob(job, token, () => !consumer.heldBecause && fetchNext(), ...rest);
     } finally {
-      drop();
+      held?.drop();
       gate.busy--;
       stirred();
     }
@@ -175,53 +235,7 @@ function wrapProcessing(worker, consumer, stirred) {
 
     if (consumer.heldBecause) return handBack(job, token); // It shut during the fetch.
     const attempt = () => sparingOutages(consumer, job, token, run);
-    if (!(job.stalledCounter >= MAX_INTERRUPTIONS - 1)) return attempt();
-
-    // If the process dies once more, this job is to blame, and no neighbour.
-    log(`${named(job)} will run alone`);
-    gate.reserved = true;
-    try {
-      while (!gate.draining && gate.busy !== 1) {
-        consumer.pause("running_alone"); // BullMQ counts the slot as taken, and may not fetch.
-        await sleep(HOLD_POLL_MS);
-      }
-      return await (gate.draining ? handBack(job, token) : attempt());
-    } finally {
-      gate.reserved = false;
-    }
+    const held = suspects.get(job);
+    return held ? lastTry(consumer, job, token, held, attempt) : attempt();
   });
 }
-
-/**
- * Run a job. If it fails while a dependency is down, that costs it no attempt.
- * @param {Consumer} consumer
- * @param {Internals} job
- * @param {string} token
- * @param {() => Promise<unknown>} run
- */
-async function sparingOutages(consumer, job, token, run) {
-  const startedS = realS();
-  try {
-    return await run();
-  } catch (error) {
-    const { name, message } = Object(error);
-    if (STEERING.includes(name) || message === RATE_LIMITED) throw error;
-    const dependency = await consumer.outageSince(startedS);
-    if (!dependency) throw error;
-    log(`${named(job)} failed while ${dependency} was down; no attempt is used`);
-    return handBack(job, token);
-  }
-}
-
-/**
- * To the head of its queue, in BullMQ's own way.
- * @param {Internals} job
- * @param {string} token
- */
-async function handBack(job, token) {
-  await job.moveToWait(token);
-  throw Object.assign(new Error("handed back"), { name: "WaitingError" });
-}
-
-/** @param {Internals} job */
-const named = (job) => `job ${clean(job.id)} (${clean(job.name)}) of ${job.queueName}`;

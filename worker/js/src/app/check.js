@@ -2,6 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { realS, within } from "../clock.js";
 import { describe } from "../log.js";
+import { causeOfFailedCheck } from "../outages.js";
 
 const EVERY_MS = 1000;
 const TIMEOUT_S = 2;
@@ -11,6 +12,8 @@ const MOST_UNANSWERED = 3;
 export class Check {
   /** @type {boolean | null} Null until the first check ends. */
   ok = null;
+  /** The server takes no new connection. Handlers that keep theirs may work on. */
+  full = false;
   downAtS = -Infinity;
   #unanswered = 0;
   /** @type {Promise<void> | null} */
@@ -52,8 +55,10 @@ export class Check {
     const error = await within(TIMEOUT_S, this.#ask()).then(() => null, describe);
     if (this.ok === false || error !== null) this.downAtS = realS();
     this.ok = error === null;
+    const cause = error === null ? undefined : causeOfFailedCheck(error);
+    this.full = cause === "full";
     const latencyMs = (realS() - startedS) * 1000;
-    this.#link.send({ type: "checked", name: this.name, error, latencyMs });
+    this.#link.send({ type: "checked", name: this.name, error, cause, latencyMs });
   }
 
   async #ask() {

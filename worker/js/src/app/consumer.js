@@ -1,4 +1,5 @@
 // The part of a fetch loop that BullMQ and a hand-written loop have in common.
+import { realS } from "../clock.js";
 import { clean, log } from "../log.js";
 import { ConfigError, asDuration, optional } from "../settings.js";
 
@@ -8,6 +9,7 @@ import { ConfigError, asDuration, optional } from "../settings.js";
 
 /** How often a loop that is held looks again. Each look renews its pause; a parked loop renews none. */
 export const HOLD_POLL_MS = 100;
+const REST_S = 5;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 let lastNumber = 0;
@@ -23,7 +25,8 @@ export class Consumer {
   sandboxes = () => [];
   #number = ++lastNumber;
   #counts = { replies: sharedCount(), jobs: sharedCount() };
-  #link;
+  #announced = true;
+  #restingUntilS = -Infinity;
   #checks;
   #timeoutS;
 
@@ -39,13 +42,16 @@ export class Consumer {
       throw new ConfigError(`needs: cannot use '${clean(needs)}': list any of ${known.join(", ")}`);
     }
     this.gate = gate;
-    this.#link = link;
+    this.link = link;
     this.#checks = gate.checks.filter((check) => needs?.includes(check.name) ?? true);
     this.#timeoutS = optional("timeout", asDuration, timeout);
     const all = needs ? [...new Set([...needs, ...(shape.bull ? ["redis"] : [])])] : null;
     const spec = { ...shape, timeoutS: this.#timeoutS, needs: all };
     link.send({ type: "added", consumer: this.#number, spec, counts: this.#counts });
-    if (shape.bull) link.unannounced.add(this.#number);
+    if (shape.bull) {
+      this.#announced = false;
+      void link.beat().then(() => (this.#announced = true));
+    }
     gate.consumers.add(this);
     log(`watches the consumer of ${shape.queue}`);
   }
@@ -54,10 +60,12 @@ export class Consumer {
   get heldBecause() {
     if (this.gate.draining) return "draining";
     // If its first job killed the process now, a rescuer would not know where to look for it.
-    if (this.#link.unannounced.has(this.#number)) return "starting";
-    if (this.gate.reserved) return "running_alone";
-    if (this.#checks.some((check) => check.ok === false)) return "dependency_down";
-    return this.#checks.every((check) => check.ok) ? null : "starting";
+    if (!this.#announced) return "starting";
+    const nowS = realS();
+    if (nowS < this.gate.reservedUntilS) return "running_alone";
+    const down = this.#checks.some((check) => check.ok === false && !check.full);
+    if (down || nowS < this.#restingUntilS) return "dependency_down";
+    return this.#checks.some((check) => check.ok === null) ? "starting" : null;
   }
 
   /**
@@ -66,7 +74,9 @@ export class Consumer {
    */
   async outageSince(momentS) {
     await Promise.all(this.#checks.map((check) => check.afresh()));
-    return this.#checks.find((check) => check.downAtS >= momentS)?.name;
+    const out = this.#checks.find((check) => check.downAtS >= momentS);
+    if (out?.full) this.#restingUntilS = realS() + REST_S; // Or the same job would fail again at once.
+    return out?.name;
   }
 
   fetched() {
@@ -78,7 +88,7 @@ export class Consumer {
    * @param {string} reason
    */
   pause(reason) {
-    this.#link.send({ type: "paused", consumer: this.#number, reason });
+    this.link.send({ type: "paused", consumer: this.#number, reason });
   }
 
   /**
@@ -86,26 +96,35 @@ export class Consumer {
    * @param {number} concurrency
    */
   change(running, concurrency) {
-    this.#link.send({ type: "changed", consumer: this.#number, running, concurrency });
+    this.link.send({ type: "changed", consumer: this.#number, running, concurrency });
   }
 
   remove() {
     this.gate.consumers.delete(this);
-    this.#link.send({ type: "removed", consumer: this.#number });
+    this.link.send({ type: "removed", consumer: this.#number });
   }
 
   /**
-   * Keep a BullMQ job's lock alive until the returned function is called.
+   * Keep a BullMQ job's lock alive until `drop`.
    * @param {import("../messages.js").Claim} claim
    * @param {() => void} onLost
    */
   hold(claim, onLost) {
-    const job = ++lastNumber;
-    this.#link.onLost.set(job, onLost);
-    const slot = this.#link.board.pin({ job, claim });
-    return () => {
-      this.#link.onLost.delete(job);
-      this.#link.board.unpin(slot);
+    const [job, { link }] = [++lastNumber, this];
+    link.onLost.set(job, onLost);
+    let slot = link.board.pin({ job, claim });
+    return {
+      /** For one that was `waiting`. Redis must hear, or a job that kills at once is never counted. */
+      begin() {
+        const former = slot;
+        slot = link.board.pin({ job, claim: { ...claim, waiting: false } });
+        link.board.unpin(former);
+        return link.beat();
+      },
+      drop() {
+        link.onLost.delete(job);
+        link.board.unpin(slot);
+      },
     };
   }
 
@@ -121,15 +140,17 @@ export class Consumer {
     const [consumer, job, timeoutS] = [this.#number, ++lastNumber, this.#timeoutS];
     const abort = () => controller?.abort(new DOMException(`over ${timeoutS}s`, "TimeoutError"));
     const timer = timeoutS && setTimeout(abort, Math.min(timeoutS * 1000, LONGEST_TIMER_MS));
-    const slot = this.#link.board.pin({ job, consumer, id: String(id), name: String(name) });
+    const slot = this.link.board.pin({ job, consumer, id: String(id), name: String(name) });
     this.#counts.jobs[0]++;
     this.inFlight++;
+    this.gate.begunAtS.set(job, realS());
     try {
       return await handler();
     } finally {
       if (timer) clearTimeout(timer);
       this.inFlight--;
-      this.#link.board.unpin(slot);
+      this.gate.begunAtS.delete(job);
+      this.link.board.unpin(slot);
     }
   }
 }

@@ -2,8 +2,14 @@
 
 export class Gate {
   draining = false;
-  /** For one job that must run alone. */
-  reserved = false;
+  /** A job on its last try has its turn. No two of them ever run together. */
+  hasSuspect = false;
+  /** Those that wait for theirs. */
+  suspectsWaiting = 0;
+  /** For that job to run alone. */
+  reservedUntilS = -Infinity;
+  /** @type {Map<number, number>} When each running job began, oldest first. */
+  begunAtS = new Map();
   /** Fetches under way, and jobs between their fetch and their end. */
   busy = 0;
   /** @type {Set<import("./consumer.js").Consumer>} */

@@ -2,6 +2,7 @@
 import { Worker } from "node:worker_threads";
 import { BoardWriter } from "../board.js";
 import { describe, log } from "../log.js";
+import { DEFAULT_TIMINGS } from "../rule.js";
 import { ConfigError } from "../settings.js";
 
 /** @import { Health } from "../../stalldog.js" */
@@ -13,13 +14,15 @@ const SIGN_OFF_MS = 10_000;
 export class Link {
   /** @type {Map<number, () => void>} What to do if another process takes over a job, by its number. */
   onLost = new Map();
-  /** @type {Set<number>} The consumers whose queues no heartbeat has named yet. */
-  unannounced = new Set();
+  /** As of the last `beat`. */
+  stallAfterS = DEFAULT_TIMINGS.stall_after_s;
   board = new BoardWriter((memory) => this.send({ type: "slot", memory }));
   onLeave = () => {};
   #signedOff = new Int32Array(new SharedArrayBuffer(4));
   /** @type {((health: Health) => void)[]} */
   #askers = [];
+  /** @type {(() => void)[]} */
+  #beatAskers = [];
   #thread;
 
   /** @param {Omit<MonitorData, "signedOff">} data */
@@ -63,6 +66,15 @@ export class Link {
   }
 
   /**
+   * Resolves when Redis has been told what this process now holds, or could not be.
+   * @returns {Promise<void>}
+   */
+  beat() {
+    this.send({ type: "beat" });
+    return new Promise((resolve) => this.#beatAskers.push(resolve));
+  }
+
+  /**
    * Block this thread, and so every handler, while the monitor hands their jobs back.
    * @param {import("../messages.js").Sandbox[]} sandboxes
    */
@@ -78,8 +90,9 @@ export class Link {
         this.#askers.shift()?.(message.health);
         if (!this.#askers.length) this.#thread.unref();
         return;
-      case "announced":
-        return this.unannounced.delete(message.consumer);
+      case "beaten":
+        this.stallAfterS = message.stallAfterS;
+        return this.#beatAskers.shift()?.();
       case "lost":
         return this.onLost.get(message.job)?.();
       case "leave":

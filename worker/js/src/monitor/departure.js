@@ -1,8 +1,9 @@
 // How the process leaves: it drains what it can, by a deadline that nothing in it can hold up.
 import { setTimeout as sleep } from "node:timers/promises";
 import { awakeS, rounded, until, within } from "../clock.js";
-import { log } from "../log.js";
+import { describe, log } from "../log.js";
 import { haltApp, prepareExit } from "./force.js";
+import { heldJobs } from "./meter.js";
 
 /** EX_TEMPFAIL. Not zero, so that `restart: on-failure` brings the replica back too. */
 const SELF_EXIT_CODE = 75;
@@ -11,7 +12,10 @@ const DOCKER_STOP_GRACE_S = 10;
 const IDLE_WAIT_S = 2;
 /** The part of the stop grace that is kept for handing jobs back. */
 const HAND_BACK_S = 2;
+/** How long a self-exit waits for a job with no timeout, where nobody has stated a stop grace. */
+const UNTIMED_JOB_GRACE_S = 300;
 const ANSWER_MS = 500;
+const JOBS_IN_FAREWELL = 2000;
 
 export class Departure {
   begun = false;
@@ -41,7 +45,7 @@ export class Departure {
   selfExit(graceS) {
     this.#exitCode = SELF_EXIT_CODE;
     this.#monitor.tell({ type: "leave" });
-    void this.#enforce(graceS ?? this.#monitor.data.settings.stopGraceS ?? DOCKER_STOP_GRACE_S, true);
+    void this.#enforce(graceS ?? this.#monitor.data.settings.stopGraceS, true);
   }
 
   /** The app's thread waits in its `exit` event, so no handler will run on it again. */
@@ -56,14 +60,20 @@ export class Departure {
   }
 
   /**
-   * @param {number} graceS
+   * @param {number | null} graceS With null, the deadline moves on while a job may yet finish.
    * @param {boolean} hurried
    */
   async #enforce(graceS, hurried) {
+    const [begunAtS, stepS] = [awakeS(), graceS ?? DOCKER_STOP_GRACE_S];
+    const setDeadline = () => (this.#deadlineS = awakeS() + Math.max(stepS - HAND_BACK_S, stepS / 2));
     this.begun = true;
-    this.#deadlineS = awakeS() + Math.max(graceS - HAND_BACK_S, graceS / 2);
+    setDeadline();
     if (hurried) {
-      await until(() => this.leftS === 0 || !this.#worthWaiting());
+      await until(() => {
+        if (graceS === null) setDeadline();
+        const untimed = graceS !== null || awakeS() - begunAtS < UNTIMED_JOB_GRACE_S;
+        return this.leftS === 0 || !this.#worthWaiting(untimed);
+      });
       this.#deadlineS = Math.min(this.#deadlineS, awakeS() + IDLE_WAIT_S);
     }
     await until(() => this.leftS === 0);
@@ -77,17 +87,24 @@ export class Departure {
     await this.#end(() => this.#monitor.heartbeat?.expire(), { force: true, halt: true });
   }
 
-  #worthWaiting() {
-    const { consumers } = this.#monitor.assess().health.local;
-    return consumers.some((consumer) => consumer.in_flight > consumer.overdue);
+  /** @param {boolean} untimed Whether a job with no timeout still is. */
+  #worthWaiting(untimed) {
+    const { meters, orders } = this.#monitor;
+    this.#monitor.mirror();
+    const mayFinish = (/** @type {import("./meter.js").Meter} */ meter) =>
+      meter.hasTimeLeft(orders.timings.stall_after_s) ||
+      (untimed && meter.spec.timeoutS === null && meter.jobs.size > 0);
+    return !this.#monitor.wedged && [...meters.values()].some(mayFinish);
   }
 
   /** The jobs that this ending counts against: after a crash, any of them may be the cause. */
   #interrupted() {
     const { meters, orders } = this.#monitor;
     return [...meters.values()].flatMap((meter) => {
-      const jobs = this.begun ? meter.overdue(orders.timings.stall_after_s) : meter.jobs.values();
       const { bull } = meter.spec;
+      // An app that allows no stall has said that a job which was cut must not run again.
+      const free = this.begun && bull?.mostInterruptions !== 1;
+      const jobs = free ? meter.overdue(orders.timings.stall_after_s) : meter.jobs.values();
       return bull ? [...jobs].map((job) => bull.prefix + job.id) : [];
     });
   }
@@ -108,7 +125,12 @@ export class Departure {
         // It has ended already.
       }
     }
-    await within(1, Promise.resolve(signOff())).catch(() => {});
+    const cut = heldJobs(this.#monitor.meters.values(), JOBS_IN_FAREWELL);
+    const names = cut.listed.map(({ id, name, queue }) => `job ${id} (${name}) of ${queue}`);
+    if (names.length) log(`this exit cuts or strands: ${names.join("; ")}`);
+    await within(1, Promise.all([this.#monitor.heartbeat?.farewell(cut), signOff()])).catch((error) =>
+      log(`could not sign off; any jobs held will be rescued: ${describe(error)}`),
+    );
     exit?.(this.#exitCode);
   }
 }

@@ -10,8 +10,8 @@ export class Heartbeat {
   leaseS = 10;
   /** @type {Map<string, string>} Each BullMQ queue's name, by key prefix. */
   queues = new Map();
-  /** @type {import("../../stalldog.js").WaitList[]} */
-  waitLists = [];
+  /** @type {Record<string, number>} For each key prefix, the interruption that fails a job. */
+  mostInterruptions = {};
   /** No lock is renewed for less than its worker asked for. */
   lockMs = 30_000;
   signedOff = false;
@@ -25,6 +25,7 @@ export class Heartbeat {
   #bootId;
   #replicaId;
   #keys;
+  #farewellKey;
   #board;
 
   /**
@@ -39,24 +40,22 @@ export class Heartbeat {
     this.#bootId = bootId;
     this.#replicaId = replicaId;
     this.#keys = ["leases", "claims", "clock"].map((name) => `${namespace}:v1:${name}`);
+    this.#farewellKey = `${namespace}:v1:farewell:${bootId}`;
   }
 
-  /** @param {(job: number) => void} onLost */
-  async runOnce(onLost) {
-    if (this.signedOff) return;
-    await this.#beat(onLost);
+  /** Call it just after a beat. */
+  async rescue() {
     for (const [bootId, replica, jobs] of await this.#redis.run("rescue", this.#keys)) {
       if (jobs.length) log(`rescued from dead ${replica} (${bootId}): ${jobs.join(" ")}`);
     }
-    const names = [...this.queues.values()];
-    /** @type {number[][]} */
-    const lists = await this.#redis.run("wait_lists", [], ...this.queues.keys());
-    this.waitLists = lists.map(([waiting, ageMs, paused], position) => ({
-      queue: names[position],
-      waiting,
-      oldest_age_s: ageMs < 0 ? null : ageMs / 1000,
-      paused: Boolean(paused),
-    }));
+  }
+
+  /**
+   * Leave word of the jobs that this process ends with. Without it the watchdog goes by our last answer.
+   * @param {import("../../stalldog.js").HeldJobs} jobs
+   */
+  async farewell(jobs) {
+    await this.#redis.run("farewell", [this.#farewellKey], JSON.stringify(jobs)).catch(() => {});
   }
 
   /**
@@ -85,7 +84,8 @@ export class Heartbeat {
   }
 
   /** @param {(job: number) => void} onLost */
-  async #beat(onLost) {
+  async beat(onLost) {
+    if (this.signedOff) return;
     const held = this.#held();
     const lockMs = Math.round(Math.max(this.lockMs, 3000 * this.leaseS));
     const values = [this.#bootId, this.#record(held), lockMs];
@@ -113,6 +113,7 @@ export class Heartbeat {
       lease_ms: Math.round(this.leaseS * 1000),
       beat_ms: BEAT_MS,
       queues: [...this.queues.keys()],
+      most_interruptions: this.mostInterruptions,
       claims: held.map((note) => note.claim),
     });
   }

@@ -7,6 +7,11 @@ const OVERDUE_JOBS_SHOWN = 10;
 
 export class Meter {
   running = true;
+  /** The queue has replied at least once. */
+  heard = false;
+  /** Or it has said why it does not fetch. */
+  begun = false;
+  #addedAtS;
   /** @type {Map<number, { id: string, name: string, startedS: number }>} */
   jobs = new Map();
   #replies = 0;
@@ -15,6 +20,7 @@ export class Meter {
   #lastTaken = null;
   #pausedUntilS = -Infinity;
   #pausedReason = "";
+  #saidAtS = -Infinity;
   #quietSinceS;
   #concurrency;
   #counts;
@@ -30,7 +36,7 @@ export class Meter {
     this.#counts = counts;
     this.#concurrency = spec.concurrency;
     this.#clock = clock;
-    this.#quietSinceS = clock();
+    this.#quietSinceS = this.#addedAtS = clock();
   }
 
   /** @param {number} slots */
@@ -48,7 +54,10 @@ export class Meter {
     const [replies, taken] = [this.#counts.replies[0], this.#counts.jobs[0]];
     const newJobs = (taken - this.#jobsTaken) >>> 0;
     if (newJobs) this.#lastTaken = { atS: nowS, unixMs: Date.now() };
-    if (newJobs || replies !== this.#replies) this.#quietSinceS = nowS;
+    if (newJobs || replies !== this.#replies) {
+      this.#quietSinceS = nowS;
+      this.heard = this.begun = true;
+    }
     this.#replies = replies;
     this.#jobsTaken += newJobs;
     this.#restartClockIfFull();
@@ -57,9 +66,28 @@ export class Meter {
     );
   }
 
-  /** @param {string} reason */
-  pause(reason, forS = PAUSE_S) {
+  /** @param {number} graceS */
+  starting(graceS) {
+    return !this.heard && this.#clock() - this.#addedAtS < graceS;
+  }
+
+  /**
+   * The loop's own word, that it does not fetch on purpose.
+   * @param {string} reason
+   */
+  pause(reason) {
+    this.begun ||= reason !== "starting";
     this.#pausedReason = reason;
+    this.#saidAtS = this.#clock();
+    this.excuse(reason);
+  }
+
+  /**
+   * The monitor's word, which gives way to the loop's.
+   * @param {string} reason
+   */
+  excuse(reason, forS = PAUSE_S) {
+    if (this.#clock() - this.#saidAtS > PAUSE_S) this.#pausedReason = reason;
     this.#pausedUntilS = Math.max(this.#pausedUntilS, this.#clock() + forS);
   }
 
@@ -82,14 +110,14 @@ export class Meter {
 
   /**
    * @param {number} stallAfterS
-   * @param {{ queuePaused: boolean, wedged: boolean }} state If the event loop is `wedged`, no loop
-   *   runs and no job will end.
+   * @param {{ queuePaused: boolean, wedged: boolean, excused: boolean }} state If the event loop is
+   *   `wedged`, no loop runs and no job will end. While it is `excused`, no job is overdue.
    * @returns {import("../../stalldog.js").Consumer}
    */
-  read(stallAfterS, { queuePaused, wedged }) {
+  read(stallAfterS, { queuePaused, wedged, excused }) {
     const [nowS, last] = [this.#clock(), this.#lastTaken];
     const { queue, fetchEveryS, timeoutS, needs } = this.spec;
-    const overdue = wedged ? [...this.jobs.values()] : this.overdue(stallAfterS);
+    const overdue = wedged ? [...this.jobs.values()] : excused ? [] : this.overdue(stallAfterS);
     const reason = nowS < this.#pausedUntilS ? this.#pausedReason : queuePaused ? "operator" : null;
     const resting = reason !== null || this.jobs.size >= this.#concurrency;
     const silenceS = resting ? 0 : nowS - Math.max(this.#quietSinceS, this.#pausedUntilS);
@@ -119,4 +147,20 @@ export class Meter {
   #restartClockIfFull() {
     if (this.jobs.size >= this.#concurrency) this.#quietSinceS = this.#clock();
   }
+}
+
+/**
+ * The oldest first.
+ * @param {Iterable<Meter>} meters
+ * @param {number} most
+ * @returns {import("../../stalldog.js").HeldJobs}
+ */
+export function heldJobs(meters, most) {
+  const jobs = [...meters].flatMap(({ spec, jobs }) => [...jobs.values()].map((job) => ({ spec, job })));
+  const short = (/** @type {string} */ text) => clean(text, 100);
+  const listed = jobs
+    .sort((one, other) => one.job.startedS - other.job.startedS)
+    .slice(0, most)
+    .map(({ spec, job }) => ({ queue: short(spec.queue), id: short(job.id), name: short(job.name) }));
+  return { listed, unlisted: jobs.length - listed.length };
 }

@@ -1,37 +1,40 @@
 // Puts one process's facts together, and judges them.
 import { BoardReader } from "../board.js";
 import { TICK_MS, awakeS, realS, rounded } from "../clock.js";
-import { describe, log } from "../log.js";
-import { confirms, localFault } from "../rule.js";
+import { log } from "../log.js";
+import { confirms, excessSilenceS, localFault } from "../rule.js";
 import { Departure } from "./departure.js";
-import { BEAT_MS, Heartbeat } from "./heartbeat.js";
-import { Meter } from "./meter.js";
+import { Heartbeat } from "./heartbeat.js";
+import { Meter, heldJobs } from "./meter.js";
 import { Orders } from "./orders.js";
+import { Ports } from "./ports.js";
+import { Problems } from "./problems.js";
 import { Reading } from "./reading.js";
 import { Redis } from "./redis.js";
+import { Upkeep } from "./upkeep.js";
 
 /** @import { Dependency, Health } from "../../stalldog.js" */
 /** @import { MonitorData, ToApp, ToMonitor } from "../messages.js" */
 
 const SUSPENDED_AFTER_S = 3;
 const RECONNECT_S = 3;
+const JOBS_SHOWN = 100;
 
 export class Monitor {
   /** @type {Map<number, Meter>} */
   meters = new Map();
   /** @type {import("../messages.js").Sandbox[]} */
   sandboxes = [];
+  problems = new Problems();
   #board = new BoardReader();
+  #ports = new Ports();
   #started = false;
   #pulseAtS = awakeS();
   #tickedAtS = realS();
   #failedChecks = 0;
   #failingSinceS = 0;
-  /** @type {number[]} */
-  #unannounced = [];
-  #beatNow = () => {};
   #readings;
-  #redis;
+  #upkeep;
 
   /**
    * @param {MonitorData} data
@@ -42,16 +45,18 @@ export class Monitor {
     const names = [...(settings.redis ? ["redis"] : []), ...dependencies];
     this.data = data;
     this.tell = tell;
-    this.#readings = new Map(names.map((name) => [name, new Reading(name)]));
-    this.#redis = settings.redis && new Redis(settings.redis);
-    this.heartbeat = this.#redis && new Heartbeat(this.#redis, settings, bootId, this.#board);
+    this.#readings = new Map(names.map((name) => [name, new Reading(name, this.problems)]));
+    const redis = settings.redis && new Redis(settings.redis);
+    this.heartbeat = redis && new Heartbeat(redis, settings, bootId, this.#board);
+    this.#upkeep = redis && this.heartbeat && new Upkeep(this, redis, this.heartbeat);
     this.orders = new Orders(settings, bootId);
     this.departure = new Departure(this);
   }
 
   start() {
     setInterval(() => this.#tick(), TICK_MS);
-    void this.#talkToRedis();
+    const redis = this.#readings.get("redis");
+    if (redis) void this.#upkeep?.run(redis);
   }
 
   /** @param {ToMonitor} message */
@@ -72,15 +77,19 @@ export class Monitor {
         return meter?.resize(message.concurrency);
       case "paused":
         return meter?.pause(message.reason);
+      case "problem":
+        return this.problems.note(message.task, message.error);
+      case "beat":
+        return this.#beat();
       case "slot":
         return this.#board.add(message.memory);
       case "health":
-        return this.tell({ type: "health", health: this.assess().health });
+        return this.tell({ type: "health", health: this.health() });
       case "draining":
         return this.departure.follow();
       case "exiting":
         this.sandboxes = message.sandboxes;
-        this.#mirror();
+        this.mirror();
         return this.departure.appIsExiting();
     }
   }
@@ -92,22 +101,47 @@ export class Monitor {
 
   /** Blocked for good, as far as anyone can tell. A job's own timeout buys it more time. */
   get wedged() {
-    const { frozen_after_s, stall_after_s } = this.orders.timings;
+    const { frozen_after_s, start_grace_s } = this.orders.timings;
     if (this.blockedS <= frozen_after_s) return false;
-    return ![...this.meters.values()].some((meter) => meter.hasTimeLeft(stall_after_s));
+    return !this.#hasTimeLeft && ![...this.meters.values()].some((meter) => meter.starting(start_grace_s));
+  }
+
+  get #hasTimeLeft() {
+    const { stall_after_s } = this.orders.timings;
+    return [...this.meters.values()].some((meter) => meter.hasTimeLeft(stall_after_s));
+  }
+
+  /** What `assess` finds, with the facts that no check of our own needs. */
+  health() {
+    const { health } = this.assess();
+    health.local.jobs = heldJobs(this.meters.values(), JOBS_SHOWN);
+    health.local.problems = this.problems.read();
+    health.local.ports = this.#mayWaitForLock(health) ? this.#ports.latest : [];
+    return health;
+  }
+
+  /** @param {Health} health */
+  #mayWaitForLock({ replica, local }) {
+    const nearFault = local.consumers.some((it) => excessSilenceS(it) > this.orders.timings.stall_after_s / 2);
+    return replica.phase === "starting" || !local.ok || nearFault;
   }
 
   assess() {
-    this.#mirror();
+    this.mirror();
     const { settings, bootId } = this.data;
-    const { stall_after_s, settle_s } = this.orders.timings;
+    const { stall_after_s, settle_s, start_grace_s } = this.orders.timings;
     const { wedged, departure } = this;
+    // Past the grace a loop that has never fetched is parked, which a self-exit can cure.
+    const late = process.uptime() >= start_grace_s;
+    this.#started ||= [...this.meters.values()].some((meter) => late || meter.begun);
+    // A blocked loop cannot end the jobs beside the one that blocks it, so they are not to blame.
+    const excused = this.blockedS > stall_after_s / 2 && this.#hasTimeLeft;
     const phase = departure.begun ? "draining" : this.#started ? "running" : "starting";
-    const waitLists = this.heartbeat?.waitLists ?? [];
+    const waitLists = this.#upkeep?.waitLists ?? [];
     const consumers = [...this.meters.values()].map((meter) => {
       const { queue, bull } = meter.spec;
       const queuePaused = Boolean(bull) && waitLists.some((it) => it.queue === queue && it.paused);
-      return meter.read(stall_after_s, { queuePaused, wedged });
+      return meter.read(stall_after_s, { queuePaused, wedged, excused });
     });
 
     /** @type {Record<string, Dependency>} */
@@ -143,7 +177,7 @@ export class Monitor {
         event_loop_blocked_s: rounded(this.blockedS),
       },
       shared: {
-        ok: [...this.#readings.keys()].every((name) => dependencies[name]?.ok),
+        ok: [...this.#readings].every(([name, it]) => it.misconfigured || dependencies[name]?.ok),
         dependencies,
         wait_lists: waitLists,
       },
@@ -151,7 +185,7 @@ export class Monitor {
     return { health, fault };
   }
 
-  #mirror() {
+  mirror() {
     const running = this.#board.read().filter((note) => "consumer" in note);
     for (const [number, meter] of this.meters) {
       meter.mirror(running.filter((note) => note.consumer === number));
@@ -160,36 +194,19 @@ export class Monitor {
 
   /** @param {ToMonitor & { type: "added" }} message */
   #add({ consumer: number, spec, counts }) {
-    this.#started = true;
     this.meters.set(number, new Meter(spec, counts, awakeS));
     if (spec.bull && this.heartbeat) {
-      this.heartbeat.queues.set(spec.bull.prefix, spec.queue);
-      this.heartbeat.lockMs = Math.max(this.heartbeat.lockMs, spec.bull.lockMs);
-      this.#unannounced.push(number);
-      this.#beatNow();
+      const { prefix, lockMs, mostInterruptions } = spec.bull;
+      const most = this.heartbeat.mostInterruptions;
+      this.heartbeat.queues.set(prefix, spec.queue);
+      this.heartbeat.lockMs = Math.max(this.heartbeat.lockMs, lockMs);
+      most[prefix] = Math.min(most[prefix] ?? Infinity, mostInterruptions);
     }
   }
 
-  async #talkToRedis() {
-    const { heartbeat, orders } = this;
-    while (this.#redis && heartbeat && !heartbeat.signedOff) {
-      const [startedS, announced] = [realS(), this.#unannounced.splice(0)];
-      let error = null;
-      try {
-        await orders.refresh(this.#redis);
-        heartbeat.leaseS =
-          this.data.settings.leaseS ?? Math.min(10, Math.max(3, orders.timings.frozen_after_s / 2));
-        await heartbeat.runOnce((job) => this.tell({ type: "lost", job }));
-      } catch (problem) {
-        error = describe(problem);
-        orders.lostContact();
-        heartbeat.waitLists = [];
-      }
-      this.#readings.get("redis")?.record({ error, latencyMs: (realS() - startedS) * 1000 });
-      for (const consumer of announced) this.tell({ type: "announced", consumer });
-      if (this.#unannounced.length) continue;
-      await new Promise((resolve) => setTimeout((this.#beatNow = () => resolve(null)), BEAT_MS));
-    }
+  async #beat() {
+    await this.#upkeep?.beatSoon();
+    this.tell({ type: "beaten", stallAfterS: this.orders.timings.stall_after_s });
   }
 
   #tick() {
@@ -197,12 +214,20 @@ export class Monitor {
     const suspended = realS() - this.#tickedAtS > SUSPENDED_AFTER_S;
     this.#tickedAtS = realS();
     // BullMQ takes a late reply for a dead connection, and needs a moment to make another.
-    if (suspended) for (const meter of this.meters.values()) meter.pause("just_thawed", RECONNECT_S);
+    if (suspended) for (const meter of this.meters.values()) meter.excuse("just_thawed", RECONNECT_S);
     if (this.blockedS > orders.timings.stall_after_s / 2) {
       // A long computation silences every loop. It is judged as one thing, by `wedged`.
-      for (const meter of this.meters.values()) meter.pause("event_loop_blocked");
+      for (const meter of this.meters.values()) meter.excuse("event_loop_blocked");
     }
-    const { fault } = this.assess();
+    for (const meter of this.meters.values()) {
+      if (meter.starting(orders.timings.start_grace_s)) meter.excuse("starting");
+      // Redis refuses us, and has never answered BullMQ either. A restart would change nothing.
+      else if (!meter.heard && meter.spec.bull && this.#readings.get("redis")?.misconfigured) {
+        meter.pause("queue_error");
+      }
+    }
+    const { health, fault } = this.assess();
+    if (this.#mayWaitForLock(health)) void this.#ports.refresh(this.sandboxes);
     if (!fault) return void (this.#failedChecks = 0);
     if (this.#failedChecks++ === 0) {
       this.#failingSinceS = awakeS();

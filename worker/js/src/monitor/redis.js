@@ -4,6 +4,7 @@ import { createHash } from "node:crypto";
 import { existsSync, readFileSync, readdirSync } from "node:fs";
 import net from "node:net";
 import { within } from "../clock.js";
+import { ReplyError, causeOfRedisError } from "../outages.js";
 import { ConfigError } from "../settings.js";
 
 /** @typedef {NonNullable<import("../settings.js").Settings["redis"]>} Server */
@@ -35,13 +36,16 @@ export class Redis {
   run(name, keys, ...values) {
     const { source, digest } = this.#scripts[`${name}.lua`];
     const result = this.#previous.then(async () => {
+      let connected = false;
       try {
         if (!this.#socket) await this.#connect();
+        connected = true;
         return await this.#call("EVALSHA", digest, keys.length, ...keys, ...values).catch((error) => {
           if (!error.message.startsWith("NOSCRIPT")) throw error;
           return this.#call("EVAL", source, keys.length, ...keys, ...values);
         });
       } catch (error) {
+        if (connected && causeOfRedisError(error) === "own") throw error;
         this.#socket?.destroy(); // A late reply must not pass for the next one.
         this.#socket = null;
         throw error;
@@ -101,8 +105,8 @@ export function parseReply(bytes, start) {
   let end = lineEnd + 2;
   if (kind === "+") return { value: line, end };
   if (kind === ":") return { value: number, end };
-  if (kind === "-") return { value: new Error(line), end };
-  if (kind !== "$" && kind !== "*") return { value: new Error("that server is not Redis"), end };
+  if (kind === "-") return { value: new ReplyError(line), end };
+  if (kind !== "$" && kind !== "*") return { value: new ReplyError("that server is not Redis"), end };
   if (number < 0) return { value: null, end };
   if (kind === "$") {
     if (bytes.length < end + number + 2) return null;

@@ -18,7 +18,8 @@ const verdict = (ok, body) => [ok ? 200 : 503, "application/json", JSON.stringif
  */
 function answer(path, health) {
   const { replica, local, shared } = health;
-  const ready = replica.phase === "running" && shared.ok;
+  const refused = local.consumers.some((consumer) => consumer.paused_reason === "queue_error");
+  const ready = replica.phase === "running" && shared.ok && !refused;
   switch (path) {
     case "/health":
       return verdict(local.ok, health);

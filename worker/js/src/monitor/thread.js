@@ -12,7 +12,7 @@ const tell = (message) => parentPort?.postMessage(message);
 try {
   const monitor = new Monitor(data, tell);
   const { host, port } = data.settings;
-  if (port !== null) await serve(host, port, () => monitor.assess().health);
+  if (port !== null) await serve(host, port, () => monitor.health());
   parentPort?.on("message", (message) => monitor.receive(message));
   monitor.start();
   tell({ type: "started", problem: null });

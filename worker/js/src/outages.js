@@ -1,0 +1,36 @@
+// Tells an outage from an error of our own, which no waiting will end and which excuses nobody. The
+// twin of stalldog_worker/outages.py.
+import { describe } from "./log.js";
+
+/**
+ * @typedef {"down" | "full" | "login" | "own"} Cause `full`: the server has no room for a new
+ *   connection. `login`: one side does not accept the other's password or certificate.
+ */
+
+const FULL = /max number of clients|too many (clients|connections)|connection slots are reserved|no more connections allowed/;
+const REFUSED_LOGIN = /^(WRONGPASS|NOAUTH|ERR (AUTH|invalid password))/;
+const REFUSED_CERTIFICATE = /CERT|UNABLE_TO_VERIFY|UNKNOWN_CA|WRONG_VERSION_NUMBER/;
+const UNFIT = /\b(OOM|READONLY|LOADING|BUSY|MISCONF|NOREPLICAS|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|UNBLOCKED)\b/;
+
+/** What Redis answered, as opposed to a failure to hear from it. ioredis has the same name. */
+export class ReplyError extends Error {
+  name = "ReplyError";
+}
+
+/**
+ * @param {any} error
+ * @returns {Cause}
+ */
+export function causeOfRedisError(error) {
+  const text = describe(error);
+  if (FULL.test(text)) return "full";
+  if (REFUSED_LOGIN.test(text) || REFUSED_CERTIFICATE.test(error?.code)) return "login";
+  return ["ReplyError", "TypeError"].includes(error?.name) && !UNFIT.test(text) ? "own" : "down";
+}
+
+/**
+ * The app has said that to throw is to be down, so little is read into its error.
+ * @param {string} text
+ * @returns {Cause}
+ */
+export const causeOfFailedCheck = (text) => (FULL.test(text) ? "full" : "down");
