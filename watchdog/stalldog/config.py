@@ -33,7 +33,7 @@ class Config(Struct, frozen=True, kw_only=True):
     project: str | None
     spawn: list[str] | None
     replicas: int
-    stop_grace_s: float
+    stop_grace_s: float | None
     redis: str | None
     postgres: str | None
     declared: list[Declared]
@@ -92,7 +92,7 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Config:
         project=values.get("project"),
         spawn=values.get("spawn"),
         replicas=values.get("replicas", 2),
-        stop_grace_s=values.get("stop_grace", 10.0),
+        stop_grace_s=values.get("stop_grace"),
         redis=values.get("redis"),
         postgres=values.get("postgres"),
         declared=declared,

@@ -5,6 +5,7 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -51,16 +52,19 @@ class Supervisor:
         self._can_restart = any(runtime.can_restart for runtime in runtimes)
         dependencies = Dependencies(probes_for(config), clock)
         self._observer = Observer(runtimes, dependencies, config.timings, clock)
-        self._healer = Healer(self._observer, lease, clock, woken.set)
         self._outbox = Outbox(receivers_for(config), database, woken.set)
         self._deadman = Deadman(config.deadman, config.deadman_every_s)
         self._journal = Journal()
         self._chronicle = Chronicle(config.retention_s)
         self._publisher = None
+        farewells = None
         if config.redis:
             from .act.publisher import Publisher
+            from .observe.farewells import read_farewell
 
+            farewells = partial(read_farewell, config.redis, config.namespace)
             self._publisher = Publisher(config.redis, config.namespace, config.rules, clock)
+        self._healer = Healer(self._observer, lease, clock, woken.set, farewells)
         self._policy = Policy(configured=config.mode, configured_for=config.service_modes)
         self._memory = Memory()
         with contextlib.suppress(StoreError):

@@ -1,4 +1,4 @@
-"""The two slow steps of a heal: the last look before acting, and the restart call."""
+"""The slow steps of a heal: the last look before acting, the restart call, and what it cut."""
 
 import asyncio
 import contextlib
@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from stalldog_worker.text import describe
 
-from ..background import Errands
-from ..decide.facts import Observation, Recheck, Replica, RestartReport
+from ..background import Errands, in_thread
+from ..decide.facts import Cut, Observation, Recheck, Replica, RestartReport
 from ..decide.heals import Heal, Stage
 from ..decide.round import Decision
 from ..observe.observer import Observer
@@ -31,7 +31,10 @@ class Healer:
         lease: Lease,
         clock: Callable[[], float],
         wake: Callable[[], object],
+        read_farewell: Callable[[str], Cut | None] | None,
     ) -> None:
+        self._read_farewell = read_farewell
+        self._cuts: dict[str, Cut] = {}
         self._observer = observer
         self._lease = lease
         self._clock = clock
@@ -51,6 +54,7 @@ class Healer:
             rechecked=dict(self._rechecked),
             restarting=frozenset(self._restarts.running),
             reports=dict(self._reports),
+            cuts=dict(self._cuts),
         )
 
     def carry_out(self, decision: Decision) -> None:
@@ -70,6 +74,10 @@ class Healer:
             if heal.stage is Stage.CHECKING and key not in self._rechecked:
                 replica = decision.diagnoses[key].replica
                 self._rechecks.start(key, partial(self._recheck, heal, replica))
+        ended = {it.boot_id for it in stages.values() if it.stage is Stage.VERIFYING and not it.cut}
+        self._cuts = {boot_id: cut for boot_id, cut in self._cuts.items() if boot_id in ended}
+        for boot_id in filter(None, ended - self._cuts.keys()):
+            self._rechecks.start(boot_id, partial(self._find_cut, boot_id))
         for heal in decision.entering(Stage.RESTARTING):
             replica = decision.diagnoses[heal.key].replica
             self._restarts.start(
@@ -91,6 +99,12 @@ class Healer:
                 records.write_evidence(connection, heal, answer, logs[-_LOGS_KEPT:])
             self._rechecked[heal.key] = Recheck(begun_at, self._clock())
             self._wake()
+
+    async def _find_cut(self, boot_id: str) -> None:
+        read = self._read_farewell
+        farewell = await in_thread(partial(read, boot_id)) if read else None
+        if cut := farewell or self._observer.last_held(boot_id):
+            self._cuts[boot_id] = cut
 
     async def _logs(self, replica: Replica) -> str:
         runtime = self._observer.runtime_of(replica.key)

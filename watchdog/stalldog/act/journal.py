@@ -4,6 +4,7 @@ import logging
 
 from stalldog_worker.text import clean
 
+from ..decide.cuts import cut_text
 from ..decide.heals import Heal, Stage
 from ..decide.round import Decision
 from ..decide.tracks import FAULTS, Verdict
@@ -23,6 +24,8 @@ _STAGE_NEWS = {
 def news_of(heal: Heal) -> str:
     if heal.outcome:
         return f"{heal.method} {heal.outcome}: {heal.ending}"
+    if heal.cut:
+        return f"the old process has ended.{cut_text([heal]) or ' It held no job.'}"
     return _STAGE_NEWS[heal.stage].format(method=heal.method, stop_s=heal.stop_s)
 
 

@@ -75,6 +75,8 @@ def _replicas(config: Config, state: State) -> Iterator[Note]:
         policy = replace(policy, configured=config.mode, configured_for=config.service_modes)
     for replica, sample in found:
         yield check_answer(replica, sample)
+        for it in sample.health.local.problems if sample and sample.health else ():
+            yield Note("problem", f"in {replica.name}, {it.task} fails: {it.error}")
         mode = policy.layers(state.now, replica.service, replica.label_mode)[0].mode
         yield from check_mode(replica, mode, can_grant=can_grant)
 

@@ -69,10 +69,18 @@ def _show(it: dict[str, Any]) -> None:
         _quote("The health answer when it fired", json.dumps(health, indent=2))
     for heal in it["heals"]:
         before = f"before the {heal['method']} of {heal['replica']} at {heal['started_at']}"
+        if heal["cut"]:
+            title = f"Jobs cut or stranded by the {heal['method']} at {heal['started_at']}"
+            _quote(title, "\n".join(map(_job_line, heal["cut"])))
         if heal["health"] and not health:
             _quote(f"The last health answer {before}", json.dumps(heal["health"], indent=2))
         if heal["logs"]:
             _quote(f"The log {before}", heal["logs"])
+
+
+def _job_line(job: dict[str, Any]) -> str:
+    fate = "cut" if job["started"] else "stranded"
+    return clean(f"{fate}: {job['queue']} {job['id']} {job['name']}")
 
 
 def _quote(title: str, text: str) -> None:

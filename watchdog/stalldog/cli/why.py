@@ -93,6 +93,11 @@ def _isolated(case: Case) -> Iterator[str]:
     yield f"{state}; stall_after is {span(case.timings.stall_after_s)}"
 
 
+def _behind_a_lock(case: Case) -> Iterator[str]:
+    wait = case.track.lock_wait
+    yield f"it is not stalled by {wait.lock.text}" if wait else "it is not seen to wait for a lock"
+
+
 def _stalled(case: Case) -> Iterator[str]:
     if check := case.replica.check:
         yield f"Docker says {check.status}; after a hold that counts in {span(check.cycle_s)}"
@@ -127,6 +132,7 @@ _FACTS: dict[str, Callable[[Case], Iterator[str]]] = {
     "held": _held,
     "frozen": _frozen,
     "isolated": _isolated,
+    "behind_a_lock": _behind_a_lock,
     "stalled": _stalled,
 }
 """By the name of the rule: the numbers that it looks at."""

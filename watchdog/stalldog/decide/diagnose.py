@@ -149,6 +149,18 @@ def isolated(case: Case) -> Finding | None:
     return None
 
 
+def behind_a_lock(case: Case) -> Finding | None:
+    """Only in place of a stall, since healthy workers wait for one another's locks all day."""
+    if not (case.track.lock_wait and case.needs("postgres")):
+        return None
+    unexcused = replace(case, awake_since=LONG_AGO, track=replace(case.track, excused_at=LONG_AGO))
+    if not stalled(unexcused):
+        return None
+    lock = case.track.lock_wait.lock
+    text = f"it {'waits' if lock.certain else 'may be waiting'} for {lock.text}"
+    return Finding(Verdict.HELD, "lock_wait", text)
+
+
 def stalled(case: Case) -> Finding | None:
     health, timings = case.health, case.timings
     if health is None:
@@ -206,6 +218,7 @@ RULES: tuple[Callable[[Case], Finding | None], ...] = (
     held,
     frozen,
     isolated,
+    behind_a_lock,
     stalled,
 )
 

@@ -5,7 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from stalldog_worker.contract import Health
+from stalldog_worker.contract import Health, HeldJobs
+from stalldog_worker.locks import Locks
 from stalldog_worker.rule import Timings
 from stalldog_worker.values import Mode
 
@@ -49,6 +50,7 @@ class Replica(Struct, frozen=True, kw_only=True):
     cannot_exit: str | None = None
     cannot_restart: str | None = None
     stop_grace_s: float | None = None
+    """None where nobody has stated one."""
     restart_command: str | None = None
     check: EngineCheck | None = None
     depends_on: tuple[str, ...] = ()
@@ -122,6 +124,14 @@ class Recheck(Struct, frozen=True):
     ended_at: float
 
 
+class Cut(Struct, frozen=True):
+    """The jobs that a process held when a heal ended it."""
+
+    jobs: HeldJobs
+    certain: bool
+    """By its last word. Otherwise by its last answer, since which some may have ended."""
+
+
 class Observation(Struct, frozen=True, kw_only=True):
     now: float
     replicas: tuple[Replica, ...] = ()
@@ -130,12 +140,15 @@ class Observation(Struct, frozen=True, kw_only=True):
     readings: dict[str, Reading] = {}
     heartbeats: frozenset[str] = frozenset()
     """The boot ids whose heartbeat is fresh."""
+    locks: Locks | None = None
     runtime_problems: dict[str, str] = {}
     store_problem: str | None = None
     rechecked: dict[str, Recheck] = {}
     restarting: frozenset[str] = frozenset()
     """The keys for which this process has a restart call under way."""
     reports: dict[str, RestartReport] = {}
+    cuts: dict[str, Cut] = {}
+    """By boot id."""
 
 
 class Limits(Struct, frozen=True, kw_only=True):

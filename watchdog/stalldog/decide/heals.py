@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from stalldog_worker.contract import SELF_EXIT_CODE
 from stalldog_worker.rule import Timings, excess_silence_s
-from stalldog_worker.settings import DOCKER_STOP_GRACE_S
+from stalldog_worker.settings import DOCKER_STOP_GRACE_S, UNTIMED_JOB_GRACE_S
 from stalldog_worker.text import span
 from stalldog_worker.values import Mode
 
 from .diagnose import Diagnosis
-from .facts import Observation
+from .facts import Cut, Observation
 from .tracks import Finding, Track, Verdict
 
 _IDLE_STOP_S = 2.0
@@ -78,6 +78,8 @@ class Heal(Struct, frozen=True, kw_only=True):
     """The operator who asked for it. Such a restart needs no fault, and is not counted."""
     problem: str | None = None
     """What went wrong, or needs an operator, whatever the outcome."""
+    cut: Cut | None = None
+    """Known soon after the old process has ended."""
     outcome: Outcome | None = None
     ended_at: float | None = None
     ending: str = ""
@@ -136,6 +138,8 @@ def offers_grant(heal: Heal, scene: Scene) -> bool:
 
 
 def advance(heal: Heal, scene: Scene) -> Heal:
+    if heal.stage is Stage.VERIFYING and heal.cut is None:
+        heal = replace(heal, cut=scene.seen.cuts.get(heal.boot_id or ""))
     return _STEPS[heal.stage](heal, scene)
 
 
@@ -148,7 +152,7 @@ def _checking(heal: Heal, scene: Scene) -> Heal:
     if not _rechecked(heal, scene.patient, scene):
         return heal
     stage = Stage.GRANTED if heal.method is Method.SELF_EXIT else Stage.RESTARTING
-    return replace(heal.enter(stage, scene.now), stop_s=_stop_s(scene.patient))
+    return replace(heal.enter(stage, scene.now), stop_s=_stop_s(heal, scene.patient))
 
 
 def _grounds_gone(heal: Heal, scene: Scene) -> str | None:
@@ -185,10 +189,12 @@ def _rechecked(heal: Heal, patient: Diagnosis, scene: Scene) -> bool:
     )
 
 
-def _stop_s(patient: Diagnosis) -> float:
+def _stop_s(heal: Heal, patient: Diagnosis) -> float:
     """Wait for jobs that may yet finish. With none, a parked worker's shutdown may only hang."""
     health, grace_s = patient.case.health, patient.replica.stop_grace_s
-    grace_s = DOCKER_STOP_GRACE_S if grace_s is None else grace_s
+    if grace_s is None:
+        hurried = patient.replica.check or heal.asked_by
+        grace_s = DOCKER_STOP_GRACE_S if hurried else UNTIMED_JOB_GRACE_S
     if patient.replica.check:
         return grace_s  # Nothing is known of what it is doing.
     can_finish = (

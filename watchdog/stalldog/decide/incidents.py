@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from stalldog_worker.text import clean, span
 
+from .cuts import cut_evidence, cut_text
 from .govern import Hold
 from .heals import Heal, Outcome
 from .outages import Outage
@@ -39,6 +40,7 @@ class Alert(Struct, frozen=True):
     at: float
     text: str
     incident: Incident
+    ending_evidence: dict[str, Any] = {}
 
 
 class Concern(Struct, frozen=True):
@@ -83,15 +85,11 @@ def reconcile(
             alerts.append(Alert("firing", now, text, now_open[key]))
         else:
             still_pending[key] = streak
-    resolved = [
-        Alert("resolved", now, _ending(situation, incident), incident)
-        for key, incident in was_open.items()
-        if key not in now_open
-    ]
+    resolved = [_resolve(situation, it) for key, it in was_open.items() if key not in now_open]
     return now_open, still_pending, resolved + alerts
 
 
-def _ending(situation: Situation, incident: Incident) -> str:
+def _resolve(situation: Situation, incident: Incident) -> Alert:
     ward, text = situation.ward, incident.all_clear
     topic, _, key = incident.key.partition(":")
     if topic in ("fault", "unobservable", "heal"):
@@ -103,4 +101,11 @@ def _ending(situation: Situation, incident: Incident) -> str:
             text = f"{incident.replica} is no longer judged: {diagnosis.finding.text}"
         elif cures and cures[-1].started_at >= incident.opened_at:
             text += f" after a {cures[-1].method}"
-    return clean(f"{text}. The alert was open for {span(ward.seen.now - incident.opened_at)}.")
+    heals = [
+        heal
+        for heal in situation.heals
+        if heal.started_at >= incident.opened_at
+        and ((topic, key) == ("fault", heal.key) or topic == "wave")
+    ]
+    text += f". The alert was open for {span(ward.seen.now - incident.opened_at)}.{cut_text(heals)}"
+    return Alert("resolved", ward.seen.now, clean(text), incident, cut_evidence(heals))

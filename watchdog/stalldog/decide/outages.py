@@ -30,7 +30,14 @@ class Outage(Struct, frozen=True, kw_only=True):
 def follow_outages(
     outages: Mapping[str, Outage], seen: Observation, settle_s: float
 ) -> dict[str, Outage]:
-    readings = _by_every_replicas_word(seen) | own_readings(seen)
+    words = _words(seen)
+    readings = {name: _by_every_word(name, said, seen.now) for name, said in words.items()}
+    readings |= own_readings(seen)
+    for name, said in words.items():
+        # Our own probe may have another role, or a slot that is kept for it.
+        refusal = next((word.error for word in said if word.refusing), None)
+        if refusal and not readings[name].error:
+            readings[name] = replace(readings[name], error=f"it refuses a replica: {refusal}")
     followed = {}
     for name in sorted({*outages, *readings}):
         outage, reading = outages.get(name), readings.get(name)
@@ -65,20 +72,20 @@ def _still_down(outage: Outage | None, reading: Reading, now: float, settle_s: f
     )
 
 
-def _by_every_replicas_word(seen: Observation) -> dict[str, Reading]:
+def _words(seen: Observation) -> dict[str, list[Dependency]]:
     words: defaultdict[str, list[Dependency]] = defaultdict(list)
     for replica in seen.replicas:
         sample = seen.samples.get(replica.key)
         if sample and sample.health and not replica.ignored:
             for name, dependency in sample.health.shared.dependencies.items():
                 words[name].append(dependency)
-    return {
-        name: Reading(
-            seen.now,
-            error=None
-            if any(word.ok for word in said)
-            else f"every replica says so: {said[0].error or 'no detail'}",
-            scope=Scope.SHARED if name in ("redis", "postgres") else Scope.REPORTED,
-        )
-        for name, said in words.items()
-    }
+    return words
+
+
+def _by_every_word(name: str, said: list[Dependency], now: float) -> Reading:
+    down = not any(word.ok for word in said)
+    return Reading(
+        now,
+        error=f"every replica says so: {said[0].error or 'no detail'}" if down else None,
+        scope=Scope.SHARED if name in ("redis", "postgres") else Scope.REPORTED,
+    )

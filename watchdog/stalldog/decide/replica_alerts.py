@@ -8,6 +8,7 @@ import msgspec
 from stalldog_worker.text import clean
 from stalldog_worker.values import Mode
 
+from .cuts import cut_evidence, cut_text
 from .diagnose import Diagnosis
 from .govern import choose_method
 from .heals import Method
@@ -94,7 +95,9 @@ def heal_problems(situation: Situation) -> Iterator[Concern]:
                 service=heal.service,
                 replica=heal.name,
                 reason=heal.outcome or "needs_attention",
-                text=f"The {heal.method} of {heal.name} needs attention: {heal.problem}",
+                text=f"The {heal.method} of {heal.name} needs attention: {heal.problem}"
+                + cut_text([heal]),
+                evidence=cut_evidence([heal]),
                 command=command if heal.outcome else None,
                 all_clear=f"{heal.name} of {heal.service} is fetching again",
             )
@@ -139,6 +142,7 @@ def services_given_up(situation: Situation) -> Iterator[Concern]:
         ]
         why = next((situation.holds[key].text for key, _ in ailing if key in situation.holds), "")
         command = _reset_command(service)
+        heals = [heal for heal in situation.heals if heal.service == service]
         yield Concern(
             Incident(
                 key=f"gave_up:{service}",
@@ -147,7 +151,9 @@ def services_given_up(situation: Situation) -> Iterator[Concern]:
                 service=service,
                 reason="budget_spent",
                 text=f"The watchdog gave up on {service}: {why}, and still not well: "
-                f"{_listed([track.name for _, track in ailing])}. When it may try again: {command}",
+                f"{_listed([track.name for _, track in ailing])}.{cut_text(heals)} "
+                f"When it may try again: {command}",
+                evidence=cut_evidence(heals),
                 command=command,
                 all_clear=f"The watchdog is armed again for {service}",
             )

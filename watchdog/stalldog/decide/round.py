@@ -22,6 +22,8 @@ from .wave import Wave, follow_wave
 _TOPICS = (
     shared_alerts.own_troubles,
     shared_alerts.dependencies,
+    shared_alerts.lock_waits,
+    shared_alerts.side_tasks,
     replica_alerts.waves,
     replica_alerts.replica_faults,
     replica_alerts.heal_problems,

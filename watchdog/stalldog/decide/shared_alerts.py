@@ -3,12 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from stalldog_worker.contract import WaitList
+import msgspec
+
+from stalldog_worker.contract import Problem, WaitList
+from stalldog_worker.rule import Timings
 from stalldog_worker.text import span
 
 from .diagnose import Diagnosis
 from .facts import Scope
 from .incidents import Concern, Incident, Situation
+from .lock_waits import LockWait
 from .tracks import Verdict
 
 
@@ -54,6 +58,73 @@ def dependencies(situation: Situation) -> Iterator[Concern]:
             )
         elif reading.error:
             yield from situation.keep(f"probe:{name}")
+
+
+def lock_waits(situation: Situation) -> Iterator[Concern]:
+    waits = [
+        (diagnosis, wait)
+        for diagnosis in situation.ward.diagnoses.values()
+        if (wait := diagnosis.track.lock_wait) and not diagnosis.replica.ignored
+        if diagnosis.finding.reason == "lock_wait" or _is_long(wait, diagnosis.case.timings)
+    ]
+    if not waits:
+        return
+    names, lock = sorted(diagnosis.replica.name for diagnosis, _ in waits), waits[0][1].lock
+    incident = Incident(
+        key="lock",
+        kind="lock_wait",
+        severity="critical",
+        reason="lock_wait",
+        text=f"Work {'waits' if lock.certain else 'may be waiting'} for {lock.text}. "
+        "No replica is healed while it waits for a lock that somebody else holds.",
+        evidence={"dependency": "postgres", "lock": msgspec.to_builtins(lock), "replicas": names},
+        all_clear="No replica is held up by a lock in Postgres any more",
+    )
+    yield Concern(incident, checks=situation.ward.rules.default.timings.failures)
+
+
+def _is_long(wait: LockWait, timings: Timings) -> bool:
+    """A replica whose jobs all wait for a table has no fault, and does no work either."""
+    lasted_s = wait.last_at - wait.since
+    return wait.lock.table and wait.lock.certain and lasted_s >= timings.stall_after_s
+
+
+def side_tasks(situation: Situation) -> Iterator[Concern]:
+    """One alert for a service's replicas, which usually all have the same problem."""
+    found: dict[str, Incident] = {}
+    unsure = set()
+    for diagnosis in situation.ward.diagnoses.values():
+        case, replica = diagnosis.case, diagnosis.replica
+        limit_s = case.timings.stall_after_s
+        if replica.ignored:
+            continue
+        # In an outage they all fail, and a new process has yet to find out.
+        if not case.health or min(case.clock_s, case.health.replica.uptime_s) < 2 * limit_s:
+            unsure.add(replica.service)
+            continue
+        for problem in case.health.local.problems:
+            if problem.lasted_s >= limit_s:
+                key = f"problem:{replica.service}"
+                found.setdefault(key, _problem(key, diagnosis, problem))
+    yield from map(Concern, found.values())
+    for key in {f"problem:{service}" for service in unsure} - found.keys():
+        yield from situation.keep(key)
+
+
+def _problem(key: str, diagnosis: Diagnosis, problem: Problem) -> Incident:
+    replica, health = diagnosis.replica, diagnosis.case.health
+    assert health
+    return Incident(
+        key=key,
+        kind="side_task_failing",
+        service=replica.service,
+        replica=replica.name,
+        reason="side_task_failing",
+        text=f"In {replica.name} of {replica.service}, {problem.task} has failed for "
+        f"{span(problem.lasted_s)}: {problem.error}. No replica is healed for that.",
+        evidence={"problems": msgspec.to_builtins(health.local.problems)},
+        all_clear=f"No side task of {replica.service} fails any more",
+    )
 
 
 def own_troubles(situation: Situation) -> Iterator[Concern]:

@@ -9,6 +9,7 @@ from stalldog_worker.text import span
 
 from .diagnose import Case, Diagnosis, diagnose
 from .facts import EngineCheck, Observation, Reading, Replica, Rules, Sample, Scope, Trouble
+from .lock_waits import follow_lock_wait
 from .outages import Outage, own_readings
 from .tracks import Finding, Track, Verdict, remember
 
@@ -58,6 +59,9 @@ def survey(
             replica = replace(replica, depends_on=replica.depends_on + limits.depends_on)
         track = remember(tracks.get(replica.key), replica, sample, seen.now)
         needed = _dependencies_of(replica, track, known)
+        if "postgres" in needed:
+            wait = follow_lock_wait(track.lock_wait, sample, seen.locks, limits.timings.settle_s)
+            track = track if wait is track.lock_wait else replace(track, lock_wait=wait)
         diagnoses[replica.key] = diagnose(
             Case(
                 now=seen.now,

@@ -10,6 +10,7 @@ from stalldog_worker.contract import Health
 from stalldog_worker.settings import DOCKER_STOP_GRACE_S
 
 from .facts import Replica, Sample, Trouble
+from .lock_waits import LockWait
 
 LONG_AGO = -1e18
 """Minus infinity, in a form that JSON can hold."""
@@ -87,6 +88,7 @@ class Track(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The dependencies that it says are down."""
     down_at: dict[str, float] = {}
     """When it last said so."""
+    lock_wait: LockWait | None = None
     excused_at: float = LONG_AGO
     last_normal: Verdict = Verdict.STARTING
     silent: Streak | None = None

@@ -74,8 +74,8 @@ def _check_drain(replica: Replica, environment: Sequence[str]) -> Iterator[Note]
     except ConfigError as error:
         yield Note("problem", f"{replica.name}: {error}", "Set it to the stop_grace_period.")
         return
-    grace_s = replica.stop_grace_s
-    if grace_s is None or grace_s == drain_s:
+    grace_s = DOCKER_STOP_GRACE_S if replica.stop_grace_s is None else replica.stop_grace_s
+    if grace_s == drain_s:
         return
     text = (
         f"{replica.name} has a stop grace of {span(grace_s)} and drains for up to {span(drain_s)}"

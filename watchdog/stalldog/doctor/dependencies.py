@@ -20,7 +20,7 @@ def check_dependencies(config: Config) -> Iterator[Note]:
             try:
                 probe()
             except ConfigError as error:
-                fix = "Correct the user, the password or the database in its URL."
+                fix = "Correct its URL: the user, the password, the database or the options."
                 yield Note("problem", f"{name} refuses the probe: {describe(error)}", fix)
                 continue
             except Exception as error:

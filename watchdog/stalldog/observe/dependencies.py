@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from stalldog_worker.locks import Locks
 from stalldog_worker.text import describe
 from stalldog_worker.values import ConfigError
 
@@ -62,6 +63,10 @@ class Dependencies:
         self._begun_at: dict[str, float] = {}
         self._latest: dict[str, Reading] = {}
         self._untaken_failures: dict[str, Reading] = {}
+
+    @property
+    def locks(self) -> Locks | None:
+        return getattr(self._kept.get("postgres"), "locks", None)
 
     def also_probe(self, declared: Iterable[Declared]) -> None:
         """Those that the replicas declare, which come and go with them."""

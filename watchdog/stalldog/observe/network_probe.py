@@ -4,6 +4,8 @@ import socket
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from stalldog_worker.outages import REFUSED_CERTIFICATE
+from stalldog_worker.text import describe
 from stalldog_worker.values import ConfigError
 
 from ..declared import Declared
@@ -18,6 +20,7 @@ class NetworkProbe:
     def __init__(self, declared: Declared, timeout_s: float) -> None:
         self.url = declared.url
         self._timeout_s = timeout_s
+        self._has_worked = False
         self._client: httpx.Client | None = None
 
     def __call__(self) -> None:
@@ -28,8 +31,14 @@ class NetworkProbe:
         import httpx
 
         self._client = self._client or httpx.Client(timeout=self._timeout_s, trust_env=False)
-        with self._client.stream("GET", self.url, headers={"User-Agent": "stalldog"}) as response:
-            status = response.status_code
+        try:
+            with self._client.stream("GET", self.url, headers={"User-Agent": "stalldog"}) as answer:
+                status, self._has_worked = answer.status_code, True
+        except httpx.ConnectError as error:
+            # One that was accepted before has expired or changed, for the replicas too.
+            if REFUSED_CERTIFICATE.search(str(error)) and not self._has_worked:
+                raise ConfigError(describe(error)) from None
+            raise
         if status in _WRONG_REQUEST:
             raise ConfigError(f"HTTP {status}")
         if status >= 400:

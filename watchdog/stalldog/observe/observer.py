@@ -1,15 +1,16 @@
 """Gathers one round's facts. Whatever is slow is left running, and counts in a later round."""
 
+from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from msgspec.structs import replace
 
-from stalldog_worker.contract import Health
+from stalldog_worker.contract import Health, HeldJobs
 from stalldog_worker.rule import Timings
 
 from ..background import Errands, give_time
-from ..decide.facts import Observation, Replica, Sample, Trouble
+from ..decide.facts import Cut, Observation, Replica, Sample, Trouble
 from ..runtimes import Runtime
 from .dependencies import Dependencies
 from .health import ask
@@ -29,6 +30,8 @@ class Observer:
         clock: Callable[[], float],
     ) -> None:
         self.last_health: dict[str, Health] = {}
+        self._former: deque[Health] = deque(maxlen=100)
+        """The last answers of processes that have ended."""
         self._runtimes = runtimes
         self._dependencies = dependencies
         self._clock = clock
@@ -60,7 +63,7 @@ class Observer:
         replicas = self._replicas()
         keys = {replica.key for replica in replicas}
         self._samples = {key: it for key, it in self._samples.items() if key in keys}
-        self.last_health = {key: it for key, it in self.last_health.items() if key in keys}
+        self._former.extend(map(self.last_health.pop, self.last_health.keys() - keys))
         now = self._clock()
         by_engine = {
             name: replace(reading, at=now)
@@ -73,6 +76,7 @@ class Observer:
             samples=dict(self._samples),
             readings=self._dependencies.take_readings() | by_engine,
             heartbeats=self._dependencies.heartbeats,
+            locks=self._dependencies.locks,
             runtime_problems={it.name: it.problem for it in self._runtimes if it.problem},
         )
 
@@ -80,6 +84,14 @@ class Observer:
         """The replica first, so that no probe of a dependency is older than its answer."""
         await self._ask(replica)
         await self._dependencies.probe_afresh()
+
+    def last_held(self, boot_id: str) -> Cut | None:
+        """By the process's last answer, which may only count its jobs."""
+        for health in (*self.last_health.values(), *self._former):
+            if health.replica.boot_id == boot_id:
+                in_flight = sum(consumer.in_flight for consumer in health.local.consumers)
+                return Cut(health.local.jobs or HeldJobs(unlisted=in_flight), certain=False)
+        return None
 
     def runtime_of(self, key: str) -> Runtime | None:
         return next((it for it in self._runtimes if key in it.replicas), None)
@@ -127,6 +139,9 @@ class Observer:
         else:
             answer = Trouble.UNREACHABLE, "it has no address"
         if isinstance(answer, Health):
+            before = self.last_health.get(replica.key)
+            if before and before.replica.boot_id != answer.replica.boot_id:
+                self._former.append(before)
             self.last_health[replica.key] = answer
             sample = Sample(at, answer, incarnation=replica.incarnation)
         else:

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from stalldog_worker.contract import SELF_EXIT_CODE
 from stalldog_worker.serve import free_port
-from stalldog_worker.settings import timing_variables
+from stalldog_worker.settings import DOCKER_STOP_GRACE_S, timing_variables
 from stalldog_worker.text import printable, redact
 from stalldog_worker.values import ConfigError, as_name, as_port, setting, variable
 
@@ -60,8 +60,9 @@ class Plan:
             "PYTHONUNBUFFERED": "1",
             "WATCHDOG_MODE": config.service_modes.get(self.service, config.mode).value,
             "WATCHDOG_NAMESPACE": config.namespace,
-            "WATCHDOG_STOP_GRACE": str(config.stop_grace_s),
         }
+        if config.stop_grace_s:
+            self.environment["WATCHDOG_STOP_GRACE"] = str(config.stop_grace_s)
         for name, url in (("REDIS_URL", config.redis), ("DATABASE_URL", config.postgres)):
             if url and not variable(environ, name):
                 self.environment[name] = url
@@ -102,7 +103,7 @@ class Spawner(Runtime):
     async def close(self) -> None:
         for keeper in self._keepers:
             keeper.cancel()
-        grace_s = self._plan.config.stop_grace_s
+        grace_s = self._plan.config.stop_grace_s or DOCKER_STOP_GRACE_S
         await asyncio.gather(*(_stop(process, grace_s) for process in self._processes.values()))
 
     async def _keep_running(self, key: str) -> None:

@@ -3,6 +3,10 @@
 import json
 from typing import Any
 
+import msgspec
+
+from ..decide.cuts import cut_evidence
+from ..decide.heals import Heal
 from .database import Database
 
 _COLUMNS = "ref, opened_at, resolved_at, began_at, lasted_s, outcome, ending, body"
@@ -83,7 +87,7 @@ class Incidents:
         steps.sort(key=lambda step: step[0])
 
         heals = self._read(
-            "SELECT replica, method, started_at, outcome, health, logs FROM heals"
+            "SELECT replica, method, started_at, outcome, health, logs, body FROM heals"
             f" WHERE started_at {during} ORDER BY started_at LIMIT {_MOST_HEALS}",
             *scope,
         )
@@ -97,7 +101,8 @@ class Incidents:
                     "outcome": outcome,
                     "health": health and json.loads(health),
                     "logs": logs,
+                    "cut": cut_evidence([msgspec.json.decode(body, type=Heal)]).get("cut", []),
                 }
-                for replica, method, started_at, outcome, health, logs in heals
+                for replica, method, started_at, outcome, health, logs, body in heals
             ],
         }

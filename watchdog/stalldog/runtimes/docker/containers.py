@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from stalldog_worker.settings import DOCKER_STOP_GRACE_S
 from stalldog_worker.text import clean
 
 from ...decide.facts import Endpoint, EngineCheck, Replica
@@ -113,7 +114,7 @@ def read_container(
         if wishes.by_docker
         else _cannot_exit(details, labels, signalled, around),
         cannot_restart=cannot_restart,
-        stop_grace_s=grace_s,
+        stop_grace_s=_stated_grace_s(details, wishes),
         restart_command=shlex.join(["docker", "restart", name]),
         check=check,
         depends_on=tuple(it.name for it in wishes.depends_on),
@@ -122,9 +123,15 @@ def read_container(
 
 
 def stop_grace_s(details: Json, wishes: Wishes) -> float:
-    choices = (wishes.stop_s, details["Config"].get("StopTimeout"), wishes.default_stop_s)
-    grace_s = float(next(it for it in choices if it is not None))
-    return _ENDLESS_GRACE_S if grace_s < 0 else grace_s
+    stated_s = _stated_grace_s(details, wishes)
+    return DOCKER_STOP_GRACE_S if stated_s is None else stated_s
+
+
+def _stated_grace_s(details: Json, wishes: Wishes) -> float | None:
+    for grace_s in (wishes.stop_s, details["Config"].get("StopTimeout"), wishes.default_stop_s):
+        if grace_s is not None:
+            return _ENDLESS_GRACE_S if grace_s < 0 else float(grace_s)
+    return None
 
 
 def host_names(details: Json) -> list[str]:

@@ -7,7 +7,6 @@ from typing import TypeVar
 from msgspec import Struct
 
 from stalldog_worker.contract import DEFAULT_PORT
-from stalldog_worker.settings import DOCKER_STOP_GRACE_S
 from stalldog_worker.values import ConfigError, Mode, as_bool, as_mode, as_port, as_text, setting
 
 from ...declared import Declared, as_declared
@@ -31,7 +30,7 @@ class Wishes(Struct, frozen=True, kw_only=True):
     depends_on: tuple[Declared, ...] = ()
     no_restart: str | None = None
     stop_s: float | None = None
-    default_stop_s: float = DOCKER_STOP_GRACE_S
+    default_stop_s: float | None = None
     only_with_check: bool = False
     """It was swept in with all the others, so having no health check is no mistake."""
     problem: str | None = None
