@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-import textwrap
 import time
 from pathlib import Path
 
@@ -13,14 +12,9 @@ from celery import Celery
 from redis import Redis
 
 from stalldog_worker.wire import Keys
-from support.adapters import children, example, is_running
+from support.adapters import children, example, is_running, script
 from support.net import get
 from support.waiting import eventually, throughout
-
-
-def script(stack, source):
-    (stack.folder / "app.py").write_text(textwrap.dedent(source))
-    return [sys.executable, "app.py"]
 
 
 def start_example(stack, page, *, before=(), **variables):

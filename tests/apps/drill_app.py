@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import ctypes
 import fcntl
+import functools
 import json
 import multiprocessing
 import os
 import re
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -84,6 +86,55 @@ def misbehave(job):
     return {"not JSON": {1, 2}}
 
 
+class Unprintable(Exception):
+    def __str__(self):
+        return self.message
+
+
+class Unlistable(dict):
+    def items(self):
+        raise Unprintable
+
+
+@app.task(queue="store")
+async def misbehave_async(job):
+    async def tool():
+        if job.data["how"] == "exit in a subtask":
+            sys.exit(3)
+        raise KeyboardInterrupt
+
+    note("start", job)
+    if job.data["how"] == "broken str":
+        raise Unprintable
+    if job.data["how"] == "broken result":
+        return Unlistable(a=1)
+    await asyncio.gather(tool())
+
+
+@app.task(queue="store")
+def sleep(job):
+    note("start", job)
+    time.sleep(job.data["s"])
+
+
+@functools.cache
+def go():
+    async def look():
+        while not Path("go").exists():
+            await asyncio.sleep(0.05)
+
+    return asyncio.create_task(look())
+
+
+@app.task(queue="store")
+async def wait_with_all(job):
+    """Any number of them end in one turn of the loop."""
+    note("start", job)
+    await asyncio.shield(go())
+    if job.data.get("fail"):
+        raise ConnectionError("the server closed the connection")
+
+
 @app.task(queue="store", timeout="0.3s", attempts=5)
 async def hang(job):
     """Ignores cancellation. The kernel holds the file's lock until the process has really gone."""
@@ -103,6 +154,9 @@ async def hang(job):
 async def block_the_loop(job):
     note("start", job)
     time.sleep(job.data.get("s", 3600))
+
+
+app.task(queue="store", name="block_the_loop_in_time", timeout="1h")(block_the_loop)
 
 
 @app.task(queue="store")

@@ -97,7 +97,7 @@ def test_drill_30_a_poison_job_fails_alone_on_its_third_attempt(stack, runtime, 
     quick = (
         {"WATCHDOG_FROZEN_AFTER": "1s", "WATCHDOG_STALL_AFTER": "1s"} if poison == "wedge" else {}
     )
-    watchdog = fleet(stack, "self-exit", runtime, 1, BULLMQ=version, **quick)
+    watchdog = fleet(stack, "self-exit", runtime, 1, BULLMQ=version, MAX_STALLED=2, **quick)
     first, bad, last = add(stack, "wait", poison, "wait", s=1.5)
 
     eventually(lambda: stack.state(bad) == "failed", timeout_s=120)

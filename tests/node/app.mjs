@@ -1,5 +1,5 @@
 // An app as people write them, for the drills in tests/js. It runs on Node and on Bun.
-import { appendFileSync, promises as files } from "node:fs";
+import { appendFileSync, existsSync, writeFileSync, promises as files } from "node:fs";
 import { createServer } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import { start } from "../../worker/js/src/index.js";
@@ -14,11 +14,12 @@ function note(event, id, more = {}) {
   else console.log(line);
 }
 
-let pool;
+let pool, probe;
 if (env.DATABASE_URL) {
   const { default: pg } = await import("pg");
   pool = new pg.Pool({ connectionString: env.DATABASE_URL, connectionTimeoutMillis: 1500 });
-  pool.on("error", () => {});
+  probe = new pg.Pool({ ...pool.options, maxUses: 1 });
+  for (const each of [pool, probe]) each.on("error", () => {});
 }
 
 function spinForGood() {
@@ -48,7 +49,7 @@ async function processor(job, _token, signal) {
 }
 
 const dog = await start({
-  dependencies: pool ? { postgres: () => pool.query("SELECT 1") } : {},
+  dependencies: pool ? { postgres: () => probe.query("SELECT 1") } : {},
   ...(flags.has("own-server") && { port: false }),
 });
 
@@ -62,9 +63,11 @@ function consume(queue, options = {}, handler = processor) {
     connection,
     concurrency: Number(env.CONCURRENCY ?? 10),
     drainDelay: Number(env.DRAIN_DELAY ?? 1),
+    ...(env.MAX_STALLED && { maxStalledCount: Number(env.MAX_STALLED) }),
+    ...(env.STALLED_INTERVAL && { stalledInterval: Number(env.STALLED_INTERVAL) }),
     ...options,
   });
-  workers[queue] = worker.on("error", () => {});
+  workers[queue] = worker.on("error", ({ message }) => env.NOTE_ERRORS && note("error", null, { message }));
   return worker;
 }
 
@@ -75,6 +78,12 @@ if (flags.has("more-queues")) {
   dog.watch(consume("resized", { concurrency: 1 }));
   const late = consume("late", { concurrency: 1 });
   late.once("active", () => setTimeout(() => dog.watch(late), 100));
+}
+if (flags.has("brief")) dog.watch(consume("brief"), { timeout: "1.5s" });
+if (flags.has("parks")) dog.loop("parked", { every: "3s" }).fetched();
+if (flags.has("slow-start")) {
+  writeFileSync("loading", "");
+  while (!existsSync("loaded")) handlers.compute({ data: { s: 0.05 } });
 }
 if (flags.has("sandbox")) {
   dog.watch(consume("sandbox", {}, new URL("sandboxed.cjs", import.meta.url).pathname));
@@ -99,7 +108,7 @@ if (flags.has("loop")) {
 
 const server = createServer(async (request, response) => {
   const [, action, queue] = request.url.split("/");
-  if (action === "resize") workers[queue].concurrency++;
+  if (action === "resize") workers[queue].concurrency = 2;
   if (action === "pause") await workers[queue].pause(true);
   if (action === "resume") workers[queue].resume();
   if (action === "close") await workers[queue].close();

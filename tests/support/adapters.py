@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import sys
+import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,6 +21,11 @@ def example(page, folder, **variables):
     (folder / name).write_text(blocks["python"])
     program, *words = shlex.split(blocks["sh"])
     return [str(BIN / program), *(variables[it[1:]] if it[0] == "$" else it for it in words)]
+
+
+def script(stack, source):
+    (stack.folder / "app.py").write_text(textwrap.dedent(source))
+    return [sys.executable, "app.py"]
 
 
 def is_running(pid):

@@ -10,9 +10,10 @@ from support.waiting import eventually
 LANES_APP = "lanes_app:app"
 
 
-def producer(redis_url, **options):
+def producer(redis_url, file="lanes_app.py", **options):
     with mock.patch.dict(os.environ, outside_environment() | {"REDIS_URL": redis_url}, clear=True):
-        app = runpy.run_path(APPS / "lanes_app.py")["build"](**options)
+        module = runpy.run_path(APPS / file)
+        app = module["build"](**options) if "build" in module else module["app"]
         assert app.jobs  # It reads the environment on first use.
     return app
 

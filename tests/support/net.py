@@ -5,6 +5,7 @@ import fcntl
 import json
 import os
 import socket
+import subprocess
 import tempfile
 import threading
 import time
@@ -42,6 +43,16 @@ def get(url, timeout_s=3):
         return error.code, error.read().decode()
     except OSError:
         return None, ""
+
+
+def certificate(folder):
+    """The paths of a new self-signed certificate for loopback, and of its key."""
+    folder.mkdir(exist_ok=True)
+    paths = folder / "certificate.pem", folder / "key.pem"
+    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", paths[0], "-keyout", paths[1]]
+    subprocess.run([*request.split(), *names], check=True, capture_output=True)
+    return paths
 
 
 def _background(target, *arguments):

@@ -180,7 +180,7 @@ def test_the_mode_comes_from_the_strongest_source_that_has_not_expired():
 def test_the_core_imports_no_clock_and_no_io():
     allowed = re.compile(
         r"collections|enum|math|shlex|typing|msgspec"
-        r"|stalldog_worker\.(contract|rule|settings|text|values)$"
+        r"|stalldog_worker\.(contract|locks|rule|settings|text|values)$"
     )
     for path in CORE.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):

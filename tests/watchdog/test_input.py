@@ -169,10 +169,11 @@ def test_no_password_shows_anywhere_when_everything_refuses_it(stack):
     )
 
     eventually(lambda: len(stack.inbox.find("firing", "probe_misconfigured")) == 2)
-    eventually(lambda: len(stack.inbox.find("firing", "dependency_down")) == 2)
+    (problem,) = eventually(lambda: stack.inbox.find("firing", "side_task_failing"))
     eventually(lambda: "has not taken an alert" in watchdog.log)
-    outages = stack.inbox.find("firing", "dependency_down")
-    assert all("every replica says so" in alert["text"] for alert in outages)
+    tasks = {it["task"] for it in problem["evidence"]["problems"]}
+    assert tasks >= {"the probe of redis", "the probe of postgres"}
+    assert not worker.ready
     everything = [worker.log, watchdog.log, get(worker.url)[1], json.dumps(stack.inbox.alerts)]
     everything += [stack.cli("status", "--json").stdout, get(watchdog.url + "/metrics")[1]]
     assert all(everything)

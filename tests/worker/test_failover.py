@@ -2,7 +2,6 @@
 
 import re
 import signal
-import subprocess
 from itertools import groupby
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,6 +13,7 @@ from stalldog.demo.servers import find_redis
 from stalldog.observe.redis_probe import RedisProbe
 from stalldog_worker import ConfigError
 from stalldog_worker.urls import as_redis_url
+from support import net
 from support.lanes import LANES_APP, events, owner, producer, reach
 from support.net import reserve_port
 from support.waiting import eventually
@@ -23,10 +23,7 @@ MANUAL = Path(__file__).parents[2] / "docs/redis.md"
 
 @pytest.fixture
 def sentinels(stack):
-    certificate, key = stack.folder / "certificate.pem", stack.folder / "key.pem"
-    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
-    subprocess.run([*request.split(), *names], check=True, capture_output=True)
+    certificate, key = net.certificate(stack.folder)
     # The users are the manual's, so that its rules are known to be enough.
     worker_user, sentinel_user = re.findall(r"(?m)^user .*", MANUAL.read_text())
 

@@ -130,3 +130,12 @@ def test_the_example_stores_an_edit_once_however_often_it_is_delivered(stack):
     for _ in range(2):
         reaches(stack, stack.enqueue("save", edit), "completed")
     assert stack.stored() == 1
+
+
+def test_a_jobs_own_jitter_shortens_its_backoff_by_up_to_that_share(stack):
+    stack.worker()
+    backoff = {"type": "fixed", "delay": 1_000_000, "jitter": 0.5}
+    jobs = [stack.enqueue("flaky", {"failures": 1}, backoff=backoff) for _ in range(5)]
+    delays_ms = {int(reaches(stack, job, "delayed")["delay"]) for job in jobs}
+    assert len(delays_ms) > 1
+    assert all(500_000 <= delay_ms <= 1_000_000 for delay_ms in delays_ms)

@@ -249,18 +249,38 @@ def test_an_outage_is_noticed_whichever_lease_is_first_to_beat_after_it(stack):
     assert run_script(stack.redis, "rescue", HEARTBEATS) == []
 
 
-def test_waiting_to_run_alone_is_no_stall_and_earns_no_blame(stack):
-    worker = stack.worker("dead", CONCURRENCY=1)
-    stack.enqueue("wait", {"until": "go"}, "other")
-    eventually(lambda: stack.journal("start"))
+def last_tries(stack, *data):
     stack.with_queue(lambda queue: queue.pause())
-    job_id = stack.enqueue("wait")
-    stack.redis.hset(f"bull:store:{job_id}", "stc", 2)
+    jobs = [stack.enqueue("wait", each) for each in data]
+    for job in jobs:
+        stack.redis.hset(f"bull:store:{job}", "stc", 2)
     stack.with_queue(lambda queue: queue.resume())
-    eventually(lambda: "will run alone" in worker.log)
+    return jobs
 
-    throughout(LEASE_S + 1, lambda: worker.health["status"] == "healthy")
+
+def test_waiting_to_run_alone_earns_no_blame(stack):
+    worker = stack.worker("dead", CONCURRENCY=1, WATCHDOG_STALL_AFTER="1h")
+    stack.enqueue("wait", {"until": "go"}, "other", jobId="neighbour")
+    eventually(lambda: stack.journal("start"))
+    (job_id,) = last_tries(stack, {})
+    eventually(lambda: worker.consumer()["paused_reason"] == "running_alone")
+
     worker.kill()
     stack.worker("heir")
     let_go(stack, job_id)
-    assert stack.job(job_id)["stc"] == "2"
+    assert (starts(stack, job_id), stack.job(job_id)["stc"]) == (["heir"], "2")
+
+
+def test_no_long_job_lets_one_on_its_last_try_stop_the_replica(stack):
+    worker = stack.worker()
+    stack.enqueue("wait", {"until": "never"}, "other", jobId="neighbour")
+    eventually(lambda: stack.journal("start"))
+    long, short = last_tries(stack, {"until": "go"}, {})
+    ordinary = stack.enqueue("wait")
+
+    eventually(lambda: starts(stack, long) and stack.state(ordinary) == "completed")
+    eventually(lambda: stack.state(short) == "delayed")
+    assert not starts(stack, short), "if the process died now, one of the two would be wronged"
+    let_go(stack, long, short)
+    assert stack.job(short)["atm"] == "1"
+    assert "unhealthy" not in worker.log

@@ -1,0 +1,135 @@
+"""Rescue follows the app's `maxStalledCount`, and uses only what the installed BullMQ has."""
+
+import os
+
+import pytest
+
+from support.database import execute
+from support.javascript import Parking, fleet, replica
+from support.net import get, reserve_port
+from support.stack import LONGER_THAN_A_STALL_S
+from support.waiting import eventually, throughout
+
+OLD = os.environ.get("STALLDOG_TEST_BULLMQ", "5.1 5.34 5.41 5.51").split()
+"""Aliases in tests/node/package.json. scripts/field/bullmq-versions tries many more."""
+
+
+def starts(stack, job):
+    return [entry["id"] for entry in stack.journal("start")].count(job)
+
+
+def add(stack, *names, **data):
+    jobs = [{"name": name, "data": data} for name in names]
+    return [job.id for job in stack.with_queue(lambda it: it.addBulk(jobs))]
+
+
+@pytest.mark.parametrize(("version", "allowed", "runs"), [(5, 0, 1), (6, 0, 1), (6, 3, 4)])
+def test_a_job_that_kills_its_process_runs_as_often_as_the_app_allows(
+    stack, version, allowed, runs
+):
+    fleet(stack, "alert-only", replicas=1, BULLMQ=version, MAX_STALLED=allowed)
+    (job,) = add(stack, "kill")
+    eventually(lambda: stack.state(job) == "failed")
+    assert starts(stack, job) == runs
+    assert stack.job(job)["failedReason"].startswith("interrupted ")
+
+
+def test_a_python_rescuer_follows_the_dead_owners_setting(stack):
+    dead = replica(stack, MAX_STALLED=0)
+    (job,) = add(stack, "wait", s=600)
+    eventually(lambda: stack.journal("start"))
+    stack.worker("python")
+    dead.kill()
+    eventually(lambda: stack.state(job) == "failed")
+    assert len(stack.journal("start")) == 1
+
+
+def test_where_no_stall_is_allowed_a_job_that_a_stop_cuts_never_runs_again(stack):
+    worker = replica(stack, MAX_STALLED=0, WATCHDOG_STOP_GRACE="1s")
+    (job,) = add(stack, "wait", s=600)
+    eventually(lambda: stack.journal("start"))
+    worker.stop()
+    replica(stack, MAX_STALLED=0)
+    eventually(lambda: stack.state(job) == "failed")
+    assert starts(stack, job) == 1
+
+
+def test_at_bullmqs_default_a_poison_job_runs_twice_and_its_neighbours_do_not_fail(stack):
+    fleet(stack, "alert-only", replicas=1)
+    first, bad, last = add(stack, "wait", "kill", "wait", s=1.5)
+    eventually(lambda: stack.state(bad) == "failed")
+    eventually(lambda: {stack.state(job) for job in (first, last)} == {"completed"})
+    assert starts(stack, bad) == 2
+
+
+def test_no_long_job_lets_one_on_its_last_try_stop_the_replica(stack):
+    replica(stack, MAX_STALLED=2)
+    add(stack, "wait", s=600)
+    eventually(lambda: stack.journal("start"))
+    stack.with_queue(lambda queue: queue.pause())
+    (long,), (short,), others = add(stack, "wait", s=600), add(stack, "wait"), add(stack, "wait")
+    for job in (long, short):
+        stack.redis.hset(f"bull:store:{job}", "stc", 2)
+    stack.with_queue(lambda queue: queue.resume())
+
+    eventually(lambda: starts(stack, long) and stack.state(others[0]) == "completed")
+    eventually(lambda: stack.state(short) == "delayed")
+    assert (starts(stack, short), stack.job(short).get("atm")) == (0, None)
+
+
+@pytest.mark.parametrize("version", OLD)
+def test_on_an_old_bullmq_an_outage_costs_no_attempt(stack, version):
+    execute(stack, "CREATE TABLE edits (revision int UNIQUE)")
+    worker = replica(stack, BULLMQ=version, NOTE_ERRORS=1, DATABASE_URL=stack.database_url)
+    jobs = stack.enqueue_edits(3, work_s=2)
+    eventually(lambda: len(stack.journal("start")) == 3)
+    stack.postgres_server.stop()
+    eventually(lambda: worker.log.count("no attempt is used") == 3)
+    stack.postgres_server.start()
+    eventually(lambda: {stack.state(job) for job in jobs} == {"completed"})
+    assert {stack.job(job)["atm"] for job in jobs} == {"1"}
+    assert not stack.journal("error")
+
+
+@pytest.mark.parametrize("version", OLD)
+def test_on_an_old_bullmq_a_job_that_kills_its_process_comes_to_an_end(stack, version):
+    watchdog = fleet(stack, "alert-only", replicas=1, BULLMQ=version, STALLED_INTERVAL=200)
+    rescues = "too old for rescue" not in watchdog.log
+    assert rescues == (int(version.split(".")[1]) >= 49)
+    (job,) = add(stack, "kill")
+
+    def has_failed():
+        if not rescues and watchdog.log.count("ended with exit code") == starts(stack, job) > 0:
+            stack.redis.delete(f"bull:store:{job}:lock")  # As time would.
+        return stack.state(job) == "failed"
+
+    eventually(has_failed)
+    assert starts(stack, job) == 2
+
+
+@pytest.mark.parametrize("version", OLD)
+def test_on_an_old_bullmq_a_limited_or_resized_worker_is_well_and_a_parked_one_is_not(
+    stack, version
+):
+    parking = Parking(stack, "black-hole")
+    variables = parking.variables | {"FLAGS": "more-queues", "APP_PORT": (port := reserve_port())}
+    worker = replica(stack, BULLMQ=version, **variables)
+    for queue in ("limited", "limited", "resized"):
+        stack.enqueue("wait", {"s": 600 * (queue == "resized")}, queue)
+    eventually(lambda: len(stack.journal("start")) == 2)
+    get(f"http://127.0.0.1:{port}/resize/resized")
+    throughout(LONGER_THAN_A_STALL_S, lambda: worker.health["local"]["ok"])
+    assert worker.consumer("limited")["paused_reason"] == "rate_limit"
+    assert worker.consumer("resized")["concurrency"] == 2
+
+    parking.park()
+    eventually(lambda: worker.health["local"]["reason"] == "fetch_parked")
+
+
+def test_a_job_within_its_timeout_may_block_the_loop_past_a_neighbours(stack):
+    worker = replica(stack, FLAGS="brief", TIMEOUT="10m")
+    stack.enqueue("wait", {"s": 1}, "brief")
+    eventually(lambda: stack.journal("start"))
+    (job,) = add(stack, "compute", s=LONGER_THAN_A_STALL_S + 2)
+    eventually(lambda: stack.state(job) == "completed")
+    assert "unhealthy" not in worker.log
