@@ -53,9 +53,7 @@ OPTIONS = (
     Option("project", as_name, "NAME", "With --docker: the Compose project, or * for all."),
     Option("spawn", as_command, "COMMAND", "Run the replicas as local processes."),
     Option("replicas", as_count, "N", "With --spawn: how many (default 2)."),
-    Option(
-        "stop_grace", as_duration, "TIME", "With --spawn: the time that a replica has to stop in."
-    ),
+    Option("stop_grace", as_duration, "TIME", "With --spawn: how long a replica has to stop."),
     Option("redis", as_redis_url, "URL", "Probe this Redis, and reach the replicas through it."),
     Option("postgres", as_postgres_url, "URL", "Probe this Postgres."),
     Option("depends", as_declared, "URL", "Also tcp://, http:// or container:NAME.", many=True),
