@@ -44,11 +44,16 @@ def test_javascript_waits_too(stack):
     assert stack.state(job) == "completed"
 
 
-def test_a_stop_signal_ends_that_wait_in_time_to_hand_the_job_back(stack):
-    worker = stack.worker(WATCHDOG_MODE="self-exit")
-    job = stack.enqueue("wait", {"until": "never"})
-    eventually(lambda: stack.journal("start"))
-    worker.park()
+@pytest.mark.parametrize("kind", ["ours", "node"])
+def test_a_stop_signal_ends_that_wait_in_time_to_hand_the_job_back(stack, kind):
+    job = stack.enqueue("wait", {"s": 600})
+    if kind == "node":
+        worker = javascript.replica(stack, FLAGS="parks", WATCHDOG_MODE="self-exit")
+        eventually(lambda: stack.journal("shutdown"))
+    else:
+        worker = stack.worker(WATCHDOG_MODE="self-exit")
+        eventually(lambda: stack.journal("start"))
+        worker.park()
     eventually(lambda: worker.health["replica"]["phase"] == "draining")
     assert worker.stop() == 75
     assert (stack.state(job), stack.job(job).get("stc")) == ("wait", None)

@@ -51,7 +51,7 @@ export type ToMonitor =
   | { type: "paused"; consumer: number; reason: string }
   | { type: "removed"; consumer: number }
   | { type: "slot"; memory: SharedArrayBuffer }
-  | { type: "health" | "draining" | "beat" }
+  | { type: "health" | "draining" | "hurry" | "beat" }
   | { type: "exiting"; sandboxes: Sandbox[] };
 
 export type ToApp =

@@ -12,7 +12,7 @@ import { handBack, lastTry, named, sparingOutages } from "./hand-back.js";
 /** @typedef {any} Internals A `Worker` or a `Job`, with the members that its types keep private. */
 
 const HOOKS = ["moveToActive", "waitForJob", "nextJobFromJobData", "processJob", "callProcessJob"];
-/** Before 5.53 `limitUntil` is not a time but a length, and BullMQ sleeps for this much at most. */
+/** In older versions `limitUntil` is a length, not a time, and they sleep for this much at most. */
 const LONGEST_LIMIT_MS = 30_000;
 const AFTER_ANY_LENGTH_MS = Date.UTC(2020, 0);
 

@@ -31,6 +31,10 @@ export function followShutdown(gate, link) {
     process.prependOnceListener(/** @type {NodeJS.Signals} */ (signal), onSignal);
   }
 
-  link.onLeave = () => gate.draining || process.emit("SIGTERM", "SIGTERM");
+  link.onLeave = () => {
+    if (!gate.draining) process.emit("SIGTERM", "SIGTERM");
+    // A self-exit may take its time, but not once somebody outside is waiting.
+    for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => link.send({ type: "hurry" }));
+  };
   return drain;
 }

@@ -19,6 +19,8 @@ const JOBS_IN_FAREWELL = 2000;
 
 export class Departure {
   begun = false;
+  /** A stop signal has come since, so the deadline no longer moves. */
+  awaited = false;
   #deadlineS = Infinity;
   #exitCode = 0;
   #forced = false;
@@ -70,7 +72,7 @@ export class Departure {
     setDeadline();
     if (hurried) {
       await until(() => {
-        if (graceS === null) setDeadline();
+        if (graceS === null && !this.awaited) setDeadline();
         const untimed = graceS !== null || awakeS() - begunAtS < UNTIMED_JOB_GRACE_S;
         return this.leftS === 0 || !this.#worthWaiting(untimed);
       });

@@ -87,6 +87,8 @@ export class Monitor {
         return this.tell({ type: "health", health: this.health() });
       case "draining":
         return this.departure.follow();
+      case "hurry":
+        return (this.departure.awaited = true);
       case "exiting":
         this.sandboxes = message.sandboxes;
         this.mirror();
