@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import pytest
 from celery import Celery
@@ -60,22 +61,35 @@ def test_a_stop_signal_ends_that_wait_in_time_to_hand_the_job_back(stack, kind):
 
 
 @pytest.mark.parametrize(
-    ("timeout_s", "drained_s", "waits"),
+    ("timeout_s", "running_s", "drained_s", "waits"),
     [
-        (None, UNTIMED_JOB_GRACE_S - 5, True),
-        (None, UNTIMED_JOB_GRACE_S + 5, False),
-        (3600, UNTIMED_JOB_GRACE_S + 5, True),
-        (60, 75, False),
+        (None, 400, UNTIMED_JOB_GRACE_S - 5, True),
+        (None, 400, UNTIMED_JOB_GRACE_S + 5, False),
+        (3600, 400, UNTIMED_JOB_GRACE_S + 5, True),
+        (60, 75, 20, False),
+        (60, 1, UNTIMED_JOB_GRACE_S - 5, True),
+        (60, 1, UNTIMED_JOB_GRACE_S + 5, False),  # Its loop has gone on taking jobs.
     ],
 )
-def test_the_wait_is_for_a_jobs_own_limit_or_else_five_minutes(timeout_s, drained_s, waits):
+def test_the_wait_is_for_a_jobs_own_limit_or_five_minutes(timeout_s, running_s, drained_s, waits):
     settings, meter = Settings.from_environment({}), Meter("q", concurrency=1, fetch_every_s=1)
     departure = Departure(settings, Heartbeat(settings, "boot"), [meter], lambda: 10)
-    job = meter.job_taken("1", "export", timeout_s)
-    job.started_at -= drained_s
+    meter.job_taken("1", "export", timeout_s).started_at -= running_s
     departure.set_deadline(DOCKER_STOP_GRACE_S)
-    departure._unhurried_since = job.started_at
+    departure._unhurried_since = time.monotonic() - drained_s
     assert departure.worth_waiting() is waits
+
+
+def test_a_job_whose_result_could_not_be_recorded_counts_as_cut(stack):
+    proxy, url = stack.proxy(stack.redis_server.url, stack.redis_server.port)
+    worker = stack.worker(REDIS_URL=url)
+    job = stack.enqueue("wait", {"until": "go"})
+    eventually(lambda: stack.journal("start"))
+    proxy.swallowing = True
+    (stack.folder / "go").touch()
+    eventually(lambda: stack.journal("end"))
+    worker.stop()
+    assert f"this exit cuts or strands: job {job} of store" in worker.log
 
 
 @pytest.mark.parametrize("mode", ["self-exit", "restart"])

@@ -34,11 +34,12 @@ def order(stack, statement):
     (stack.folder / "draft").rename(stack.folder / "order-worker-1")
 
 
+def role_of(url):
+    return psycopg.conninfo.conninfo_to_dict(url)["user"]
+
+
 def limit_connections(stack, url, most):
-    execute(
-        stack,
-        f"ALTER ROLE {psycopg.conninfo.conninfo_to_dict(url)['user']} CONNECTION LIMIT {most}",
-    )
+    execute(stack, f"ALTER ROLE {role_of(url)} CONNECTION LIMIT {most}")
 
 
 def test_drill_34_a_full_server_costs_no_attempt_and_no_heal_and_kept_connections_work_on(stack):
@@ -123,6 +124,39 @@ def test_drill_34_replicas_behind_a_migrations_lock_are_held_and_the_lock_is_nam
     migration.commit()
     eventually(lambda: stack.inbox.story() == ONE_LOCK and watchdog.sees_well(len(workers)))
     assert watchdog.heals == []
+
+
+@pytest.mark.parametrize("app_connects", [pgbouncer, role_url])
+def test_a_probe_that_cannot_see_the_apps_sessions_does_not_vouch_for_them(stack, app_connects):
+    urls = {"APP_DATABASE_URL": app_connects(stack), "DATABASE_URL": role_url(stack)}
+    (worker,) = pollers(stack, 1, WATCHDOG_MODE="self-exit", **urls)
+    transaction(stack, "LOCK TABLE inbox")
+    throughout(LONGER_THAN_A_STALL_S + 1, lambda: worker.health["status"] == "healthy")
+    assert not worker.health["shared"]["dependencies"]["postgres"]["lock"]["certain"]
+
+
+def test_busy_jobs_that_may_be_waiting_for_a_table_are_not_passed_over_in_silence(stack):
+    stack.fleet("auto", app="database_app:app", replicas=1, DATABASE_URL=pgbouncer(stack))
+    transaction(stack, "LOCK TABLE inbox")
+    stack.enqueue("take_turns")
+    (alert,) = eventually(lambda: stack.inbox.alerts)
+    assert alert["text"].startswith("Work may be waiting for a lock on the table inbox")
+
+
+def test_a_login_refused_to_a_javascript_check_isolates_nobody_and_stops_no_new_process(stack):
+    url = role_url(stack)
+    worker = javascript.replica(stack, DATABASE_URL=url)
+    watchdog = stack.watchdog("--mode", "auto", "--postgres", stack.database_url, watching=[worker])
+    eventually(lambda: watchdog.sees_well(1))
+    execute(stack, f"ALTER ROLE {role_of(url)} NOLOGIN")
+    (alert,) = eventually(lambda: stack.inbox.alerts)
+    assert alert["text"].startswith("postgres is down (it refuses a replica: ")
+
+    worker.kill()
+    worker = javascript.replica(stack, DATABASE_URL=url)
+    job = stack.enqueue("fail")
+    eventually(lambda: stack.state(job) == "failed")
+    assert [it["task"] for it in worker.health["local"]["problems"]] == ["the probe of postgres"]
 
 
 def test_with_no_watchdog_a_replica_does_not_leave_over_a_row_that_somebody_has_locked(stack):

@@ -96,6 +96,16 @@ def test_a_fetch_that_redis_answers_with_an_error_is_not_a_parked_loop(stack, ki
     eventually(lambda: not problems(worker) and worker.ready)
 
 
+def test_a_fetch_that_fails_half_way_leaves_no_job_active(stack):
+    jobs = [stack.enqueue("wait_once") for _ in range(5)]
+    stack.redis.set("bull:store:events", 1)
+    worker = stack.worker(wait=False)
+    eventually(lambda: "fetching jobs of store" in problems(worker))
+    throughout(2, lambda: stack.redis.llen("bull:store:active") <= 1)
+    stack.redis.delete("bull:store:events")
+    eventually(lambda: {stack.state(job) for job in jobs} == {"completed"})
+
+
 def test_side_tasks_that_fail_show_and_go_on_when_they_can(stack):
     (stack.folder / "chores.py").write_text(
         "from stalldog_worker import App\napp = App()\n"

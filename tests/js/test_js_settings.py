@@ -54,6 +54,19 @@ def test_where_no_stall_is_allowed_a_job_that_a_stop_cuts_never_runs_again(stack
     assert starts(stack, job) == 1
 
 
+def test_nor_does_one_whose_result_a_parked_connection_has_swallowed(stack):
+    parking = Parking(stack, "black-hole")
+    worker = replica(stack, MAX_STALLED=0, WATCHDOG_MODE="self-exit", **parking.variables)
+    (job,) = add(stack, "wait", s=3)
+    eventually(lambda: stack.journal("start"))
+    parking.park()
+    assert worker.wait() == 75
+    assert f"this exit cuts or strands: job {job} of store" in worker.log
+    replica(stack, name="worker-2", MAX_STALLED=0)
+    eventually(lambda: stack.state(job) == "failed")
+    assert starts(stack, job) == 1
+
+
 def test_at_bullmqs_default_a_poison_job_runs_twice_and_its_neighbours_do_not_fail(stack):
     fleet(stack, "alert-only", replicas=1)
     first, bad, last = add(stack, "wait", "kill", "wait", s=1.5)

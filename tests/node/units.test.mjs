@@ -33,6 +33,15 @@ test("silence counts from a free slot, and a pause that is not renewed stops hid
   assert.deepEqual([at(44.5).paused_reason, at(65).fetch_silence_s], ["rate_limit", 20]);
 });
 
+test("a job has time left within its timeout, if it began early enough", () => {
+  let now = 100;
+  const meters = [30, null].map((timeoutS) => new Meter({ timeoutS }, counts(), () => now));
+  for (const meter of meters) meter.mirror([{ job: 1, id: "a", name: "save" }]);
+  const at = (moment, ...begunBy) => ((now = moment), meters.map((it) => it.hasTimeLeft(10, ...begunBy)));
+  assert.deepEqual(at(140), [true, false]);
+  assert.deepEqual([at(141)[0], at(120, 100)[0], at(120, 99)[0]], [false, true, false]);
+});
+
 test("jobs too short to be seen are counted, also past the end of the shared counter", () => {
   let now = 0;
   const shared = counts();

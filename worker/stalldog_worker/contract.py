@@ -44,7 +44,8 @@ class HeldJobs(Struct, frozen=True):
             for job in self.listed[:most]
         ]
         more = len(self.listed) + self.unlisted - len(names)
-        return "; ".join([*names, f"{more} more"] if more else names)
+        rest = f"{more} more" if names else f"{more}, which the replica did not name"
+        return "; ".join([*names, rest] if more else names)
 
 
 class Problem(Struct, frozen=True):

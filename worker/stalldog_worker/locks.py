@@ -12,9 +12,11 @@ from .contract import Lock
 from .text import clean
 
 # To read pg_locks holds up the lock manager, so the cheap view is asked first. It hides nearly all
-# of another role's session. A short wait for a row is ordinary; one for a table never is.
+# of another role's session. A short wait for a row is ordinary; one for a table never is. The
+# probe's own session is left out, since the app may connect in another way.
 QUERY = b"""
-WITH sessions AS (SELECT * FROM pg_stat_activity WHERE datname = current_database()),
+WITH sessions AS (
+  SELECT * FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()),
 locks AS (SELECT * FROM pg_locks),
 waits AS (
   SELECT pid, locktype AS kind, pg_blocking_pids(pid) AS blockers,

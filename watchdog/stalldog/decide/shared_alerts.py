@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from stalldog_worker.contract import Problem, WaitList
-from stalldog_worker.rule import Timings
 from stalldog_worker.text import span
 
-from .diagnose import Diagnosis
+from .diagnose import Case, Diagnosis
 from .facts import Scope
 from .incidents import Concern, Incident, Situation
 from .lock_waits import LockWait
@@ -65,9 +64,12 @@ def lock_waits(situation: Situation) -> Iterator[Concern]:
         (diagnosis, wait)
         for diagnosis in situation.ward.diagnoses.values()
         if (wait := diagnosis.track.lock_wait) and not diagnosis.replica.ignored
-        if diagnosis.finding.reason == "lock_wait" or _is_long(wait, diagnosis.case.timings)
+        if diagnosis.finding.reason == "lock_wait" or _stops_jobs(wait, diagnosis.case)
     ]
     if not waits:
+        known = (it.track.lock_wait for it in situation.ward.diagnoses.values())
+        if any(wait and wait.lock.table for wait in known):
+            yield from situation.keep("lock")  # Between two tries of a job that times out.
         return
     names, lock = sorted(diagnosis.replica.name for diagnosis, _ in waits), waits[0][1].lock
     incident = Incident(
@@ -83,10 +85,11 @@ def lock_waits(situation: Situation) -> Iterator[Concern]:
     yield Concern(incident, checks=situation.ward.rules.default.timings.failures)
 
 
-def _is_long(wait: LockWait, timings: Timings) -> bool:
+def _stops_jobs(wait: LockWait, case: Case) -> bool:
     """A replica whose jobs all wait for a table has no fault, and does no work either."""
-    lasted_s = wait.last_at - wait.since
-    return wait.lock.table and wait.lock.certain and lasted_s >= timings.stall_after_s
+    has_jobs = case.health and any(it.in_flight for it in case.health.local.consumers)
+    long = wait.lock.table and wait.last_at - wait.since >= case.timings.stall_after_s
+    return long and (wait.lock.certain or bool(has_jobs))
 
 
 def side_tasks(situation: Situation) -> Iterator[Concern]:

@@ -10,6 +10,8 @@ import { describe } from "./log.js";
 const FULL = /max number of clients|too many (clients|connections)|connection slots are reserved|no more connections allowed/;
 const REFUSED_LOGIN = /^(WRONGPASS|NOAUTH|ERR (AUTH|invalid password))/;
 const REFUSED_CERTIFICATE = /CERT|UNABLE_TO_VERIFY|UNKNOWN_CA|WRONG_VERSION_NUMBER/;
+const CERTIFICATE_TEXT = /self.signed certificate|unable to (verify|get local issuer)|certificate has expired|certificate's altnames/;
+const POSTGRES_LOGIN = /authentication failed|pg_hba\.conf|permission denied for|(role|database) ".*" does not exist|not permitted to log in|no such (database|user)/;
 const UNFIT = /\b(OOM|READONLY|LOADING|BUSY|MISCONF|NOREPLICAS|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|UNBLOCKED)\b/;
 
 /** What Redis answered, as opposed to a failure to hear from it. ioredis has the same name. */
@@ -29,8 +31,12 @@ export function causeOfRedisError(error) {
 }
 
 /**
- * The app has said that to throw is to be down, so little is read into its error.
- * @param {string} text
+ * The app has said that to throw is to be down, so only a server's plain refusal is anything else.
+ * @param {any} error
  * @returns {Cause}
  */
-export const causeOfFailedCheck = (text) => (FULL.test(text) ? "full" : "down");
+export function causeOfFailedCheck(error) {
+  const text = describe(error);
+  if (FULL.test(text)) return "full";
+  return POSTGRES_LOGIN.test(text) || CERTIFICATE_TEXT.test(text) ? "login" : "down";
+}

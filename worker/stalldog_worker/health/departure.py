@@ -12,8 +12,9 @@ from collections.abc import Callable, Sequence
 import msgspec
 from redis import RedisError
 
+from .. import text
 from ..connect import run_script, sync_client
-from ..contract import HeldJobs
+from ..contract import HeldJob, HeldJobs
 from ..settings import DOCKER_STOP_GRACE_S, UNTIMED_JOB_GRACE_S, Settings
 from .hand_back import HandBack
 from .heartbeat import Heartbeat
@@ -86,12 +87,16 @@ class Departure:
         now, since = time.monotonic(), self._unhurried_since
         if self.deadline is None or (since is None and now >= self.deadline):
             return False
-        untimed = since is None or now - since < UNTIMED_JOB_GRACE_S
-        return any(it.has_time_left(self._stall_after_s(), untimed=untimed) for it in self._meters)
+        # A loop may go on taking jobs, so only those that ran at the start can ask for longer.
+        only = since if since is not None and now - since >= UNTIMED_JOB_GRACE_S else None
+        return any(
+            it.has_time_left(self._stall_after_s(), untimed=only is None, begun_by=only)
+            for it in self._meters
+        )
 
     def cut_jobs(self) -> None:
         """Call it before cancelling the jobs that still run, since they then leave their meters."""
-        self._cut = held_jobs(self._meters, _JOBS_IN_FAREWELL)
+        self._cut = held_jobs(self._meters, sys.maxsize)
 
     def end(self, *, clean: bool = True) -> None:
         """Hand back what is left. Returns only from a plain stop with no handler still running.
@@ -123,7 +128,7 @@ class Departure:
         if self.signed_off:
             return None
         self.signed_off = True
-        cut = self._cut or held_jobs(self._meters, _JOBS_IN_FAREWELL)
+        cut = self._jobs_left()
         if cut.listed:
             log.warning("this exit cuts or strands: %s", cut.names(_JOBS_IN_FAREWELL))
         if not (url := self._settings.redis_url):
@@ -132,6 +137,17 @@ class Departure:
             key = self._heartbeat.keys.farewell(self._heartbeat.boot_id)
             run_script(sync_client(url, _FAREWELL_S), "farewell", [key], msgspec.json.encode(cut))
         return self._hand_back(url, clean)
+
+    def _jobs_left(self) -> HeldJobs:
+        """With those whose handler has returned, if Redis has yet to hear of it."""
+        jobs = (self._cut or held_jobs(self._meters, sys.maxsize)).listed
+        known = {(job.queue, job.id) for job in jobs}
+        names = {key: text.clean(name, 100) for name, key in self._heartbeat.queues.items()}
+        claimed = (
+            HeldJob(names[it.queue], text.clean(it.id, 100)) for it in self._heartbeat.begun()
+        )
+        jobs += tuple(job for job in claimed if (job.queue, job.id) not in known)
+        return HeldJobs(jobs[:_JOBS_IN_FAREWELL], max(0, len(jobs) - _JOBS_IN_FAREWELL))
 
     def _hand_back(self, redis_url: str, clean: bool) -> HandBack:
         heartbeat = self._heartbeat

@@ -69,6 +69,9 @@ class Heartbeat:
     def drop(self, claim: Claim) -> None:
         self._claims.pop(claim, None)
 
+    def begun(self) -> list[Claim]:
+        return [claim for claim in list(self._claims) if not claim.waiting]
+
     def record(self, claims: Iterable[Claim] | None = None) -> str:
         record = {
             "replica": self._replica_id,

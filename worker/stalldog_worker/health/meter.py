@@ -133,7 +133,9 @@ class Meter:
             if job.timeout_s is not None and now - job.started_at > job.timeout_s + stall_after_s
         ]
 
-    def has_time_left(self, stall_after_s: float, *, untimed: bool) -> bool:
+    def has_time_left(
+        self, stall_after_s: float, *, untimed: bool, begun_by: float | None = None
+    ) -> bool:
         """Is a job running that is not overdue? One with no timeout counts only with `untimed`."""
         now = self._clock()
         return any(
@@ -141,6 +143,7 @@ class Meter:
             if job.timeout_s is None
             else now - job.started_at <= job.timeout_s + stall_after_s
             for job in self.jobs()
+            if begun_by is None or job.started_at <= begun_by
         )
 
     def read(self, stall_after_s: float, *, queue_paused: bool = False) -> Consumer:

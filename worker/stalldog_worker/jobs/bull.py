@@ -1,6 +1,7 @@
 """One BullMQ queue, as a consumer needs it. Every call to Redis that runs a job is here."""
 
 import asyncio
+import contextlib
 import json
 import logging
 import traceback
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import bullmq
 import msgspec
+from redis import ResponseError
 from redis.asyncio import Redis
 
 from ..connect import run_script_async
@@ -85,6 +87,9 @@ class BullQueue:
         except REDIS_ERRORS as error:
             if not self._failed("fetching jobs", error):
                 await self.release(token)
+            elif isinstance(error, ResponseError):  # A script that fails is not undone.
+                with contextlib.suppress(*REDIS_ERRORS):  # One try, as this may be refused too.
+                    await run_script_async(self._redis, "release", [], self.key, token, "")
             raise
         self._worked("fetching jobs")
         return await self._read(reply, token)

@@ -12,9 +12,10 @@ const MOST_UNANSWERED = 3;
 export class Check {
   /** @type {boolean | null} Null until the first check ends. */
   ok = null;
-  /** The server takes no new connection. Handlers that keep theirs may work on. */
-  full = false;
+  /** The server refuses the check's new connection. Handlers that keep theirs may work on. */
+  refusing = false;
   downAtS = -Infinity;
+  #hasWorked = false;
   #unanswered = 0;
   /** @type {Promise<void> | null} */
   #running = null;
@@ -52,11 +53,15 @@ export class Check {
 
   async #runOnce() {
     const startedS = realS();
-    const error = await within(TIMEOUT_S, this.#ask()).then(() => null, describe);
-    if (this.ok === false || error !== null) this.downAtS = realS();
-    this.ok = error === null;
-    const cause = error === null ? undefined : causeOfFailedCheck(error);
-    this.full = cause === "full";
+    const { error, cause } = await within(TIMEOUT_S, this.#ask()).then(
+      () => ({ error: null, cause: undefined }),
+      (thrown) => ({ error: describe(thrown), cause: causeOfFailedCheck(thrown) }),
+    );
+    this.#hasWorked ||= error === null;
+    // A login that has never worked says nothing of the server, so the check counts as none.
+    const ok = error === null || (cause === "login" && !this.#hasWorked);
+    if (this.ok === false || !ok) this.downAtS = realS();
+    [this.ok, this.refusing] = [ok, !ok && cause !== "down"];
     const latencyMs = (realS() - startedS) * 1000;
     this.#link.send({ type: "checked", name: this.name, error, cause, latencyMs });
   }

@@ -63,7 +63,7 @@ export class Consumer {
     if (!this.#announced) return "starting";
     const nowS = realS();
     if (nowS < this.gate.reservedUntilS) return "running_alone";
-    const down = this.#checks.some((check) => check.ok === false && !check.full);
+    const down = this.#checks.some((check) => check.ok === false && !check.refusing);
     if (down || nowS < this.#restingUntilS) return "dependency_down";
     return this.#checks.some((check) => check.ok === null) ? "starting" : null;
   }
@@ -75,7 +75,7 @@ export class Consumer {
   async outageSince(momentS) {
     await Promise.all(this.#checks.map((check) => check.afresh()));
     const out = this.#checks.find((check) => check.downAtS >= momentS);
-    if (out?.full) this.#restingUntilS = realS() + REST_S; // Or the same job would fail again at once.
+    if (out?.refusing) this.#restingUntilS = realS() + REST_S; // Or the same job would fail again at once.
     return out?.name;
   }
 

@@ -1,7 +1,7 @@
 // How the process leaves: it drains what it can, by a deadline that nothing in it can hold up.
 import { setTimeout as sleep } from "node:timers/promises";
 import { awakeS, rounded, until, within } from "../clock.js";
-import { describe, log } from "../log.js";
+import { clean, describe, log } from "../log.js";
 import { haltApp, prepareExit } from "./force.js";
 import { heldJobs } from "./meter.js";
 
@@ -73,8 +73,8 @@ export class Departure {
     if (hurried) {
       await until(() => {
         if (graceS === null && !this.awaited) setDeadline();
-        const untimed = graceS !== null || awakeS() - begunAtS < UNTIMED_JOB_GRACE_S;
-        return this.leftS === 0 || !this.#worthWaiting(untimed);
+        const late = graceS === null && awakeS() - begunAtS >= UNTIMED_JOB_GRACE_S;
+        return this.leftS === 0 || !this.#worthWaiting(late ? begunAtS : null);
       });
       this.#deadlineS = Math.min(this.#deadlineS, awakeS() + IDLE_WAIT_S);
     }
@@ -89,26 +89,42 @@ export class Departure {
     await this.#end(() => this.#monitor.heartbeat?.expire(), { force: true, halt: true });
   }
 
-  /** @param {boolean} untimed Whether a job with no timeout still is. */
-  #worthWaiting(untimed) {
+  /**
+   * @param {number | null} onlyByS If given, only a job that had begun by then and has a timeout is,
+   *   since a loop may go on taking jobs.
+   */
+  #worthWaiting(onlyByS) {
     const { meters, orders } = this.#monitor;
     this.#monitor.mirror();
     const mayFinish = (/** @type {import("./meter.js").Meter} */ meter) =>
-      meter.hasTimeLeft(orders.timings.stall_after_s) ||
-      (untimed && meter.spec.timeoutS === null && meter.jobs.size > 0);
+      meter.hasTimeLeft(orders.timings.stall_after_s, onlyByS ?? Infinity) ||
+      (onlyByS === null && meter.spec.timeoutS === null && meter.jobs.size > 0);
     return !this.#monitor.wedged && [...meters.values()].some(mayFinish);
   }
 
   /** The jobs that this ending counts against: after a crash, any of them may be the cause. */
   #interrupted() {
-    const { meters, orders } = this.#monitor;
-    return [...meters.values()].flatMap((meter) => {
+    const { meters, orders, heartbeat } = this.#monitor;
+    const running = [...meters.values()].flatMap((meter) => {
+      const jobs = this.begun ? meter.overdue(orders.timings.stall_after_s) : meter.jobs.values();
       const { bull } = meter.spec;
-      // An app that allows no stall has said that a job which was cut must not run again.
-      const free = this.begun && bull?.mostInterruptions !== 1;
-      const jobs = free ? meter.overdue(orders.timings.stall_after_s) : meter.jobs.values();
       return bull ? [...jobs].map((job) => bull.prefix + job.id) : [];
     });
+    // An app that allows no stall has said that a job which has begun must never run again.
+    const once = heartbeat?.begun().filter(({ queue }) => heartbeat.mostInterruptions[queue] === 1);
+    return [...running, ...(once ?? []).map(({ queue, id }) => queue + id)];
+  }
+
+  /** With those whose handler has returned, if Redis has yet to hear of it. */
+  #jobsLeft() {
+    const { meters, heartbeat } = this.#monitor;
+    const { listed } = heldJobs(meters.values(), Infinity);
+    const known = new Set(listed.map(({ queue, id }) => `${queue}:${id}`));
+    for (const claim of heartbeat?.begun() ?? []) {
+      const [queue, id] = [heartbeat?.queues.get(claim.queue), claim.id].map((it) => clean(it, 100));
+      if (!known.has(`${queue}:${id}`)) listed.push({ queue, id, name: "" });
+    }
+    return { listed: listed.slice(0, JOBS_IN_FAREWELL), unlisted: Math.max(0, listed.length - JOBS_IN_FAREWELL) };
   }
 
   /**
@@ -127,8 +143,8 @@ export class Departure {
         // It has ended already.
       }
     }
-    const cut = heldJobs(this.#monitor.meters.values(), JOBS_IN_FAREWELL);
-    const names = cut.listed.map(({ id, name, queue }) => `job ${id} (${name}) of ${queue}`);
+    const cut = this.#jobsLeft();
+    const names = cut.listed.map(({ id, name, queue }) => `job ${id}${name && ` (${name})`} of ${queue}`);
     if (names.length) log(`this exit cuts or strands: ${names.join("; ")}`);
     await within(1, Promise.all([this.#monitor.heartbeat?.farewell(cut), signOff()])).catch((error) =>
       log(`could not sign off; any jobs held will be rescued: ${describe(error)}`),

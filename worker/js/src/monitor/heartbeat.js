@@ -101,6 +101,11 @@ export class Heartbeat {
     });
   }
 
+  /** The claims whose handlers have begun, and may have ended. */
+  begun() {
+    return this.#held().flatMap(({ claim }) => (claim.waiting ? [] : claim));
+  }
+
   #held() {
     const held = this.#board.read().filter((note) => "claim" in note);
     return held.filter((note) => !this.#lost.has(note));

@@ -104,8 +104,9 @@ export class Meter {
    * Has the app said that a job now running may still take its time?
    * @param {number} marginS
    */
-  hasTimeLeft(marginS) {
-    return this.spec.timeoutS !== null && this.overdue(marginS).length < this.jobs.size;
+  hasTimeLeft(marginS, begunByS = Infinity) {
+    const earliestS = this.#clock() - (this.spec.timeoutS ?? -Infinity) - marginS;
+    return [...this.jobs.values()].some(({ startedS }) => earliestS <= startedS && startedS <= begunByS);
   }
 
   /**
