@@ -201,6 +201,13 @@ def test_another_drivers_options_in_a_postgres_url_are_passed_over(stack, query)
     assert probe.locks is not None
 
 
+def test_a_server_that_does_not_show_its_locks_is_still_up(stack):
+    execute(stack, "REVOKE SELECT ON pg_stat_activity FROM PUBLIC")
+    probe = stack.closing(PostgresProbe(role_url(stack), 5))
+    probe()
+    assert probe.locks is None
+
+
 def test_what_postgres_or_its_pooler_will_never_accept_is_misconfigured(stack):
     pem, key = certificate(stack.folder)
     pooled = pgbouncer(stack, tls=(pem, key))

@@ -11,9 +11,14 @@ from msgspec import Struct
 from .contract import Lock
 from .text import clean
 
-# To read pg_locks holds up the lock manager, so the cheap view is asked first. It hides nearly all
-# of another role's session. A short wait for a row is ordinary; one for a table never is. The
-# probe's own session is left out, since the app may connect in another way.
+# To read pg_locks holds up the lock manager, so this cheap view is asked first. It hides nearly all
+# of another role's session.
+MAY_ANY_WAIT = b"""
+SELECT 1 FROM pg_stat_activity
+WHERE datname = current_database() AND (wait_event_type = 'Lock' OR state IS NULL) LIMIT 1
+"""
+# A short wait for a row is ordinary; one for a table never is. The probe's own session is left out,
+# since the app may connect in another way.
 QUERY = b"""
 WITH sessions AS (
   SELECT * FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()),
@@ -31,8 +36,7 @@ SELECT json_build_object(
   'sessions', (SELECT json_agg(json_build_object(
     'pid', pid, 'port', client_port, 'user', usename, 'program', application_name, 'state', state))
     FROM sessions))
-WHERE CASE WHEN EXISTS (SELECT FROM sessions WHERE wait_event_type = 'Lock' OR state IS NULL)
-  THEN EXISTS (SELECT FROM waits) END
+WHERE EXISTS (SELECT FROM waits)
 """
 
 

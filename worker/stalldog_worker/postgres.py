@@ -1,6 +1,5 @@
 """A Postgres probe that always comes back in time. Workers and the watchdog both use it."""
 
-import contextlib
 import math
 import re
 import selectors
@@ -10,8 +9,8 @@ from urllib.parse import parse_qsl, quote, urlencode
 
 import msgspec
 
-from . import locks
 from .forks import no_fork
+from .locks import MAY_ANY_WAIT, QUERY, Locks
 from .outages import REFUSED_CERTIFICATE, LoginRefused, ServerFull
 from .text import describe
 from .values import ConfigError
@@ -52,7 +51,7 @@ class PostgresProbe:
 
     def __init__(self, url: str, timeout_s: float) -> None:
         self.url = url
-        self.locks: locks.Locks | None = None
+        self.locks: Locks | None = None
         """As of the last call. None if the server did not say."""
         self._timeout_s = timeout_s
         self._connection: psycopg.Connection | None = None
@@ -61,13 +60,10 @@ class PostgresProbe:
     def __call__(self) -> None:
         found = None
         try:
-            if self._connection:
-                self._ask(b"SELECT 1")
+            found = self._look() if self._connection else None
             if self._connection is None or time.monotonic() >= self._replace_at:
                 self._reconnect()
-            # A server that only speaks Postgres's protocol may lack these views.
-            with contextlib.suppress(_QueryRefused, msgspec.DecodeError):
-                found = msgspec.json.decode(self._ask(locks.QUERY) or "{}", type=locks.Locks)
+                found = self._look()  # A pooler lets a client in before it has a server for it.
         except ServerFull:
             raise  # To close ours would make room for just one: our next.
         except BaseException:
@@ -108,7 +104,14 @@ class PostgresProbe:
             raise
         self.close()
         self._connection, self._replace_at = connection, time.monotonic() + _CONNECTION_LIFE_S
-        self._ask(b"SELECT 1")  # A pooler lets a client in before it has a server for it.
+
+    def _look(self) -> Locks | None:
+        try:
+            answer = self._ask(MAY_ANY_WAIT) and self._ask(QUERY)
+            return msgspec.json.decode(answer or "{}", type=Locks)
+        except (_QueryRefused, msgspec.DecodeError):
+            self._ask(b"SELECT 1")  # A server that only speaks the protocol may lack those views.
+            return None
 
     def _ask(self, query: bytes) -> bytes | None:
         """The first value of the answer."""
