@@ -110,7 +110,7 @@ class Local(Struct, frozen=True, kw_only=True):
     jobs: HeldJobs | None = None
     problems: tuple[Problem, ...] = ()
     ports: tuple[int, ...] = ()
-    """The local ports of its TCP connections, while it starts, has a fault or is near one."""
+    """The local ports of its TCP connections, while it has a fault or is near one."""
 
 
 class Dependency(Struct, frozen=True, kw_only=True):

@@ -135,15 +135,11 @@ class Monitor:
 
     def _may_wait_for_lock(self, health: contract.Health) -> bool:
         """If so, and it cannot look for itself, the watchdog needs its ports."""
-        postgres, limit_s = (
-            health.shared.dependencies.get("postgres"),
-            self.orders.timings.stall_after_s,
-        )
-        return not (postgres and postgres.sees_locks) and (
-            health.replica.phase == "starting"
-            or not health.local.ok
-            or any(excess_silence_s(it) > limit_s / 2 for it in health.local.consumers)
-        )
+        postgres, timings = health.shared.dependencies.get("postgres"), self.orders.timings
+        slow_start = not self.started and self.uptime_s > timings.start_grace_s / 2
+        silent = (excess_silence_s(it) > timings.stall_after_s / 2 for it in health.local.consumers)
+        near_fault = slow_start or not health.local.ok or any(silent)
+        return near_fault and not (postgres and postgres.sees_locks)
 
     def _disown(self) -> None:
         """A forked child has none of our threads, and must not keep the port from our successor."""

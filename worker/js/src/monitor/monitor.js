@@ -123,9 +123,10 @@ export class Monitor {
   }
 
   /** @param {Health} health */
-  #mayWaitForLock({ replica, local }) {
-    const nearFault = local.consumers.some((it) => excessSilenceS(it) > this.orders.timings.stall_after_s / 2);
-    return replica.phase === "starting" || !local.ok || nearFault;
+  #mayWaitForLock({ local }) {
+    const { start_grace_s, stall_after_s } = this.orders.timings;
+    const slowStart = !this.#started && process.uptime() > start_grace_s / 2;
+    return slowStart || !local.ok || local.consumers.some((it) => excessSilenceS(it) > stall_after_s / 2);
   }
 
   assess() {
