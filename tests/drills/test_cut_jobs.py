@@ -130,6 +130,10 @@ CELERY = """
             print(report.request.id, file=file)
         time.sleep(seconds)
 
+    @app.task(name="limited", rate_limit="1/h")
+    def limited():
+        pass
+
     def poll():
         loop = watch_loop("side", fetch_every="0.2s")
         while not os.path.exists(f"park-{os.getpid()}"):
@@ -169,6 +173,16 @@ def test_a_self_exit_puts_back_what_celery_had_prefetched(stack, pool):
 
     assert [job["id"] for job in resolved(stack)["evidence"]["cut"]] == ids[:1]
     eventually(lambda: (stack.folder / "started").read_text().split()[1:] == ids)
+
+
+def test_it_puts_back_a_task_that_a_rate_limit_holds_too(stack):
+    worker = stack.worker(command=script(stack, CELERY), POOL="solo", WATCHDOG_MODE="self-exit")
+    app = stack.closing(Celery(broker=stack.redis_server.url))
+    held = [app.send_task("limited").id for _ in range(2)][1]
+    eventually(lambda: [it["id"] for it in worker.health["local"]["jobs"]["listed"]] == [held])
+    (stack.folder / f"park-{worker.pid}").touch()
+    assert worker.wait() == 75
+    assert [held in message for message in stack.redis.lrange("celery", 0, -1)] == [True]
 
 
 def test_the_restart_of_a_frozen_celery_names_what_it_stranded(stack):

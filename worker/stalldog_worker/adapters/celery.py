@@ -6,13 +6,14 @@ from queue import Empty
 from typing import Any, TypeVar
 from urllib.parse import parse_qs, urlsplit
 
-from celery import Celery, bootsteps, signals
+from celery import Celery, bootsteps
 from redis import Redis
 
 from ..contract import SELF_EXIT_CODE, WaitList
 from ..health.meter import RunningJob
 from ..values import ConfigError, Duration
 from ._broker import url_of
+from ._prefetch import Prefetch
 from ._process import Checks, Watched, as_checks, as_command, attach_with_broker, seconds
 
 __all__ = ["watch"]
@@ -66,9 +67,7 @@ class _CeleryWorker(Watched):
         self._keys: dict[str, list[str]] = {}
         self._timer: Any = None
         self._connected_before = False
-        self._qos: Any = None
-        self._received: dict[str, Any] = {}
-        """Celery's requests, by delivery tag, until the broker has their acknowledgement."""
+        self._prefetch: Prefetch | None = None
         self.started = False
         self.back_off_s = _BACK_OFF_S
         connection = worker.app.connection_for_read()
@@ -92,8 +91,8 @@ class _CeleryWorker(Watched):
 
     def _hear(self, consumer: Any, channel: Any) -> None:
         if hasattr(channel, "unacked_key"):  # Another broker takes them back by itself.
-            self._qos, self.meter.prefetched = channel.qos, self._name_prefetched
-            signals.task_received.connect(self._note_request, weak=False, dispatch_uid="stalldog")
+            self._prefetch = Prefetch(consumer, channel)
+            self.meter.prefetched = self._prefetch.names
         try:
             read, block_s = channel.handlers["BRPOP"], channel.brpop_timeout
             self._look_at(channel)
@@ -132,8 +131,6 @@ class _CeleryWorker(Watched):
             code is not None and code is not False for code in asked
         )
         self.meter.concurrency = worker.pool.num_processes
-        for tag in self._received.copy().keys() - self._unacknowledged():
-            self._received.pop(tag, None)
         try:
             requests = list(state.active_requests)
         except RuntimeError:  # It changed as we read it. The next tick will do.
@@ -146,33 +143,14 @@ class _CeleryWorker(Watched):
         self.meter.mirror(self._jobs.values(), state.all_total_count[0])
 
     def drain(self) -> None:
+        if self._prefetch:
+            self._prefetch.remember()
         # What SIGTERM does, unless the app has made that signal a cold shutdown.
         self._worker.state.should_stop = SELF_EXIT_CODE
 
     def put_back(self) -> None:
-        """Over a new connection, since the worker's own may be what is wrong with it."""
-        if prefetched := self._prefetched():
-            qos = self._worker.app.connection_for_read().default_channel.qos
-            for tag in reversed(prefetched):  # So that the oldest is at the head.
-                qos.restore_by_tag(tag)
-                self._received.pop(tag, None)
-
-    def _note_request(self, request: Any, **_: object) -> None:
-        self._received[request.message.delivery_tag] = request
-
-    def _unacknowledged(self) -> set[str]:
-        return set(dict.keys(self._qos._delivered)) - self._qos._dirty if self._qos else set()
-
-    def _prefetched(self) -> dict[str, Any]:
-        received, held = self._received.copy(), self._unacknowledged()
-        return {
-            tag: request
-            for tag, request in received.items()
-            if tag in held and request.time_start is None and not request.acknowledged
-        }
-
-    def _name_prefetched(self) -> list[tuple[str, str]]:
-        return [(request.id, request.name) for request in self._prefetched().values()]
+        if self._prefetch:
+            self._prefetch.put_back()
 
     def wait_lists(self, redis: Redis) -> Iterator[WaitList]:
         for queue, keys in self._keys.items():
