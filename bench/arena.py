@@ -4,8 +4,8 @@ import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stalldog_worker.rule import Timings
-from stalldog_worker.settings import timing_variables
+from stalldog_agent.local_fault import Timings
+from stalldog_agent.settings import timing_variables
 from support.containers import Site
 from support.stack import FAST
 from support.waiting import eventually

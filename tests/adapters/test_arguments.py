@@ -9,10 +9,10 @@ import redis.asyncio
 from celery import Celery
 from redis.credentials import UsernamePasswordCredentialProvider
 
+from stalldog_agent import bullmq, celery, loop, rq
+from stalldog_agent.broker import same_server, url_of_client
+from stalldog_agent.clients.connect import sync_client
 from stalldog_worker import ConfigError
-from stalldog_worker.adapters import bullmq, celery, loop, rq
-from stalldog_worker.adapters._broker import same_server, url_of_client
-from stalldog_worker.connect import sync_client
 
 
 def options(url):

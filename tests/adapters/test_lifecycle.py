@@ -11,7 +11,7 @@ import rq
 from celery import Celery
 from redis import Redis
 
-from stalldog_worker.wire import Keys
+from stalldog_agent.wire import Keys
 from support.adapters import children, example, is_running, script
 from support.net import get
 from support.waiting import eventually, throughout

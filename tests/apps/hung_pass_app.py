@@ -4,7 +4,7 @@ import time
 
 from drill_app import app
 
-from stalldog_worker.health.heartbeat import Heartbeat
+from stalldog_agent.monitor.heartbeat import Heartbeat
 
 Heartbeat.run_once = lambda *_: time.sleep(3600)
 

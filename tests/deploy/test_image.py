@@ -1,9 +1,9 @@
 import re
 
 PROGRAM = """
-import apprise, importlib, os, pkgutil, stalldog, stalldog_worker
+import apprise, importlib, os, pkgutil, stalldog, stalldog_agent, stalldog_worker
 
-for package in (stalldog, stalldog_worker):
+for package in (stalldog, stalldog_agent, stalldog_worker):
     for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
         if ".adapters." not in module.name and not module.name.endswith("__main__"):
             importlib.import_module(module.name)

@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from stalldog import config
-from stalldog_worker.rule import Timings
-from stalldog_worker.settings import Settings
-from stalldog_worker.values import as_duration
+from stalldog_agent.local_fault import Timings
+from stalldog_agent.settings import Settings
+from stalldog_agent.values import as_duration
 from support.engine import ROOT
 
 KUBERNETES = ROOT / "deploy/kubernetes"

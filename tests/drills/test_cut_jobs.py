@@ -7,10 +7,10 @@ import time
 import pytest
 from celery import Celery
 
-from stalldog_worker.health.departure import Departure
-from stalldog_worker.health.heartbeat import Heartbeat
-from stalldog_worker.health.meter import Meter
-from stalldog_worker.settings import DOCKER_STOP_GRACE_S, UNTIMED_JOB_GRACE_S, Settings
+from stalldog_agent.monitor.departure import Departure
+from stalldog_agent.monitor.heartbeat import Heartbeat
+from stalldog_agent.monitor.meter import Meter
+from stalldog_agent.settings import DOCKER_STOP_GRACE_S, UNTIMED_JOB_GRACE_S, Settings
 from support import javascript
 from support.adapters import script
 from support.net import get, reserve_port

@@ -10,9 +10,9 @@ from stalldog.declared import Declared
 from stalldog.demo.servers import find_redis
 from stalldog.observe.network_probe import NetworkProbe
 from stalldog.observe.redis_probe import RedisProbe
-from stalldog_worker.postgres import PostgresProbe
-from stalldog_worker.urls import as_postgres_url
-from stalldog_worker.values import ConfigError
+from stalldog_agent.clients.postgres import PostgresProbe
+from stalldog_agent.urls import as_postgres_url
+from stalldog_agent.values import ConfigError
 from support import javascript
 from support.adapters import example
 from support.database import execute, pgbouncer, role_url

@@ -11,8 +11,8 @@ import psycopg
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from stalldog_worker.contract import Health
-from stalldog_worker.health.metrics import render
+from stalldog_agent.contract import Health
+from stalldog_agent.monitor.metrics import render
 from support.javascript import APP, MODULES, PACKAGE, ROOT, program, replica
 from support.net import get, reserve_port
 from support.waiting import eventually
@@ -34,7 +34,7 @@ def test_the_unit_tests_and_pythons_table_of_cases_pass():
 
 def test_the_pages_example_installs_has_the_right_types_and_runs(stack, tmp_path):
     clone, app = tmp_path / "clone", tmp_path / "app"
-    for folder in ("worker/js", "worker/stalldog_worker/lua"):
+    for folder in ("worker/js", "worker/agent/stalldog_agent/lua"):
         shutil.copytree(ROOT / folder, clone / folder)
     app.mkdir()
     (app / "package.json").write_text("{}")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from stalldog.decide.facts import Endpoint, Replica, Sample, Trouble
-from stalldog_worker import contract
+from stalldog_agent import contract
 
 DEPENDENCIES = ("redis", "postgres")
 NEVER = float("inf")

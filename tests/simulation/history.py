@@ -18,8 +18,8 @@ from stalldog.decide.facts import (
 from stalldog.decide.heals import Stage
 from stalldog.decide.policy import Change, Policy
 from stalldog.decide.round import Memory, decide
-from stalldog_worker.rule import Timings
-from stalldog_worker.values import Mode
+from stalldog_agent.local_fault import Timings
+from stalldog_agent.values import Mode
 
 from .fleet import DEPENDENCIES, NEVER, Process
 from .referee import HEAL_BOUND_S, RESOLVE_BOUND_S, Referee, require

@@ -5,7 +5,7 @@ from simulation import history
 from simulation.history import History
 from simulation.referee import Violation
 from stalldog.decide import ailments, diagnose, govern, heals, round, ward
-from stalldog_worker.values import Mode
+from stalldog_agent.values import Mode
 
 HISTORIES = 400
 

@@ -5,8 +5,8 @@ import re
 import subprocess
 from collections import defaultdict
 
-from stalldog_worker.connect import run_script
-from stalldog_worker.wire import Keys
+from stalldog_agent.clients.connect import run_script
+from stalldog_agent.wire import Keys
 from support.javascript import APP, program
 from support.lanes import producer
 

@@ -12,7 +12,7 @@ from stalldog.runtimes.docker import engine
 from stalldog.runtimes.docker.containers import Surroundings, read_container
 from stalldog.runtimes.docker.labels import Wishes
 from stalldog.runtimes.docker.neighbours import Neighbours
-from stalldog_worker.values import ConfigError, Mode
+from stalldog_agent.values import ConfigError, Mode
 
 
 def replica(wishes=None, *, state=None, ports=None, remote_host=None, own_id=None, **config):

@@ -1,6 +1,7 @@
 """The decision core at its default numbers, with plain numbers for time."""
 
 import ast
+import dataclasses
 import re
 from pathlib import Path
 
@@ -13,8 +14,8 @@ from stalldog.decide.facts import Observation, Reading, Recheck, Rules, Sample, 
 from stalldog.decide.heals import Heal, Method, Outcome, Stage
 from stalldog.decide.policy import Change, Policy
 from stalldog.decide.round import Memory, decide
-from stalldog_worker.contract import Dependency, WaitList
-from stalldog_worker.values import Mode
+from stalldog_agent.contract import Dependency, WaitList
+from stalldog_agent.values import Mode
 
 CORE = Path(stalldog.decide.__file__).parent
 
@@ -89,12 +90,14 @@ def test_a_start_or_a_drain_past_its_deadline_is_a_stall(replica):
 def test_with_no_fetch_signal_a_replica_is_only_named_as_a_backlogs_suspect(replica):
     def without_signal(sample):
         health = sample.health
-        consumer = replace(health.local.consumers[0], fetch_silence_s=None, last_job_taken_age_s=99)
-        shared = replace(
+        consumer = dataclasses.replace(
+            health.local.consumers[0], fetch_silence_s=None, last_job_taken_age_s=99
+        )
+        shared = dataclasses.replace(
             health.shared, wait_lists=(WaitList(queue="q", waiting=7, oldest_age_s=99),)
         )
-        local = replace(health.local, consumers=(consumer,))
-        return replace(sample, health=replace(health, local=local, shared=shared))
+        local = dataclasses.replace(health.local, consumers=(consumer,))
+        return replace(sample, health=dataclasses.replace(health, local=local, shared=shared))
 
     watch = Watch(replica, mode=Mode.AUTO)
     watch.edit = without_signal
@@ -112,8 +115,8 @@ def test_an_address_whose_port_closes_is_a_stranger_and_not_a_frozen_replica():
 
 def test_two_processes_with_one_id_are_still_two_replicas():
     def same_id(sample):
-        identity = replace(sample.health.replica, id="host")
-        return replace(sample, health=replace(sample.health, replica=identity))
+        identity = dataclasses.replace(sample.health.replica, id="host")
+        return replace(sample, health=dataclasses.replace(sample.health, replica=identity))
 
     fleet = [Process("worker", name, by_address=True) for name in ("a", "b")]
     watch = Watch(*fleet)
@@ -180,7 +183,7 @@ def test_the_mode_comes_from_the_strongest_source_that_has_not_expired():
 def test_the_core_imports_no_clock_and_no_io():
     allowed = re.compile(
         r"collections|enum|math|shlex|typing|msgspec"
-        r"|stalldog_worker\.(contract|locks|rule|settings|text|values)$"
+        r"|stalldog_agent\.(contract|clients.locks|local_fault|settings|text|values)$"
     )
     for path in CORE.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
@@ -290,8 +293,8 @@ def test_a_dependency_that_one_service_reports_holds_no_other():
         health = sample.health
         if health.replica.id != "s0":
             return sample
-        shared = replace(health.shared, dependencies={"stripe": Dependency(ok=False)})
-        return replace(sample, health=replace(health, shared=shared))
+        shared = dataclasses.replace(health.shared, dependencies={"stripe": Dependency(ok=False)})
+        return replace(sample, health=dataclasses.replace(health, shared=shared))
 
     fleet = services(2)
     watch = Watch(*fleet)

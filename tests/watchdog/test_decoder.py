@@ -10,7 +10,7 @@ from stalldog.decide.facts import Endpoint, Observation, Replica, Rules, Sample,
 from stalldog.decide.policy import Policy
 from stalldog.decide.round import Memory, decide
 from stalldog.observe.health import MAX_ANSWER_BYTES, decode
-from stalldog_worker.contract import Health
+from stalldog_agent.contract import Health
 
 DOCUMENT = {
     "contract": 1,

@@ -9,9 +9,9 @@ import pytest
 
 from stalldog.config import load
 from stalldog.config_values import Target
-from stalldog_worker.text import redact
-from stalldog_worker.urls import as_postgres_url, as_redis_url
-from stalldog_worker.values import ConfigError, Mode, as_duration
+from stalldog_agent.text import redact
+from stalldog_agent.urls import as_postgres_url, as_redis_url
+from stalldog_agent.values import ConfigError, Mode, as_duration
 from support.net import get, reserve_port
 from support.waiting import eventually
 

@@ -17,7 +17,7 @@ from stalldog.decide.incidents import Incident
 from stalldog.decide.tracks import Finding, Verdict
 from stalldog.page.access import token_guard
 from stalldog.store import records
-from stalldog_worker.text import clean
+from stalldog_agent.text import clean
 from support.net import get
 from support.standins import HOSTILE, StubReplica
 from support.waiting import PATIENCE_S, eventually
@@ -134,7 +134,7 @@ def test_a_saved_log_cannot_drive_the_terminal_or_pass_for_our_words(capsys):
 
 def test_a_jobs_name_cannot_drive_the_terminal_or_forge_a_log_line():
     program = (
-        "import logging, sys; from stalldog_worker.text import log_to_stderr; log_to_stderr();"
+        "import logging, sys; from stalldog_agent.text import log_to_stderr; log_to_stderr();"
         "logging.getLogger('stalldog').warning('job %s failed', sys.argv[1])"
     )
     done = subprocess.run([sys.executable, "-c", program, HOSTILE], capture_output=True, text=True)

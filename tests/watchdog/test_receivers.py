@@ -15,7 +15,7 @@ from stalldog.act.receivers import receivers_for
 from stalldog.config import load
 from stalldog.decide.incidents import Alert, Incident
 from stalldog.store.clock import Clock
-from stalldog_worker.text import clean, inert
+from stalldog_agent.text import clean, inert
 from support.net import HttpStub, Inbox, get, reserve_port
 from support.standins import HOSTILE, MailServer, StubReplica
 from support.waiting import eventually, throughout

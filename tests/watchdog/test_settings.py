@@ -6,7 +6,7 @@ from stalldog.config import load
 from stalldog.config_sources import unknown_variables
 from stalldog.config_values import Destination
 from stalldog.runtimes.docker.labels import read_wishes
-from stalldog_worker.values import ConfigError, Mode
+from stalldog_agent.values import ConfigError, Mode
 
 TIDY = """\
 target = ["a=http://a:1/health", "b=http://b:1/health"]

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from stalldog.demo.servers import RedisServer
-from stalldog_worker.connect import async_client, script
-from stalldog_worker.health.heartbeat import Heartbeat
+from stalldog_agent.monitor.heartbeat import Heartbeat
+from stalldog_agent.settings import Settings
+from stalldog_worker.connect import async_client, job_script
 from stalldog_worker.jobs.bull import BullQueue
 from stalldog_worker.jobs.scripts import Scripts
-from stalldog_worker.settings import Settings
 from support.lanes import LANES_APP, producer, reach
 from support.net import reserve_port
 from support.waiting import eventually
@@ -66,8 +66,8 @@ class InTurns(list):
 def test_a_jobs_end_is_recorded_although_the_old_master_knows_no_such_job(stack, pair, end, state):
     app = producer(pair.new_url)
     ref = app.jobs.enqueue("save")
-    for name in ("jobs/finish", "jobs/back_off"):
-        stack.redis.script_load(script(name)[0])
+    for name in ("finish", "back_off"):
+        stack.redis.script_load(job_script(name))
 
     async def work():
         async with async_client(pair.url, 30) as client:

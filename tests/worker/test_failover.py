@@ -11,8 +11,8 @@ import redis
 
 from stalldog.demo.servers import find_redis
 from stalldog.observe.redis_probe import RedisProbe
+from stalldog_agent.urls import as_redis_url
 from stalldog_worker import ConfigError
-from stalldog_worker.urls import as_redis_url
 from support import net
 from support.lanes import LANES_APP, events, owner, producer, reach
 from support.net import reserve_port

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from bullmq import Worker
 
-from stalldog_worker.connect import async_client, run_script
+from stalldog_agent.clients.connect import run_script
+from stalldog_worker.connect import async_client
 from support.net import get
 from support.waiting import eventually, throughout
 

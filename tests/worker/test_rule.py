@@ -5,9 +5,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from stalldog_agent.contract import Consumer
+from stalldog_agent.local_fault import Timings, local_fault
 from stalldog_worker import Meter
-from stalldog_worker.contract import Consumer
-from stalldog_worker.rule import Timings, local_fault
 
 TABLE = json.loads(Path(__file__).with_name("local_rule_cases.json").read_text())
 

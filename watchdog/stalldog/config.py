@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from stalldog_worker.rule import Timings
-from stalldog_worker.values import (
+from stalldog_agent.local_fault import Timings
+from stalldog_agent.values import (
     ConfigError,
     Mode,
     variable,
 )
-from stalldog_worker.wire import DEFAULT_NAMESPACE
+from stalldog_agent.wire import DEFAULT_NAMESPACE
 
 from .autoheal.settings import Autoheal, read_autoheal
 from .config_options import BY_NAME
@@ -120,7 +120,7 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Config:
 
 
 def _limits(values: Mapping[str, Any]) -> Limits:
-    fields = {field.removesuffix("_s"): field for field in Timings.__struct_fields__}
+    fields = {field.removesuffix("_s"): field for field in vars(Timings())}
     timings = Timings(**{field: values[name] for name, field in fields.items() if name in values})
     return Limits(
         timings=timings,

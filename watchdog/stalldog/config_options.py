@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from stalldog_worker.urls import as_http_url, as_postgres_url, as_redis_url
-from stalldog_worker.values import (
+from stalldog_agent.urls import as_http_url, as_postgres_url, as_redis_url
+from stalldog_agent.values import (
     as_bool,
     as_count,
     as_duration,

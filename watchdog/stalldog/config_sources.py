@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from stalldog_worker.values import (
+from stalldog_agent.values import (
     ConfigError,
     as_name,
     as_text,

@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
-from stalldog_worker.urls import as_http_url
-from stalldog_worker.values import ConfigError, as_name, as_port, as_text
+from stalldog_agent.urls import as_http_url
+from stalldog_agent.values import ConfigError, as_name, as_port, as_text
 
 from .decide.incidents import Severity
 

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from stalldog_worker.urls import as_http_url
-from stalldog_worker.values import ConfigError, as_name, as_text
+from stalldog_agent.urls import as_http_url
+from stalldog_agent.values import ConfigError, as_name, as_text
 
 _FORMS = "write tcp://host:port, http://host:port/path or container:NAME"
 

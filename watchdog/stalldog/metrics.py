@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
-from prometheus_client import Metric
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from stalldog_worker.health.metrics import exposition
-from stalldog_worker.serve import Response
-from stalldog_worker.text import clean
+from stalldog_agent.serve import Response
+from stalldog_agent.text import clean
 
 from .decide.heals import Method, Outcome
 from .decide.tracks import FAULTS
@@ -31,6 +31,13 @@ _REPLICA_GAUGES = (
 )
 
 
+class _Snapshot(NamedTuple):
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
+
+
 def render(status: Status | None, state: Path) -> Response:
     active = GaugeMetricFamily("stalldog_active", "1 if this watchdog acts.", int(bool(status)))
     families: list[Metric] = [active]
@@ -39,7 +46,7 @@ def render(status: Status | None, state: Path) -> Response:
         with suppress(StoreError), closing(Database(state, patience_s=1)) as database:
             rows = database.read("SELECT name, service, label, count FROM tallies")
             families += _counters(status, {tuple(row[:3]): row[3] for row in rows})
-    return exposition(families)
+    return Response(200, generate_latest(_Snapshot(families)), CONTENT_TYPE_PLAIN_0_0_4)
 
 
 def _label(name: str) -> str:

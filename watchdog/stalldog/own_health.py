@@ -9,9 +9,9 @@ from http import HTTPStatus
 
 import msgspec
 
-from stalldog_worker.contract import SELF_EXIT_CODE
-from stalldog_worker.serve import Response, Server
-from stalldog_worker.values import ConfigError
+from stalldog_agent.contract import SELF_EXIT_CODE
+from stalldog_agent.serve import NOT_FOUND, Request, Response, Server, listen
+from stalldog_agent.values import ConfigError
 
 from . import page
 from .config import DEFAULT_LISTEN, Config
@@ -35,11 +35,16 @@ class OwnHealth:
         guard = token_guard(config.token) if config.token else None
         if is_exposed(config):
             log.warning("whoever reaches --listen can read the page; --token would guard it")
+
+        def answer(request: Request) -> Response:
+            refusal = guard(request) if guard else None
+            return refusal or routes.get(request.path, lambda: NOT_FOUND)()
+
         try:
-            Server(*(config.listen or DEFAULT_LISTEN), routes, setting="--listen", guard=guard)
-        except ConfigError as error:
+            Server(listen(*(config.listen or DEFAULT_LISTEN)), answer)
+        except OSError as error:
             if config.listen:
-                raise
+                raise ConfigError(f"--listen: {error}; choose another port") from None
             log.warning("serving no HTTP: %s", error)
         threading.Thread(target=self._guard, name="stalldog-guard", daemon=True).start()
 

@@ -14,8 +14,8 @@ from typing import Any
 
 import uvloop
 
-from stalldog_worker.text import clean
-from stalldog_worker.values import ConfigError
+from stalldog_agent.text import clean
+from stalldog_agent.values import ConfigError
 
 from .act.receivers import receivers_for
 from .config import Config

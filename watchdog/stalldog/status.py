@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from stalldog_worker.text import clean
-from stalldog_worker.values import Mode
+from stalldog_agent.text import clean
+from stalldog_agent.values import Mode
 
 from .decide.diagnose import Diagnosis
 from .decide.facts import Observation, Rules

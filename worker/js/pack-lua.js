@@ -3,4 +3,4 @@ import { cpSync, rmSync } from "node:fs";
 
 const copy = new URL("lua", import.meta.url);
 rmSync(copy, { recursive: true, force: true });
-cpSync(new URL("../stalldog_worker/lua", import.meta.url), copy, { recursive: true });
+cpSync(new URL("../agent/stalldog_agent/lua", import.meta.url), copy, { recursive: true });

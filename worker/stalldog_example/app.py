@@ -7,9 +7,9 @@ from typing import Any
 import psycopg
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
+from stalldog_agent.urls import as_postgres_url
+from stalldog_agent.values import setting, variable
 from stalldog_worker import App, ConfigError, Job
-from stalldog_worker.urls import as_postgres_url
-from stalldog_worker.values import setting, variable
 
 from . import parking
 

@@ -15,10 +15,10 @@ from bullmq import Queue
 from redis import RedisError
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
 
+from stalldog_agent.text import describe, log_to_stderr
+from stalldog_agent.urls import as_redis_url
+from stalldog_agent.values import ConfigError, setting, variable
 from stalldog_worker.connect import async_client
-from stalldog_worker.text import describe, log_to_stderr
-from stalldog_worker.urls import as_redis_url
-from stalldog_worker.values import ConfigError, setting, variable
 
 log = logging.getLogger("producer")
 

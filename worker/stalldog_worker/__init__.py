@@ -1,33 +1,33 @@
-"""What runs inside a replica: a BullMQ worker, its health report and its way out.
+"""Our own job library on BullMQ. Its health report and its way out are those of `stalldog_agent`.
 
-Names load on first use, so that the health-check command starts in milliseconds and an app pays
-only for the queue library that it uses.
+Names load on first use, so that a program which only enqueues pays for no worker.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from stalldog_agent.monitor.meter import Meter as Meter
+    from stalldog_agent.monitor.monitor import Monitor as Monitor
+    from stalldog_agent.values import ConfigError as ConfigError
+
     from .app import App as App
-    from .health.meter import Meter as Meter
-    from .health.monitor import Monitor as Monitor
     from .jobs.client import JobInfo as JobInfo
     from .jobs.client import JobRef as JobRef
     from .jobs.foreground import Foreground as Foreground
     from .jobs.task import Job as Job
     from .jobs.task import Keep as Keep
-    from .values import ConfigError as ConfigError
 
 _HOMES = {
     "App": ".app",
-    "ConfigError": ".values",
+    "ConfigError": "stalldog_agent",
     "Foreground": ".jobs.foreground",
     "Job": ".jobs.task",
     "JobInfo": ".jobs.client",
     "JobRef": ".jobs.client",
     "Keep": ".jobs.task",
-    "Meter": ".health.meter",
-    "Monitor": ".health.monitor",
+    "Meter": "stalldog_agent",
+    "Monitor": "stalldog_agent",
 }
 __all__ = [
     "App",

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, Never, TypeVar, Unpack
 
+from stalldog_agent.values import ConfigError, Duration, as_count, as_name, as_seconds, setting
+
 from .jobs.catalog import DEFAULT_QUEUE, SEQUENTIAL_QUEUE, Catalog, as_queue
 from .jobs.foreground import Foreground
 from .jobs.schedule import schedule_of
 from .jobs.task import Handler, Keep, Lane, Options, Rules, Task
-from .values import ConfigError, Duration, as_count, as_name, as_seconds, setting
 
 if TYPE_CHECKING:
     from .jobs.client import AsyncJobs, Jobs

@@ -7,10 +7,11 @@ import sys
 from importlib.metadata import version
 from typing import NoReturn
 
+from stalldog_agent.text import clean, log_to_stderr
+from stalldog_agent.values import ConfigError
+
 from . import commands
 from .app import App
-from .text import clean, log_to_stderr
-from .values import ConfigError
 
 
 class _Parser(argparse.ArgumentParser):

@@ -9,10 +9,11 @@ from typing import Any
 import msgspec
 from redis import RedisError
 
+from stalldog_agent.text import clean, describe
+from stalldog_agent.values import ConfigError, as_count, setting
+
 from .app import App
 from .jobs.client import STATES, JobInfo, JobRef
-from .text import clean, describe
-from .values import ConfigError, as_count, setting
 
 Arguments = argparse.Namespace
 

@@ -1,74 +1,50 @@
-"""Redis clients and our Lua scripts. Every connection to Redis is made here."""
+"""Redis clients for asyncio, and the job library's own Lua scripts."""
 
 import re
 from collections.abc import Sequence
 from functools import cache
-from hashlib import sha1
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import redis
 import redis.asyncio
-from redis.asyncio.retry import Retry as AsyncRetry
-from redis.backoff import NoBackoff
+from redis.asyncio.retry import Retry
 from redis.exceptions import NoScriptError
-from redis.retry import Retry
 
-from . import sentinel
-from .text import describe
-from .urls import is_sentinel_url
-from .values import ConfigError
+from stalldog_agent.clients import connect, sentinel
+from stalldog_agent.urls import is_sentinel_url
 
 _LUA = Path(__file__).with_name("lua")
 
 
-def _options(timeout_s: float, retry: type[Retry | AsyncRetry]) -> dict[str, Any]:
-    return {
-        # A client must not retry: a fetch sent twice takes two jobs. It hangs up on a server that
-        # has become a replica, since after a failover the same address may lead to the master.
-        "retry": retry(NoBackoff(), 0),
-        "retry_on_error": [redis.ReadOnlyError],
-        "decode_responses": True,
-        "encoding_errors": "replace",
-        "max_connections": 2**31,
-        "protocol": 2,
-        "socket_connect_timeout": timeout_s,
-        "socket_timeout": timeout_s,
-    }
-
-
-def sync_client(url: str, timeout_s: float) -> redis.Redis:
-    try:
-        if is_sentinel_url(url):
-            client = sentinel.sync_client(url, _options(timeout_s, Retry))
-        else:
-            client = redis.Redis.from_url(url, **_options(timeout_s, Retry))
-        pool = client.connection_pool
-        pool.connection_class(**pool.connection_kwargs)  # Refuses unknown options, without I/O.
-    except (TypeError, ValueError, redis.RedisError) as error:
-        raise ConfigError(f"the Redis URL has an unusable option: {describe(error)}") from None
-    return client
+class _Sentinels(redis.asyncio.Sentinel):
+    async def discover_master(self, service_name: str) -> Any:
+        try:
+            return await super().discover_master(service_name)
+        except redis.ConnectionError as error:
+            raise sentinel.explained(error, service_name, len(self.sentinels)) from None
 
 
 def async_client(url: str, timeout_s: float) -> redis.asyncio.Redis:
-    if is_sentinel_url(url):
-        return sentinel.async_client(url, _options(timeout_s, AsyncRetry))
-    return redis.asyncio.Redis.from_url(url, **_options(timeout_s, AsyncRetry))
+    options = connect.client_options(timeout_s, Retry)
+    if not is_sentinel_url(url):
+        return redis.asyncio.Redis.from_url(url, **options)
+    plan = sentinel.plan_of(url, options)
+    sentinels = _Sentinels(plan.addresses, sentinel_kwargs=plan.for_sentinels)
+    client: redis.asyncio.Redis = sentinels.master_for(plan.master, **plan.for_master)
+    return client
 
 
 @cache
-def script(name: str) -> tuple[str, str]:
-    """The source of `lua/NAME.lua`, with all that it calls before it, and its digest."""
-    path = _LUA / f"{name}.lua"
-    own = path.read_text()
+def job_script(name: str) -> str:
+    """The source of `lua/NAME.lua`, with all that it calls before it."""
+    own = (_LUA / f"{name}.lua").read_text()
     included = " ".join(re.findall(r"(?m)^-- include: (.*)", own)).split()
-    shared = dict.fromkeys([_LUA / "common.lua", path.with_name("common.lua")])
-    body = "".join(path.with_name(f"_{it}.lua").read_text() for it in dict.fromkeys(included)) + own
+    body = "".join((_LUA / f"_{part}.lua").read_text() for part in dict.fromkeys(included)) + own
     borrowed = sorted(set(re.findall(r"\bbullmq\.([a-z]\w+)\(", body)))
-    source = "".join(part.read_text() for part in shared) + "local bullmq = {}\n"
-    source += "".join(map(_bullmq_function, borrowed)) + body
-    return source, sha1(source.encode(), usedforsecurity=False).hexdigest()
+    shared = "".join((folder / "common.lua").read_text() for folder in (connect.LUA, _LUA))
+    return shared + "local bullmq = {}\n" + "".join(map(_bullmq_function, borrowed)) + body
 
 
 def _bullmq_function(name: str) -> str:
@@ -80,19 +56,10 @@ def _bullmq_function(name: str) -> str:
     return f"function bullmq.{name}(KEYS, ARGV)\n{source}\nend\n"
 
 
-async def run_script_async(
-    client: redis.asyncio.Redis, name: str, keys: Sequence[str], *args: Any
+async def run_source_async(
+    client: redis.asyncio.Redis, source: str, keys: Sequence[str], *args: Any
 ) -> Any:
-    source, digest = script(name)
     try:
-        return await client.evalsha(digest, len(keys), *keys, *args)
+        return await client.evalsha(connect.digest(source), len(keys), *keys, *args)
     except NoScriptError:
         return await client.eval(source, len(keys), *keys, *args)
-
-
-def run_script(client: redis.Redis, name: str, keys: Sequence[str], *args: Any) -> Any:
-    source, digest = script(name)
-    try:
-        return client.evalsha(digest, len(keys), *keys, *args)
-    except NoScriptError:
-        return client.eval(source, len(keys), *keys, *args)

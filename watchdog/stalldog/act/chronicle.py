@@ -3,8 +3,8 @@
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from stalldog_worker.rule import excess_silence_s
-from stalldog_worker.text import clean
+from stalldog_agent.local_fault import excess_silence_s
+from stalldog_agent.text import clean
 
 from ..decide.diagnose import Diagnosis
 from ..decide.heals import Outcome

@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from stalldog_worker.text import describe
+from stalldog_agent.text import describe
 
 from ..background import Errands, in_thread
 from ..decide.facts import Cut, Observation, Recheck, Replica, RestartReport

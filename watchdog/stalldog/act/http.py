@@ -4,7 +4,7 @@ import asyncio
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from stalldog_worker.text import describe
+from stalldog_agent.text import describe
 
 if TYPE_CHECKING:
     import httpx

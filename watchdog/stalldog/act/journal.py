@@ -2,7 +2,7 @@
 
 import logging
 
-from stalldog_worker.text import clean
+from stalldog_agent.text import clean
 
 from ..decide.cuts import cut_text
 from ..decide.heals import Heal, Stage

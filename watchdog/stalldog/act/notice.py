@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stalldog_worker.text import clean, inert, span
+from stalldog_agent.text import clean, inert, span
 
 from ..decide.incidents import Alert, Incident, Severity
 from ..store.clock import Clock

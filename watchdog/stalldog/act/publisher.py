@@ -7,9 +7,9 @@ from functools import cache, partial
 from msgspec.json import encode
 from redis import RedisError
 
-from stalldog_worker import wire
-from stalldog_worker.connect import run_script, sync_client
-from stalldog_worker.values import Mode
+from stalldog_agent import wire
+from stalldog_agent.clients.connect import run_script, sync_client
+from stalldog_agent.values import Mode
 
 from ..background import in_thread, wait_for
 from ..decide.facts import Rules

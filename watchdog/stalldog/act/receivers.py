@@ -10,8 +10,8 @@ from functools import partial
 
 from msgspec.json import decode, encode
 
-from stalldog_worker.text import clean, inert
-from stalldog_worker.values import ConfigError
+from stalldog_agent.text import clean, inert
+from stalldog_agent.values import ConfigError
 
 from ..background import in_thread
 from ..config import Config

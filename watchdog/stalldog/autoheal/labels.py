@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stalldog_worker.values import ConfigError, as_bool, as_seconds, as_text
+from stalldog_agent.values import ConfigError, as_bool, as_seconds, as_text
 
 from ..runtimes.docker.labels import Wishes, label, read_wishes
 from .settings import Autoheal

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from stalldog_worker.urls import as_http_url
-from stalldog_worker.values import (
+from stalldog_agent.urls import as_http_url
+from stalldog_agent.values import (
     ConfigError,
     Mode,
     as_bool,

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from stalldog_worker.text import clean, log_to_stderr
-from stalldog_worker.values import ConfigError
+from stalldog_agent.text import clean, log_to_stderr
+from stalldog_agent.values import ConfigError
 
 from ..config import Config
 from ..store.database import StoreError

@@ -2,7 +2,7 @@
 
 import typer
 
-from stalldog_worker.values import ConfigError
+from stalldog_agent.values import ConfigError
 
 from ..config import Config
 from .options import with_config

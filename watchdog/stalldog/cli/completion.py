@@ -4,7 +4,7 @@ import contextlib
 import os
 import shlex
 
-from stalldog_worker.values import ConfigError, Mode
+from stalldog_agent.values import ConfigError, Mode
 
 from ..config import load
 from ..store.database import StoreError

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from stalldog_worker.text import clean
+from stalldog_agent.text import clean
 
 from ..act.receivers import receivers_for
 from ..config import Config

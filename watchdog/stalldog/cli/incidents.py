@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from stalldog_worker.text import clean, printable, redact, span
-from stalldog_worker.values import ConfigError, as_count, as_duration, as_text, setting
+from stalldog_agent.text import clean, printable, redact, span
+from stalldog_agent.values import ConfigError, as_count, as_duration, as_text, setting
 
 from ..config import Config
 from ..store.incidents import Incidents

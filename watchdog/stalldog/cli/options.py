@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from stalldog_worker.values import as_bool
+from stalldog_agent.values import as_bool
 
 from ..config import load
 from ..config_options import OPTIONS, Option

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from stalldog_worker.text import clean
+from stalldog_agent.text import clean
 
 _RED, _GREEN, _YELLOW = 31, 32, 33
 _COLOURS = {

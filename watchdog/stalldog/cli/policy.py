@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 import typer
 from msgspec.structs import replace
 
-from stalldog_worker.text import clean, span
-from stalldog_worker.values import Mode, as_duration, as_mode, as_name, setting
+from stalldog_agent.text import clean, span
+from stalldog_agent.values import Mode, as_duration, as_mode, as_name, setting
 
 from ..config import Config
 from ..decide.policy import Change, Layer

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from stalldog_worker.text import span
-from stalldog_worker.values import as_duration, setting
+from stalldog_agent.text import span
+from stalldog_agent.values import as_duration, setting
 
 from ..config import Config
 from ..store.report import Figures, read_report

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from stalldog_worker.text import clean
+from stalldog_agent.text import clean
 
 from ..act.journal import news_of
 from ..config import Config

@@ -5,8 +5,8 @@ import getpass
 import os
 import socket
 
-from stalldog_worker.text import clean, span
-from stalldog_worker.values import ConfigError
+from stalldog_agent.text import clean, span
+from stalldog_agent.values import ConfigError
 
 from ..config import Config
 from ..decide.diagnose import Case

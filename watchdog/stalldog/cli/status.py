@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from stalldog_worker.text import clean, span
+from stalldog_agent.text import clean, span
 
 from ..config import Config
 from ..status import ReplicaStatus, Status

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from stalldog_worker.values import as_count, as_duration, as_name, setting
+from stalldog_agent.values import as_count, as_duration, as_name, setting
 
 from ..config import Config
 from .completion import services

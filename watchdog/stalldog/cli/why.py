@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from stalldog_worker.contract import Consumer
-from stalldog_worker.text import span
+from stalldog_agent.contract import Consumer
+from stalldog_agent.text import span
 
 from ..config import Config
 from ..decide.diagnose import RULES, Case, diagnose

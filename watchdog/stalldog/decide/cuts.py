@@ -3,9 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-import msgspec
-
-from stalldog_worker.contract import HeldJobs
+from stalldog_agent.contract import HeldJobs
 
 from .heals import Heal
 
@@ -27,7 +25,7 @@ def cut_text(heals: Iterable[Heal]) -> str:
 
 def cut_evidence(heals: Iterable[Heal]) -> dict[str, Any]:
     jobs = [
-        msgspec.structs.asdict(job) | {"replica": heal.name, "certain": heal.cut.certain}
+        vars(job) | {"replica": heal.name, "certain": heal.cut.certain}
         for heal in heals
         if heal.cut
         for job in heal.cut.jobs.listed

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stalldog_worker.contract import Health
-from stalldog_worker.rule import Timings, excess_silence_s, local_fault
-from stalldog_worker.text import span
+from stalldog_agent.contract import Health
+from stalldog_agent.local_fault import Timings, excess_silence_s, local_fault
+from stalldog_agent.text import span
 
 from .facts import EngineCheck, Reading, Replica, Sample, Trouble
 from .outages import Outage

@@ -5,10 +5,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from stalldog_worker.contract import Health, HeldJobs
-from stalldog_worker.locks import Locks
-from stalldog_worker.rule import Timings
-from stalldog_worker.values import Mode
+from stalldog_agent.clients.locks import Locks
+from stalldog_agent.contract import Health, HeldJobs
+from stalldog_agent.local_fault import Timings
+from stalldog_agent.values import Mode
 
 
 class Endpoint(Struct, frozen=True):

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
-from stalldog_worker.text import span
-from stalldog_worker.values import Mode
+from stalldog_agent.text import span
+from stalldog_agent.values import Mode
 
 from .diagnose import Diagnosis
 from .facts import Limits

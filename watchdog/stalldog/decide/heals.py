@@ -11,11 +11,11 @@ from enum import StrEnum
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stalldog_worker.contract import SELF_EXIT_CODE
-from stalldog_worker.rule import Timings, excess_silence_s
-from stalldog_worker.settings import DOCKER_STOP_GRACE_S, UNTIMED_JOB_GRACE_S
-from stalldog_worker.text import span
-from stalldog_worker.values import Mode
+from stalldog_agent.contract import SELF_EXIT_CODE
+from stalldog_agent.local_fault import Timings, excess_silence_s
+from stalldog_agent.settings import DOCKER_STOP_GRACE_S, UNTIMED_JOB_GRACE_S
+from stalldog_agent.text import span
+from stalldog_agent.values import Mode
 
 from .diagnose import Diagnosis
 from .facts import Cut, Observation

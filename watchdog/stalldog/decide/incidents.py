@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stalldog_worker.text import clean, span
+from stalldog_agent.text import clean, span
 
 from .cuts import cut_evidence, cut_text
 from .govern import Hold

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from stalldog_worker.contract import Lock
-from stalldog_worker.locks import Locks
+from stalldog_agent.clients.locks import Locks
+from stalldog_agent.contract import Lock
 
 from .facts import Sample
 

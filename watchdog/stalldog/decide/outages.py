@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stalldog_worker.contract import Dependency
+from stalldog_agent.contract import Dependency
 
 from .facts import Observation, Reading, Scope
 

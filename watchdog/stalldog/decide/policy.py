@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from stalldog_worker.values import Mode
+from stalldog_agent.values import Mode
 
 from .tracks import LONG_AGO
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from stalldog_worker.text import clean
-from stalldog_worker.values import Mode
+from stalldog_agent.text import clean
+from stalldog_agent.values import Mode
 
 from .cuts import cut_evidence, cut_text
 from .diagnose import Diagnosis

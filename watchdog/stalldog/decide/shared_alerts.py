@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from stalldog_worker.contract import Problem, WaitList
-from stalldog_worker.text import span
+from stalldog_agent.contract import Problem, WaitList
+from stalldog_agent.text import span
 
 from .diagnose import Case, Diagnosis
 from .facts import Scope

@@ -6,8 +6,8 @@ from enum import StrEnum
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stalldog_worker.contract import Health
-from stalldog_worker.settings import DOCKER_STOP_GRACE_S
+from stalldog_agent.contract import Health
+from stalldog_agent.settings import DOCKER_STOP_GRACE_S
 
 from .facts import Replica, Sample, Trouble
 from .lock_waits import LockWait

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stalldog_worker.contract import GIL_EXIT_CODES, SELF_EXIT_CODE
-from stalldog_worker.values import Mode
+from stalldog_agent.contract import GIL_EXIT_CODES, SELF_EXIT_CODE
+from stalldog_agent.values import Mode
 
 from .diagnose import Diagnosis
 from .facts import Observation, Rules

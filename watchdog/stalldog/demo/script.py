@@ -17,7 +17,7 @@ from typing import TypeVar
 
 import psycopg
 
-from stalldog_worker.serve import free_port
+from stalldog_agent.serve import free_port
 
 from ..status import ReplicaStatus
 from ..store import records

@@ -13,8 +13,8 @@ from typing import Any
 import psycopg
 import redis
 
-from stalldog_worker.serve import free_port
-from stalldog_worker.values import ConfigError
+from stalldog_agent.serve import free_port
+from stalldog_agent.values import ConfigError
 
 _START_LIMIT_S = 60.0
 

@@ -4,9 +4,9 @@ import difflib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from stalldog_worker.settings import DOCKER_STOP_GRACE_S
-from stalldog_worker.text import span
-from stalldog_worker.values import ConfigError, as_duration, as_text, setting
+from stalldog_agent.settings import DOCKER_STOP_GRACE_S
+from stalldog_agent.text import span
+from stalldog_agent.values import ConfigError, as_duration, as_text, setting
 
 from ..decide.facts import Replica
 from ..runtimes.docker.containers import PROJECT_LABEL, name_of

@@ -5,9 +5,9 @@ from contextlib import closing
 
 from redis import RedisError
 
-from stalldog_worker.connect import sync_client
-from stalldog_worker.text import describe
-from stalldog_worker.values import ConfigError
+from stalldog_agent.clients.connect import sync_client
+from stalldog_agent.text import describe
+from stalldog_agent.values import ConfigError
 
 from ..config import Config
 from ..observe.dependencies import TIMEOUT_S, probes_for

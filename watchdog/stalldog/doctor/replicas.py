@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from stalldog_worker.values import Mode
+from stalldog_agent.values import Mode
 
 from ..config import Config
 from ..decide.facts import Observation, Replica, Sample, Trouble

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from stalldog_worker.text import span
+from stalldog_agent.text import span
 
 from ..config import Config
 from ..config_sources import unknown_variables

@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from stalldog_worker.locks import Locks
-from stalldog_worker.text import describe
-from stalldog_worker.values import ConfigError
+from stalldog_agent.clients.locks import Locks
+from stalldog_agent.text import describe
+from stalldog_agent.values import ConfigError
 
 from ..background import Errands, in_thread
 from ..config import Config
@@ -41,7 +41,7 @@ def probes_for(config: Config) -> dict[str, Callable[[], Probe]]:
 
         probes["redis"] = partial(RedisProbe, config.redis, config.namespace, TIMEOUT_S)
     if config.postgres:
-        from stalldog_worker.postgres import PostgresProbe
+        from stalldog_agent.clients.postgres import PostgresProbe
 
         probes["postgres"] = partial(PostgresProbe, config.postgres, TIMEOUT_S)
     for declared in config.declared:

@@ -5,9 +5,9 @@ import contextlib
 import msgspec
 from redis import RedisError
 
-from stalldog_worker.connect import sync_client
-from stalldog_worker.contract import HeldJobs
-from stalldog_worker.wire import Keys
+from stalldog_agent.clients.connect import sync_client
+from stalldog_agent.contract import HeldJobs
+from stalldog_agent.wire import Keys
 
 from ..decide.facts import Cut
 from .dependencies import TIMEOUT_S

@@ -14,8 +14,8 @@ from urllib.parse import quote, unquote, urlsplit
 import h11
 import msgspec
 
-from stalldog_worker.contract import Health
-from stalldog_worker.text import clean, describe
+from stalldog_agent.contract import Health, check_bounds
+from stalldog_agent.text import clean, describe
 
 from ..decide.facts import Endpoint, Trouble
 
@@ -32,7 +32,7 @@ def decode(status: int, body: bytes) -> Answer:
     if status not in (200, 503):
         return Trouble.NOT_CONTRACT, f"HTTP {status}"
     try:
-        return _DECODER.decode(body)
+        return check_bounds(_DECODER.decode(body))
     except (ValueError, RecursionError) as error:
         if body.lstrip().startswith(b"<"):
             return Trouble.NOT_CONTRACT, "HTML, not JSON"

@@ -4,9 +4,9 @@ import socket
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from stalldog_worker.outages import REFUSED_CERTIFICATE
-from stalldog_worker.text import describe
-from stalldog_worker.values import ConfigError
+from stalldog_agent.clients.outages import REFUSED_CERTIFICATE
+from stalldog_agent.text import describe
+from stalldog_agent.values import ConfigError
 
 from ..declared import Declared
 

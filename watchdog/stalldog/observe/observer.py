@@ -6,8 +6,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from stalldog_worker.contract import Health, HeldJobs
-from stalldog_worker.rule import Timings
+from stalldog_agent.contract import Health, HeldJobs
+from stalldog_agent.local_fault import Timings
 
 from ..background import Errands, give_time
 from ..decide.facts import Cut, Observation, Replica, Sample, Trouble

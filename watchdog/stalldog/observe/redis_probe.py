@@ -1,8 +1,8 @@
 """Does Redis take writes, and whose heartbeat is fresh?"""
 
-from stalldog_worker.connect import run_script, sync_client
-from stalldog_worker.outages import sorting_errors
-from stalldog_worker.wire import Keys
+from stalldog_agent.clients.connect import run_script, sync_client
+from stalldog_agent.clients.outages import sorting_errors
+from stalldog_agent.wire import Keys
 
 
 class RedisProbe:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.json import encode
 
-from stalldog_worker.serve import Response
+from stalldog_agent.serve import Response
 
 from ..status import Status
 from .view import view

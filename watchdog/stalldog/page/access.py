@@ -3,9 +3,10 @@
 import base64
 import hmac
 import ipaddress
+from collections.abc import Callable
 from http import HTTPStatus
 
-from stalldog_worker.serve import Guard, Response
+from stalldog_agent.serve import Request, Response
 
 from ..config import Config
 
@@ -25,11 +26,12 @@ def is_exposed(config: Config) -> bool:
         return config.listen[0] != "localhost"
 
 
-def token_guard(token: str) -> Guard:
+def token_guard(token: str) -> Callable[[Request], Response | None]:
     """Loopback needs the token too, since a proxy's visitors all seem to come from there."""
 
-    def guard(path: str, authorization: str) -> Response | None:
-        allowed = path == "/health" or hmac.compare_digest(_offered(authorization), token.encode())
+    def guard(request: Request) -> Response | None:
+        offered = _offered(request.authorization)
+        allowed = request.path == "/health" or hmac.compare_digest(offered, token.encode())
         return None if allowed else _REFUSAL
 
     return guard

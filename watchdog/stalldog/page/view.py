@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from stalldog_worker.text import clean
+from stalldog_agent.text import clean
 
 from ..decide.policy import Policy
 from ..decide.tracks import FAULTS

@@ -16,11 +16,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from stalldog_worker.contract import SELF_EXIT_CODE
-from stalldog_worker.serve import free_port
-from stalldog_worker.settings import DOCKER_STOP_GRACE_S, timing_variables
-from stalldog_worker.text import printable, redact
-from stalldog_worker.values import ConfigError, as_name, as_port, setting, variable
+from stalldog_agent.contract import SELF_EXIT_CODE
+from stalldog_agent.serve import free_port
+from stalldog_agent.settings import DOCKER_STOP_GRACE_S, timing_variables
+from stalldog_agent.text import printable, redact
+from stalldog_agent.values import ConfigError, as_name, as_port, setting, variable
 
 from ..background import in_thread
 from ..config import Config

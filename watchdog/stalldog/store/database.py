@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from stalldog_worker.values import ConfigError
+from stalldog_agent.values import ConfigError
 
 from .clock import Clock, kernel_boot_id, since_boot_s
 

@@ -8,7 +8,8 @@ from concurrent.futures import Executor
 from enum import Enum, auto
 from typing import Any
 
-from ..text import describe
+from stalldog_agent.text import describe
+
 from .subtasks import in_handler
 from .task import Job, Task
 

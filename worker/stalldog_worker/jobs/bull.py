@@ -14,11 +14,13 @@ import msgspec
 from redis import ResponseError
 from redis.asyncio import Redis
 
-from ..connect import run_script_async
-from ..health.heartbeat import MAX_INTERRUPTIONS, Claim, Heartbeat
-from ..health.problems import Problems
-from ..outages import sort_redis_error
-from ..text import clean, describe, redact
+from stalldog_agent.clients.connect import script
+from stalldog_agent.clients.outages import sort_redis_error
+from stalldog_agent.monitor.heartbeat import MAX_INTERRUPTIONS, Claim, Heartbeat
+from stalldog_agent.monitor.problems import Problems
+from stalldog_agent.text import clean, describe, redact
+
+from ..connect import run_source_async
 from .batch import Batcher
 from .ending import Ending, failure, success
 from .repeat import next_repeat
@@ -89,7 +91,7 @@ class BullQueue:
                 await self.release(token)
             elif isinstance(error, ResponseError):  # A script that fails is not undone.
                 with contextlib.suppress(*REDIS_ERRORS):  # One try, as this may be refused too.
-                    await run_script_async(self._redis, "release", [], self.key, token, "")
+                    await run_source_async(self._redis, script("release"), [], self.key, token, "")
             raise
         self._worked("fetching jobs")
         return await self._read(reply, token)
@@ -179,7 +181,8 @@ class BullQueue:
     async def _release_all(self, jobs: list[tuple[str, str]]) -> list[None]:
         words = [word for job in jobs for word in job]
         await self._at_master(
-            "handing back jobs", lambda it: run_script_async(it, "release", [], self.key, *words)
+            "handing back jobs",
+            lambda it: run_source_async(it, script("release"), [], self.key, *words),
         )
         return [None] * len(jobs)
 
@@ -223,7 +226,7 @@ class BullQueue:
 
             async def again(master: Redis) -> Any:
                 encoded, lock_ms = msgspec.json.encode(claim), self._heartbeat.lock_ms
-                if await run_script_async(master, "relock", [], encoded, lock_ms):
+                if await run_source_async(master, script("relock"), [], encoded, lock_ms):
                     return await move(master)
                 if answered:
                     log.warning("job %s%s is no longer ours; result dropped", claim.queue, claim.id)

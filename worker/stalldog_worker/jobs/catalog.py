@@ -1,6 +1,7 @@
 """An app's tasks and queues, and the lane of each queue."""
 
-from ..values import ConfigError, as_name, setting
+from stalldog_agent.values import ConfigError, as_name, setting
+
 from .task import Lane, Rules, Task, TaskRef
 
 DEFAULT_QUEUE = "default"

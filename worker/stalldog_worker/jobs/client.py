@@ -11,9 +11,10 @@ import redis
 from msgspec.structs import replace
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_fixed
 
-from ..connect import sync_client
-from ..settings import Settings
-from ..values import ConfigError, Duration, as_count, setting
+from stalldog_agent.clients.connect import sync_client
+from stalldog_agent.settings import Settings
+from stalldog_agent.values import ConfigError, Duration, as_count, setting
+
 from .ending import failure
 from .new_job import NewJob, as_id, encoded, new_id, template
 from .scripts import SOCKET_TIMEOUT_S, Scripts

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from bullmq import UnrecoverableError
 
-from ..health.heartbeat import MAX_INTERRUPTIONS
-from ..health.monitor import Monitor
-from ..text import clean, describe
+from stalldog_agent.monitor.heartbeat import MAX_INTERRUPTIONS
+from stalldog_agent.monitor.monitor import Monitor
+from stalldog_agent.text import clean, describe
+
 from .attempt import Attempt, Stop
 from .bull import BullQueue, Empty, PendingChildren, Taken
 from .ending import task_of

@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from ..text import clean
-from ..values import ConfigError
+from stalldog_agent.text import clean
+from stalldog_agent.values import ConfigError
+
 from .catalog import Catalog
 from .new_job import NewJob, template
 from .stored import CANCELLED, Stored

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
-from ..values import ConfigError, as_count, setting
+from stalldog_agent.values import ConfigError, as_count, setting
 
 Asgi = Callable[[MutableMapping[str, Any], Any, Any], Awaitable[None]]
 

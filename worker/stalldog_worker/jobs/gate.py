@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 
-from ..health.probe import Probe
+from stalldog_agent.monitor.probe import Probe
 
 _REST_S = 5.0
 

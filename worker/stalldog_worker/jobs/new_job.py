@@ -7,7 +7,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from ..values import ConfigError, Duration, as_count, as_name, as_seconds, setting
+from stalldog_agent.values import ConfigError, Duration, as_count, as_name, as_seconds, setting
+
 from .catalog import Catalog
 from .task import EVENTS, Options, Rules, Task
 

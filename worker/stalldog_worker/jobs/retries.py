@@ -2,8 +2,9 @@
 
 import random
 
-from ..health.heartbeat import MAX_INTERRUPTIONS
-from ..text import clean
+from stalldog_agent.monitor.heartbeat import MAX_INTERRUPTIONS
+from stalldog_agent.text import clean
+
 from .stored import Stored
 from .task import Task
 

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 import uvloop
 
+from stalldog_agent.monitor.monitor import Monitor
+from stalldog_agent.settings import Settings
+
 from ..connect import async_client
-from ..health.monitor import Monitor
-from ..settings import Settings
 from .attempt import Stop
 from .bull import BullQueue
 from .client import redis_url_of

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from itertools import islice
 from zoneinfo import ZoneInfo
 
-from ..values import ConfigError, Duration, as_duration, as_seconds, as_text, setting
+from stalldog_agent.values import ConfigError, Duration, as_duration, as_seconds, as_text, setting
 
 _SHORTEST_MS = 100
 _MOST_SLOTS_AT_ONCE = 500

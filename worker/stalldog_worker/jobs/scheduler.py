@@ -10,7 +10,8 @@ from datetime import UTC, datetime
 
 from redis.asyncio import Redis
 
-from ..health.problems import Problems
+from stalldog_agent.monitor.problems import Problems
+
 from .catalog import Catalog
 from .new_job import NewJob, template
 from .schedule import Schedule

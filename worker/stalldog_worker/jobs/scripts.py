@@ -1,4 +1,4 @@
-"""Calls the scripts in `lua/jobs`, each of which is told about the app."""
+"""Calls the scripts in `lua`, each of which is told about the app."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -6,8 +6,10 @@ import msgspec
 import redis
 import redis.asyncio
 
-from ..connect import run_script, run_script_async
-from ..wire import Keys
+from stalldog_agent.clients.connect import run_source
+from stalldog_agent.wire import Keys
+
+from ..connect import job_script, run_source_async
 
 if TYPE_CHECKING:
     from ..app import App
@@ -26,10 +28,10 @@ class Scripts:
         return f"{self._app.prefix}:{queue}:"
 
     def run(self, client: redis.Redis, name: str, **input: Any) -> Any:
-        return run_script(client, f"jobs/{name}", [], self._packed(input))
+        return run_source(client, job_script(name), [], self._packed(input))
 
     async def run_async(self, client: redis.asyncio.Redis, name: str, **input: Any) -> Any:
-        return await run_script_async(client, f"jobs/{name}", [], self._packed(input))
+        return await run_source_async(client, job_script(name), [], self._packed(input))
 
     def _packed(self, input: dict[str, Any]) -> bytes:
         input["app"] = {

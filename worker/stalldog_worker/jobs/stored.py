@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from ..text import describe
+from stalldog_agent.text import describe
 
 CANCELLED = "cancelled on request"
 """BullMQ has no such state, so a cancelled job is a failed one with this reason."""

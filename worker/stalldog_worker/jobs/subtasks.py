@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 from contextvars import ContextVar
 from typing import Any
 
-from ..text import describe
+from stalldog_agent.text import describe
 
 in_handler = ContextVar("in_handler", default=False)
 """A task inherits it from the one that made it."""

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
-from ..values import ConfigError, Duration, as_count, as_duration, as_seconds, setting
+from stalldog_agent.values import ConfigError, Duration, as_count, as_duration, as_seconds, setting
+
 from .schedule import Schedule
 
 Lane = Literal["concurrent", "sequential"]

@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from stalldog_worker.settings import DOCKER_STOP_GRACE_S
-from stalldog_worker.text import clean
+from stalldog_agent.settings import DOCKER_STOP_GRACE_S
+from stalldog_agent.text import clean
 
 from ...decide.facts import Endpoint, EngineCheck, Replica
 from .engine import Json

@@ -15,8 +15,8 @@ from docker.errors import APIError, DockerException
 from docker.tls import TLSConfig
 from docker.utils import kwargs_from_env, parse_host
 
-from stalldog_worker.text import clean, describe
-from stalldog_worker.values import ConfigError
+from stalldog_agent.text import clean, describe
+from stalldog_agent.values import ConfigError
 
 Json = dict[str, Any]
 

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from stalldog_worker.contract import DEFAULT_PORT
-from stalldog_worker.values import ConfigError, Mode, as_bool, as_mode, as_port, as_text, setting
+from stalldog_agent.contract import DEFAULT_PORT
+from stalldog_agent.values import ConfigError, Mode, as_bool, as_mode, as_port, as_text, setting
 
 from ...declared import Declared, as_declared
 from .engine import Json

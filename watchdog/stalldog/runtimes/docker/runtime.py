@@ -15,7 +15,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stalldog_worker.text import redact
+from stalldog_agent.text import redact
 
 from ...background import in_thread
 from ...decide.facts import Replica, RestartReport

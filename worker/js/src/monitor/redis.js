@@ -124,7 +124,7 @@ export function parseReply(bytes, start) {
 
 /** In a clone, the Python worker's own files. In a packed copy, what pack-lua.js put there. */
 function loadScripts() {
-  const folder = ["../../../stalldog_worker/lua/", "../../lua/"]
+  const folder = ["../../../agent/stalldog_agent/lua/", "../../lua/"]
     .map((path) => new URL(path, import.meta.url))
     .find(existsSync);
   if (!folder) throw new ConfigError("this copy has no Lua scripts; install what `npm pack` makes");

@@ -1,0 +1,1 @@
+"""Redis and Postgres, through whichever client libraries the app has."""

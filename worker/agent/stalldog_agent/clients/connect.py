@@ -1,0 +1,75 @@
+"""Redis clients and our Lua scripts, with any redis-py from version 4 on.
+
+Import it only once Redis is needed, since the app may have no such package.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from hashlib import sha1
+from pathlib import Path
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.exceptions import NoScriptError
+from redis.retry import Retry
+
+from ..text import describe
+from ..urls import is_sentinel_url
+from ..values import ConfigError
+from . import sentinel
+
+LUA = Path(__file__).parent.with_name("lua")
+
+
+def client_options(timeout_s: float, retry: type[Any] = Retry) -> dict[str, Any]:
+    version = tuple(int(part) for part in redis.__version__.split(".")[:2])
+    return {
+        # A client must not retry: a fetch sent twice takes two jobs. It hangs up on a server that
+        # has become a replica, since after a failover the same address may lead to the master.
+        "retry": retry(NoBackoff(), 0),
+        **({"retry_on_error": [redis.ReadOnlyError]} if version >= (4, 2) else {}),
+        "decode_responses": True,
+        "encoding_errors": "replace",
+        "max_connections": 2**31,
+        **({"protocol": 2} if version >= (5, 0) else {}),
+        "socket_connect_timeout": timeout_s,
+        "socket_timeout": timeout_s,
+    }
+
+
+def sync_client(url: str, timeout_s: float) -> redis.Redis:
+    try:
+        if is_sentinel_url(url):
+            client = sentinel.sync_client(url, client_options(timeout_s))
+        else:
+            client = redis.Redis.from_url(url, **client_options(timeout_s))
+        pool = client.connection_pool
+        pool.connection_class(**pool.connection_kwargs)  # Refuses unknown options, without I/O.
+    except (TypeError, ValueError, redis.RedisError) as error:
+        raise ConfigError(f"the Redis URL has an unusable option: {describe(error)}") from None
+    return client
+
+
+@cache
+def script(name: str) -> str:
+    """The source of `lua/NAME.lua`, with all that it calls before it."""
+    return "".join((LUA / f"{part}.lua").read_text(encoding="utf-8") for part in ("common", name))
+
+
+@cache
+def digest(source: str) -> str:
+    return sha1(source.encode(), usedforsecurity=False).hexdigest()
+
+
+def run_script(client: redis.Redis, name: str, keys: Sequence[str], *args: Any) -> Any:
+    return run_source(client, script(name), keys, *args)
+
+
+def run_source(client: redis.Redis, source: str, keys: Sequence[str], *args: Any) -> Any:
+    try:
+        return client.evalsha(digest(source), len(keys), *keys, *args)
+    except NoScriptError:
+        return client.eval(source, len(keys), *keys, *args)

@@ -1,0 +1,90 @@
+"""Any hand-written polling loop: pgmq, SQS, Kafka. It needs no Redis."""
+
+from __future__ import annotations
+
+from asyncio import _get_running_loop
+from types import TracebackType
+from typing import Self
+
+from .monitor.meter import Meter
+from .values import Duration, as_count, as_name, as_seconds, setting
+from .watched import Checks, Watched, attach, seconds
+
+__all__ = ["Loop", "watch"]
+
+
+def watch(
+    queue: str,
+    *,
+    fetch_every: Duration | None,
+    concurrency: int = 1,
+    timeout: Duration | None = None,
+    depends_on: Checks | None = None,
+) -> Loop:
+    """`fetch_every` is the longest normal time between two replies: the poll and any sleep."""
+    slots = setting("concurrency", as_count, concurrency)
+    watched = _Polled([setting("queue", as_name, queue)], slots, depends_on)
+    watched.fetch_every_s = seconds("fetch_every", fetch_every)
+    loop = Loop(watched, seconds("timeout", timeout))
+    attach(watched)
+    return loop
+
+
+class Loop:
+    """No method blocks, so threads, coroutines and signal handlers may all call them."""
+
+    def __init__(self, watched: Watched, timeout_s: float | None) -> None:
+        self._watched = watched
+        self._meter = watched.meter
+        self._timeout_s = timeout_s
+
+    @property
+    def running(self) -> bool:
+        """False once the loop should take no more jobs."""
+        return not self._watched.closing
+
+    def fetched(self) -> None:
+        """The queue has replied, with jobs or with none."""
+        self._meter.fetched()
+        self._meter.event_loop = _get_running_loop() or self._meter.event_loop
+
+    def job(self, id: object = "", name: str = "") -> _Job:
+        """A context manager to hold around each job."""
+        return _Job(self._meter, str(id), name, self._timeout_s)
+
+    def pause(self, duration: Duration, reason: str = "rate_limit") -> None:
+        """Say that the loop will not fetch for this long, on purpose. The sleep is the caller's."""
+        self._meter.pause(reason, setting("duration", as_seconds, duration))
+
+    def stop(self) -> None:
+        """The app's own shutdown has begun."""
+        self._watched.closing = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
+        if isinstance(error, Exception) and self.running:
+            self._meter.running = False
+        else:
+            self._watched.closing = self._watched.closed = True
+
+
+class _Polled(Watched):
+    def drain(self) -> None:
+        self.closing = True
+
+
+class _Job:
+    __slots__ = ("_facts", "_meter", "_running")
+
+    def __init__(self, meter: Meter, id: str, name: str, timeout_s: float | None) -> None:
+        self._meter = meter
+        self._facts = id, name, timeout_s
+
+    def __enter__(self) -> None:
+        self._running = self._meter.job_taken(*self._facts)
+        self._meter.event_loop = _get_running_loop() or self._meter.event_loop
+
+    def __exit__(self, *_: object) -> None:
+        self._meter.job_ended(self._running)

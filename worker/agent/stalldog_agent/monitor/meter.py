@@ -1,0 +1,217 @@
+"""The facts about one fetch loop. The loop writes them; the health threads read them."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from ..contract import Consumer, HeldJob, HeldJobs, OverdueJob
+from ..text import clean
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+_OVERDUE_JOBS_SHOWN = 10
+
+
+class RunningJob:
+    __slots__ = ("id", "name", "started_at", "timeout_s")
+
+    def __init__(self, id: str, name: str, started_at: float, timeout_s: float | None) -> None:
+        self.id = id
+        self.name = name
+        self.started_at = started_at
+        self.timeout_s = timeout_s
+
+
+class Meter:
+    """Call `fetched` on every reply from the queue, and `job_taken` and `job_ended` around jobs.
+
+    No method blocks or does I/O, and any thread may call them. With `fetch_every_s=None` the loop
+    reports no fetch signal, and is never called stalled for its silence.
+    """
+
+    def __init__(
+        self,
+        queue: str,
+        *,
+        concurrency: int,
+        fetch_every_s: float | None,
+        needs: Iterable[str] | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.queue = queue
+        self.fetch_every_s = fetch_every_s
+        self.needs = None if needs is None else tuple(needs)
+        self.running = True
+        self.start_grace_s = 0.0
+        """How long it may take over its first fetch."""
+        self.event_loop: AbstractEventLoop | None = None
+        """The one that it fetches and runs jobs on, if any."""
+        self.any_job_may_block = False
+        """Otherwise only a job within a stated timeout may block that event loop."""
+        self.prefetched: Callable[[], Iterable[tuple[str, str]]] = tuple
+        """The id and name of each job fetched ahead, which its death would strand."""
+        self._concurrency = concurrency
+        self._clock = clock
+        self._jobs: set[RunningJob] = set()
+        self._jobs_taken = 0
+        self._last_taken_at: float | None = None
+        self._quiet_since = self._begun_at = clock()
+        self._blocked_until = self._overdue_excused_until = -math.inf
+        self._paused_until = -math.inf
+        self._paused_reason = ""
+
+    @property
+    def concurrency(self) -> int:
+        return self._concurrency
+
+    @concurrency.setter
+    def concurrency(self, slots: int) -> None:
+        self._restart_clock_if_full()
+        self._concurrency = slots
+
+    @property
+    def quiet_since(self) -> float:
+        return self._quiet_since
+
+    @property
+    def starting(self) -> bool:
+        """Is it within its grace, and yet to fetch or to say why it does not?"""
+        return self._paused_until <= self._clock() < self._starting_until()
+
+    def begin(self) -> None:
+        """Its start-up counts from now."""
+        self._quiet_since = self._begun_at = self._clock()
+
+    def fetched(self) -> None:
+        """The queue replied, with a job or with none."""
+        self._quiet_since = self._clock()
+
+    def job_taken(self, id: str, name: str = "", timeout_s: float | None = None) -> RunningJob:
+        self._quiet_since = self._last_taken_at = now = self._clock()
+        job = RunningJob(id, name, now, timeout_s)
+        self._jobs.add(job)
+        self._jobs_taken += 1
+        return job
+
+    def job_ended(self, job: RunningJob) -> None:
+        """The handler has really returned. A cancellation that it ignores is not that."""
+        self._restart_clock_if_full()
+        self._jobs.discard(job)
+
+    def mirror(self, jobs: Iterable[RunningJob], jobs_taken: int) -> None:
+        """In place of `job_taken` and `job_ended`, for a library that keeps these facts itself."""
+        self._restart_clock_if_full()
+        if jobs_taken != self._jobs_taken:
+            self._jobs_taken, self._last_taken_at = jobs_taken, self._clock()
+        self._jobs = set(jobs)
+
+    def pause(self, reason: str, for_s: float = math.inf) -> None:
+        """Not fetching, on purpose. Prefer short pauses, renewed: a parked loop renews none."""
+        self._paused_reason = reason
+        self._paused_until = self._clock() + for_s
+
+    def resume(self) -> None:
+        self._paused_until = min(self._paused_until, self._clock())
+
+    def blocked(self, for_s: float, *, excuse_overdue: bool) -> None:
+        """A job keeps its event loop from turning, so it cannot fetch, nor cancel other jobs."""
+        self._blocked_until = self._clock() + for_s
+        if excuse_overdue:
+            self._overdue_excused_until = self._blocked_until
+
+    def jobs(self) -> list[RunningJob]:
+        return list(self._jobs)
+
+    def overdue(self, stall_after_s: float) -> list[RunningJob]:
+        now = self._clock()
+        return [
+            job
+            for job in self.jobs()
+            if job.timeout_s is not None and now - job.started_at > job.timeout_s + stall_after_s
+        ]
+
+    def has_time_left(
+        self, stall_after_s: float, *, untimed: bool, begun_by: float | None = None
+    ) -> bool:
+        """Is a job running that is not overdue? One with no timeout counts only with `untimed`."""
+        now = self._clock()
+        return any(
+            untimed
+            if job.timeout_s is None
+            else now - job.started_at <= job.timeout_s + stall_after_s
+            for job in self.jobs()
+            if begun_by is None or job.started_at <= begun_by
+        )
+
+    def read(self, stall_after_s: float, *, queue_paused: bool = False) -> Consumer:
+        # Read before the clock, so that a write from another thread cannot make an age negative.
+        in_flight, last_taken_at = len(self._jobs), self._last_taken_at
+        quiet_since = self._quiet_since
+        pauses = [
+            (self._paused_until, self._paused_reason),
+            (self._blocked_until, "job_blocks_loop"),
+            (self._starting_until(), "starting"),
+        ]
+        overdue = sorted(self.overdue(stall_after_s), key=lambda job: job.started_at)
+        now = self._clock()
+        if now < self._overdue_excused_until:
+            overdue = []
+
+        reason = next((why for until, why in pauses if now < until), None)
+        reason = "operator" if reason is None and queue_paused else reason
+        resting = reason is not None or in_flight >= self._concurrency
+        silence_s = 0.0 if resting else now - max(quiet_since, *(until for until, _ in pauses))
+        age_s = None if last_taken_at is None else now - last_taken_at
+        return Consumer(
+            queue=self.queue,
+            running=self.running,
+            paused=reason is not None,
+            paused_reason=reason,
+            concurrency=self._concurrency,
+            in_flight=in_flight,
+            overdue=len(overdue),
+            overdue_jobs=tuple(_shown(job, now) for job in overdue[:_OVERDUE_JOBS_SHOWN]),
+            jobs_taken=self._jobs_taken,
+            last_job_taken_at=None if age_s is None else _timestamp(time.time() - age_s),
+            last_job_taken_age_s=None if age_s is None else round(age_s, 3),
+            fetch_silence_s=None if self.fetch_every_s is None else round(silence_s, 3),
+            fetch_every_s=self.fetch_every_s,
+            needs=self.needs,
+        )
+
+    def _starting_until(self) -> float:
+        unheard = self._quiet_since == self._begun_at and self.fetch_every_s is not None
+        return self._begun_at + self.start_grace_s if unheard else -math.inf
+
+    def _restart_clock_if_full(self) -> None:
+        if len(self._jobs) >= self._concurrency:
+            self._quiet_since = self._clock()
+
+
+def held_jobs(meters: Iterable[Meter], most: int) -> HeldJobs:
+    """Those that run first, and the oldest first."""
+    meters = list(meters)
+    running = [(meter.queue, job) for meter in meters for job in meter.jobs()]
+    running.sort(key=lambda pair: pair[1].started_at)
+    jobs = [(queue, job.id, job.name, True) for queue, job in running]
+    jobs += [(it.queue, id, name, False) for it in meters for id, name in it.prefetched()]
+    listed = (
+        HeldJob(clean(queue, 100), clean(id, 100), clean(name, 100), started)
+        for queue, id, name, started in jobs[:most]
+    )
+    return HeldJobs(tuple(listed), max(0, len(jobs) - most))
+
+
+def _shown(job: RunningJob, now: float) -> OverdueJob:
+    running_s = round(now - job.started_at, 3)
+    return OverdueJob(clean(job.id, 200), clean(job.name, 200), running_s, job.timeout_s)
+
+
+def _timestamp(unix_s: float) -> str:
+    moment = datetime.fromtimestamp(unix_s, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,0 +1,130 @@
+"""Keeps the latest word on one dependency, checked from a thread of its own."""
+
+from __future__ import annotations
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+
+from ..clients.outages import LoginRefused, ServerFull
+from ..contract import Dependency
+from ..text import describe
+from ..values import ConfigError
+from .problems import Problems
+
+log = logging.getLogger("stalldog")
+
+TIMEOUT_S = 2.0
+_HANGING_AFTER_S = TIMEOUT_S + 1
+
+
+class Probe:
+    """Calls `check` again and again. To raise, or to hang, is to say the dependency is down.
+
+    A `ConfigError` says instead that the check cannot work, and the probe then counts as none.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        check: Callable[[], object],
+        every_s: float,
+        problems: Problems,
+        check_afresh: Callable[[], object] | None = None,
+    ) -> None:
+        self.name = name
+        self.misconfigured = False
+        self._check = check
+        self._check_afresh = check_afresh or check
+        self._problems = problems
+        self._has_worked = False
+        self._every_s = every_s
+        self._result: Dependency | None = None
+        self._checking_since: float | None = None
+        self._down_at = -math.inf
+        self._wanted = threading.Event()
+        self._next_check: Future[None] = _uncancellable()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name=f"stalldog-{self.name}", daemon=True).start()
+
+    @property
+    def ok(self) -> bool:
+        return self.misconfigured or (
+            self._result is not None and self._result.ok and not self._hanging()
+        )
+
+    @property
+    def refusing(self) -> bool:
+        return self._result is not None and self._result.refusing and not self._hanging()
+
+    def excuses(self, moment: float) -> bool:
+        """Is it down, or has it been at any time after `moment` on the monotonic clock?"""
+        return not self.ok or self._down_at >= moment
+
+    def check_soon(self) -> Future[None]:
+        """Resolves when a check that starts after this call has ended."""
+        check = self._next_check
+        self._wanted.set()
+        return check
+
+    def read(self) -> Dependency | None:
+        """None until the first check ends, and while it is misconfigured."""
+        if self._hanging():
+            return Dependency(ok=False, error="the check hangs", last_down_age_s=0.0)
+        result, down_at = self._result, self._down_at
+        if result is None or not result.ok or down_at == -math.inf:
+            return result
+        age_s = round(time.monotonic() - down_at, 3)
+        return replace(result, last_down_age_s=age_s)
+
+    def _hanging(self) -> bool:
+        since = self._checking_since
+        return since is not None and time.monotonic() - since > _HANGING_AFTER_S
+
+    def _run(self) -> None:
+        while True:
+            asked_for = self._wanted.is_set()
+            self._wanted.clear()
+            check, self._next_check = self._next_check, _uncancellable()
+            self._check_once(self._check_afresh if asked_for else self._check)
+            check.set_result(None)
+            self._wanted.wait(self._every_s)
+
+    def _check_once(self, check: Callable[[], object]) -> None:
+        was_down = self._result is not None and not self._result.ok
+        self._checking_since = started = time.monotonic()
+        task, result = f"the probe of {self.name}", None
+        try:
+            check()
+        except Exception as error:
+            # A login that has worked is not ours to blame: the server has changed.
+            changed = isinstance(error, LoginRefused) and self._has_worked
+            if isinstance(error, ConfigError) and not changed:
+                self._problems.report(task, error)
+            else:
+                refusing, text = changed or isinstance(error, ServerFull), describe(error)
+                result = Dependency(ok=False, error=text, last_down_age_s=0.0, refusing=refusing)
+                if not was_down:
+                    log.warning("%s is down: %s", self.name, text)
+        else:
+            result = Dependency(ok=True, latency_ms=round((time.monotonic() - started) * 1000, 1))
+            self._has_worked = True
+            self._problems.clear(task)
+            if was_down:
+                log.info("%s is back", self.name)
+        if was_down or (result and not result.ok) or (self._result and self._hanging()):
+            self._down_at = time.monotonic()
+        self._result, self.misconfigured = result, result is None
+        self._checking_since = None
+
+
+def _uncancellable() -> Future[None]:
+    """Many callers share one future, so that one of them gives up must not cancel it."""
+    future: Future[None] = Future()
+    future.set_running_or_notify_cancel()
+    return future

@@ -1,0 +1,95 @@
+"""A replica's settings, read from its environment."""
+
+from __future__ import annotations
+
+import os
+import socket
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from .contract import DEFAULT_PORT
+from .local_fault import Timings
+from .urls import as_postgres_url, as_redis_url
+from .values import (
+    ConfigError,
+    Mode,
+    as_count,
+    as_duration,
+    as_mode,
+    as_name,
+    as_port,
+    as_seconds,
+    as_text,
+    setting,
+    variable,
+)
+from .wire import DEFAULT_NAMESPACE
+
+T = TypeVar("T")
+
+DOCKER_STOP_GRACE_S = 10.0
+UNTIMED_JOB_GRACE_S = 300.0
+"""How long a heal waits for a job with no timeout, where nobody has stated a stop grace."""
+
+_TIMING_VARIABLES: dict[str, tuple[str, Callable[[object], float]]] = {
+    "interval_s": ("WATCHDOG_INTERVAL", as_duration),
+    "failures": ("WATCHDOG_FAILURES", as_count),
+    "stall_after_s": ("WATCHDOG_STALL_AFTER", as_duration),
+    "frozen_after_s": ("WATCHDOG_FROZEN_AFTER", as_duration),
+    "settle_s": ("WATCHDOG_SETTLE", as_seconds),
+    "start_grace_s": ("WATCHDOG_START_GRACE", as_duration),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    replica_id: str
+    service: str
+    namespace: str
+    mode: Mode
+    health_host: str
+    health_port: int
+    redis_url: str | None
+    database_url: str | None
+    stated_grace_s: float | None
+    heartbeat_lease_s: float | None
+    own_timings: dict[str, Any]
+    """The timings set on this replica. The rest follow the watchdog's."""
+
+    @property
+    def stop_grace_s(self) -> float:
+        """How long whoever stops the process is taken to wait for it."""
+        return self.stated_grace_s or DOCKER_STOP_GRACE_S
+
+    @classmethod
+    def from_environment(cls, environ: Mapping[str, str] = os.environ) -> Settings:
+        def read(name: str, parse: Callable[[object], T]) -> T | None:
+            value = variable(environ, name)
+            return None if value is None else setting(name, parse, value)
+
+        timings = {field: read(*source) for field, source in _TIMING_VARIABLES.items()}
+        return cls(
+            replica_id=read("REPLICA_ID", as_name) or socket.gethostname(),
+            service=read("WATCHDOG_SERVICE", as_name) or "worker",
+            namespace=read("WATCHDOG_NAMESPACE", as_name) or DEFAULT_NAMESPACE,
+            mode=read("WATCHDOG_MODE", as_mode) or Mode.ALERT_ONLY,
+            health_host=read("HEALTH_HOST", as_text) or "",
+            health_port=read("HEALTH_PORT", as_port) or DEFAULT_PORT,
+            redis_url=read("REDIS_URL", as_redis_url),
+            database_url=read("DATABASE_URL", as_postgres_url),
+            stated_grace_s=read("WATCHDOG_STOP_GRACE", as_duration),
+            heartbeat_lease_s=read("WATCHDOG_HEARTBEAT_LEASE", _as_lease),
+            own_timings={field: value for field, value in timings.items() if value is not None},
+        )
+
+
+def _as_lease(value: object) -> float:
+    if (lease_s := as_duration(value)) < 2:
+        raise ConfigError("a lease lasts 2s or more, so that one late heartbeat is not a death")
+    return lease_s
+
+
+def timing_variables(timings: Timings) -> dict[str, str]:
+    """The environment that gives a replica these timings."""
+    return {name: str(getattr(timings, field)) for field, (name, _) in _TIMING_VARIABLES.items()}

@@ -1,0 +1,120 @@
+"""Threads, locks and sleeps that are the system's own, even where gevent or eventlet has patched.
+
+A greenlet runs only when the app yields, so it could neither watch the app nor speak for it.
+"""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import os
+import sys
+from collections import deque
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+
+def unpatched(module: str, name: str) -> Any:
+    if gevent := sys.modules.get("gevent.monkey"):
+        return gevent.get_original(module, name)
+    if (eventlet := sys.modules.get("eventlet.patcher")) and eventlet.already_patched:
+        return getattr(eventlet.original(module), name)
+    return getattr(import_module(module), name)
+
+
+lock: Callable[[], _thread.LockType] = unpatched("_thread", "allocate_lock")
+sleep: Callable[[float], None] = unpatched("time", "sleep")
+_start: Callable[[Callable[[], None], tuple[()]], int] = unpatched("_thread", "start_new_thread")
+_get_ident: Callable[[], int] = unpatched("_thread", "get_ident")
+
+names: dict[int, str] = {}
+"""Of our threads, by id."""
+_spares: deque[Callable[[Callable[[], None]], None]] = deque()
+
+
+def are_green() -> bool:
+    """Does the app run on greenlets, whose locks and sockets no other thread should touch?"""
+    return _thread.start_new_thread is not _start
+
+
+class Signal:
+    """Wakes one thread. `send` never blocks, so a signal handler may call it."""
+
+    def __init__(self) -> None:
+        self._unsent = lock()
+        self._unsent.acquire()
+
+    def send(self) -> None:
+        with contextlib.suppress(RuntimeError):  # It has been sent already.
+            self._unsent.release()
+
+    def wait(self, timeout_s: float = -1) -> bool:
+        return self._unsent.acquire(timeout=timeout_s)
+
+
+def start(name: str, call: Callable[[], object]) -> None:
+    """The process's exit does not wait for it."""
+
+    def run() -> None:
+        names[_get_ident()] = name
+        try:
+            call()
+        finally:
+            del names[_get_ident()]
+
+    try:
+        _start(run, ())
+    except RuntimeError:
+        if not _spares:
+            raise
+        _spares.pop()(run)
+
+
+def briefly(name: str, call: Callable[[], object], limit_s: float) -> None:
+    """Wait for the call, but not long. It may go on afterwards."""
+    ended = Signal()
+
+    def run() -> None:
+        try:
+            call()
+        finally:
+            ended.send()
+
+    with contextlib.suppress(RuntimeError):
+        start(name, run)
+        ended.wait(limit_s)
+
+
+def keep_spares(count: int) -> None:
+    """For the way out, when no thread may start: at a limit of the container's, or at exit."""
+    while len(_spares) < count:
+        _add_spare()
+
+
+def _add_spare() -> None:
+    wanted, calls = Signal(), []
+
+    def take(call: Callable[[], None]) -> None:
+        calls.append(call)
+        wanted.send()
+
+    def serve() -> None:
+        while wanted.wait():
+            calls.pop()()
+            _spares.append(take)
+
+    _start(serve, ())
+    _spares.append(take)
+
+
+no_fork = unpatched("_thread", "RLock")()
+"""While it is held, `os.fork` waits. Hold it for short steps only, and never for the network.
+
+A child forked during an import of ours would wait for that module's lock for ever.
+"""
+
+os.register_at_fork(
+    before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=no_fork.release
+)
+os.register_at_fork(after_in_child=_spares.clear)

@@ -1,0 +1,243 @@
+"""What all adapters share: one `Monitor` for the process, however many fetch loops it has."""
+
+from __future__ import annotations
+
+import atexit
+import inspect
+import logging
+import math
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+from redis import Redis
+
+from .broker import Broker, same_server
+from .contract import WaitList
+from .monitor.meter import Meter
+from .monitor.monitor import Monitor
+from .settings import Settings
+from .text import clean, describe
+from .values import ConfigError, Duration, as_duration, as_name, setting
+
+log = logging.getLogger("stalldog")
+
+Checks = Mapping[str, Callable[[], object]]
+
+
+class Watched:
+    """One fetch loop. A subclass feeds `meter`, and keeps the flags true to its library."""
+
+    def __init__(self, queues: Iterable[str], concurrency: int, checks: Checks | None) -> None:
+        name = clean(",".join(queues), 256) or "none"
+        self.meter = Meter(name, concurrency=concurrency, fetch_every_s=None)
+        self.checks = as_checks(checks)
+        self.fetch_every_s: float | None = None
+        self.back_off_s = 0.0
+        """The longest that the library sleeps before it tries a lost connection again."""
+        self.started = True
+        self.closing = False
+        self.closed = False
+        self.broker: Broker | None = None
+        self.fetch_error: Exception | None = None
+        """What the queue now answers to a fetch, if that is an error."""
+        self._troubled_at = -math.inf
+        self._no_signal = False
+
+    def look(self) -> None:
+        """Copy facts from the library, off its own thread and so at no cost for each job."""
+
+    def drain(self) -> None:
+        """Begin the library's own shutdown, and return."""
+        raise NotImplementedError
+
+    def wait_lists(self, redis: Redis) -> Iterable[WaitList]:
+        return ()
+
+    def put_back(self) -> None:
+        """The process is about to exit, and its library may still hold what it prefetched."""
+
+    def end_children(self) -> None:
+        """The process is about to exit, with no more cleaning up."""
+
+    def troubled(self) -> None:
+        """The connection has failed, so the library may now be sleeping on purpose."""
+        self._troubled_at = time.monotonic()
+
+    def give_no_signal(self, why: str) -> None:
+        if not self._no_signal:
+            self._no_signal = True
+            advice = "it reports no fetch signal, so it is never healed for silence"
+            log.warning("stalldog: %s: %s; %s", self.meter.queue, why, advice)
+
+    def update(self) -> None:
+        try:
+            self.look()
+        except (AttributeError, KeyError, TypeError) as error:
+            self.give_no_signal(f"this version of its library lacks a hook ({describe(error)})")
+        reading = self.broker.probe.read() if self.broker else None
+        if reading and reading.last_down_age_s is not None:
+            self._troubled_at = max(self._troubled_at, time.monotonic() - reading.last_down_age_s)
+            self.started = True  # What is left of its start-up is a back-off like any other.
+        if self.closing:
+            self.meter.pause("closing")
+        unprobed = self.broker and self.broker.probe.misconfigured
+        if self._no_signal or unprobed or self.fetch_every_s is None:
+            self.meter.fetch_every_s = None
+        else:
+            backing_off = self.meter.quiet_since < self._troubled_at + self.back_off_s
+            self.meter.fetch_every_s = self.fetch_every_s + (self.back_off_s if backing_off else 0)
+
+
+class Process:
+    def __init__(self, redis_url: str | None) -> None:
+        settings = Settings.from_environment()
+        settings = replace(settings, redis_url=settings.redis_url or redis_url)
+        self.monitor = monitor = Monitor(settings, drain=self._drain)
+        self._loops: list[Watched] = []
+        self._brokers: dict[str, Broker] = {}
+        self._changing = threading.RLock()
+        monitor.before_tick = self._update
+        monitor.more_wait_lists = self._wait_lists
+        monitor.departure.before_exit = self._end_children
+        monitor.departure.put_back = self._put_back
+        monitor.start()
+
+    def add(self, loop: Watched, redis_url: str | None) -> None:
+        with self._changing:
+            for name, check in loop.checks.items():
+                if name not in self.monitor.probes:
+                    self.monitor.depends_on(name, check)
+            if redis_url:
+                loop.broker = self._brokers.get(redis_url) or self._probe(redis_url)
+            self._loops = [*(it for it in self._loops if it is not loop), loop]
+            self._update()
+        if self.monitor.departure.deadline is not None:
+            loop.drain()
+
+    def finish(self) -> None:
+        """The app is ending. If that is at our wish, the exit code must say so."""
+        departure = self.monitor.departure
+        if departure.deadline is None:
+            return departure.sign_off()
+        while departure.worth_waiting():
+            time.sleep(0.05)
+        departure.end()
+
+    def _probe(self, url: str) -> Broker:
+        probes, own = self.monitor.probes, self.monitor.settings.redis_url
+        names = ("broker", *(f"broker-{n + 2}" for n in range(len(probes))))
+        name = next(it for it in names if it not in probes)
+        broker = self._brokers[url] = Broker(name, url, self.monitor.problems)
+        if not (own and same_server(url, own)):  # One outage is to have one name.
+            probes[name] = broker.probe
+        broker.probe.start()
+        return broker
+
+    def _update(self) -> None:
+        with self._changing:
+            monitor = self.monitor
+            grace_s = monitor.orders.timings.start_grace_s
+            started = [loop for loop in self._loops if loop.started]  # Before their meters are set.
+            for loop in self._loops:
+                loop.meter.start_grace_s = grace_s
+                loop.update()
+                with monitor.problems.of(f"fetching jobs of {loop.meter.queue}"):
+                    if loop.fetch_error:
+                        raise loop.fetch_error.with_traceback(None)
+            if not all(loop.closed for loop in self._loops):
+                self._loops = [loop for loop in self._loops if not loop.closed]
+            monitor.meters[:] = [loop.meter for loop in self._loops]
+            for broker in self._brokers.values():
+                served = (loop for loop in self._loops if loop.broker is broker)
+                broker.readers = [(loop.meter.queue, loop.wait_lists) for loop in served]
+            # Past the grace a loop that has never fetched is parked, which a self-exit can cure.
+            late = monitor.started or monitor.uptime_s >= grace_s
+            monitor.started = any(late or not loop.meter.starting for loop in started)
+            if not self._loops or not all(loop.closing for loop in self._loops):
+                monitor.app_deadline = None
+            elif monitor.app_deadline is None or self._may_take_its_time():
+                monitor.app_deadline = time.monotonic() + monitor.settings.stop_grace_s
+
+    def _may_take_its_time(self) -> bool:
+        """The app may wait for its jobs for as long as it likes, and may outlive its workers."""
+        limit_s = self.monitor.orders.timings.stall_after_s
+        return all(loop.closed for loop in self._loops) or any(
+            meter.has_time_left(limit_s, untimed=True) for meter in self.monitor.meters
+        )
+
+    def _wait_lists(self) -> list[WaitList]:
+        return [it for broker in self._brokers.copy().values() for it in broker.wait_lists]
+
+    def _drain(self) -> None:
+        for loop in self._loops:
+            if not loop.closing:
+                loop.drain()
+
+    def _put_back(self) -> None:
+        for loop in self._loops:
+            with self.monitor.problems.of(f"putting back the jobs of {loop.meter.queue}"):
+                loop.put_back()
+
+    def _end_children(self) -> None:
+        for loop in self._loops:
+            loop.end_children()
+
+
+_process: Process | None = None
+_creating = threading.Lock()
+
+
+def attach(loop: Watched, redis_url: str | None = None) -> None:
+    """The first call starts the process's health server."""
+    global _process
+    with _creating:
+        process = _process = _process or Process(redis_url)
+    process.add(loop, redis_url)
+
+
+def attach_with_broker(loop: Watched, redis_url: str | None) -> None:
+    if redis_url is None and "broker" not in loop.checks:
+        loop.give_no_signal('its broker cannot be probed (give depends_on={"broker": check})')
+    attach(loop, redis_url)
+
+
+def as_checks(checks: Checks | None) -> Checks:
+    for dependency, check in (checks or {}).items():
+        setting("depends_on", as_name, dependency)
+        if not callable(check) or inspect.iscoroutinefunction(check):
+            raise ConfigError(f"depends_on: give {dependency} a plain function that raises if down")
+    return dict(checks or {})
+
+
+def seconds(name: str, value: Duration | None) -> float | None:
+    return None if value is None else setting(name, as_duration, value)
+
+
+@contextmanager
+def as_command() -> Iterator[None]:
+    """Inside a library's own command, which would bury the message in a traceback."""
+    try:
+        yield
+    except ConfigError as error:
+        print(f"stalldog: {error}", file=sys.__stderr__)
+        raise SystemExit(2) from None
+
+
+@atexit.register
+def _finish() -> None:
+    if _process:
+        _process.finish()
+
+
+def _forget() -> None:
+    """A forked child neither signs its parent off nor waits for a lock that a lost thread held."""
+    global _process, _creating
+    _process, _creating = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget)

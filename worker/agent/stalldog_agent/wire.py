@@ -1,0 +1,76 @@
+"""Our Redis keys and their values, format 1. docs/formats.md describes them.
+
+No key that a decision rests on has a TTL, since `volatile-lru` evicts those first. Times come from
+Redis's own clock.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .local_fault import Timings
+from .values import Mode
+
+DEFAULT_NAMESPACE = "stalldog"
+
+
+class Keys:
+    def __init__(self, namespace: str) -> None:
+        self.prefix = f"{namespace}:v1:"
+        self.orders = self.prefix + "orders"
+        self.leases = self.prefix + "leases"
+        self.claims = self.prefix + "claims"
+        self.clock = self.prefix + "clock"
+        self.routes = self.prefix + "routes"
+        self.limits = self.prefix + "limits"
+        self.schedules = self.prefix + "schedules"
+        self.nothing = self.prefix + "nothing"
+        """Never set. To delete it is a write that costs nothing, and that only a master takes."""
+        self.heartbeats = [self.leases, self.claims, self.clock]
+
+    def farewell(self, boot_id: str) -> str:
+        return f"{self.prefix}farewell:{boot_id}"
+
+
+@dataclass(frozen=True)
+class ModeLayer:
+    mode: Mode
+    for_s: float | None = None
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What the watchdog tells a replica. Durations count from when it was written."""
+
+    modes: tuple[ModeLayer, ...]
+    """Strongest first, so that a timed mode expires even if the watchdog has gone."""
+    timings: Timings
+    watchdog_alive_s: float
+    may_exit: bool = True
+
+    def mode_after(self, age_s: float) -> Mode:
+        live = (layer.mode for layer in self.modes if layer.for_s is None or age_s < layer.for_s)
+        return next(live, Mode.ALERT_ONLY)
+
+
+@dataclass(frozen=True)
+class Grant:
+    """Leave for one process to exit."""
+
+    for_s: float
+    stop_grace_s: float | None = None
+
+
+def replica_field(replica_id: str) -> str:
+    return f"replica:{replica_id}"
+
+
+def service_field(service: str) -> str:
+    return f"service:{service}"
+
+
+def grant_field(boot_id: str) -> str:
+    return f"grant:{boot_id}"
+
+
+DEFAULT_FIELD = "default"
