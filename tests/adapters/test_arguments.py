@@ -10,7 +10,7 @@ from celery import Celery
 from redis.credentials import UsernamePasswordCredentialProvider
 
 from stalldog_agent import bullmq, celery, loop, rq
-from stalldog_agent.broker import same_server, url_of_client
+from stalldog_agent.adapter.broker import same_server, url_of_client
 from stalldog_agent.clients.connect import sync_client
 from stalldog_worker import ConfigError
 

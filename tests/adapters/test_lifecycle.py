@@ -12,7 +12,7 @@ from celery import Celery
 from redis import Redis
 
 from stalldog_agent.wire import Keys
-from support.adapters import children, example, is_running, script
+from support.adapters import children, example, helper_of, is_running, script
 from support.net import get
 from support.waiting import eventually, throughout
 
@@ -131,42 +131,13 @@ def test_an_rq_horse_keeps_no_port_and_is_not_left_behind(stack):
     command = script(stack, STALLS_ON_DEMAND + source)
     worker = stack.worker(command=command, WATCHDOG_MODE="self-exit", WATCHDOG_STOP_GRACE="2s")
     enqueue(stack, "rq.md", 170)
-    eventually(lambda: len(children(worker.pid)) == 3)  # With the scheduler and the GIL's sentry.
+    eventually(lambda: len(children(worker.pid)) == 3)  # With the scheduler and the helper.
     family = children(worker.pid)
-    eventually(lambda: not any(map(listening_sockets, family)))
+    eventually(lambda: list(filter(listening_sockets, family)) == [helper_of(worker.pid)])
 
     (stack.folder / "park").touch()
     assert worker.wait() == 75
     eventually(lambda: not any(map(is_running, family)))
-
-
-def test_a_fork_while_the_gil_sentry_starts_does_not_stop_the_judging(stack):
-    """The app forks whenever another thread has just made a pipe, as RQ's start may by chance."""
-    source = """
-    made, forked, make_pipe = threading.Semaphore(0), threading.Semaphore(0), os.pipe
-
-    def pipe():
-        ends = make_pipe()
-        made.release()
-        forked.acquire(timeout=1)
-        return ends
-
-    os.pipe = pipe
-    threading.Thread(target=poll).start()
-    parent = os.getpid()
-    while made.acquire():
-        if os.fork() == 0:
-            while os.getppid() == parent:
-                time.sleep(0.1)
-            os._exit(0)
-        print("forked", flush=True)
-        forked.release()
-    """
-    command = script(stack, STALLS_ON_DEMAND + source)
-    worker = stack.worker(command=command, REDIS_URL=None, WATCHDOG_MODE="self-exit")
-    eventually(lambda: "forked" in worker.log)
-    (stack.folder / "park").touch()
-    assert worker.wait() == 75
 
 
 def test_a_child_forked_while_the_probe_imports_its_driver_can_import_it_too(stack):
@@ -307,7 +278,7 @@ RENAMES_A_HOOK = """
     ("page", "package", "hook"),
     [
         ("bullmq-python.md", "bullmq", "getNextJob"),
-        ("celery.md", "kombu", "brpop_timeout"),
+        ("celery.md", "kombu", "_brpop_start"),
         ("rq.md", "rq", "dequeue_job_and_maintain_ttl"),
     ],
 )

@@ -4,8 +4,9 @@ import time
 
 from drill_app import app
 
-from stalldog_agent.monitor.heartbeat import Heartbeat
+from stalldog_worker.rescue.claims import Claims
 
-Heartbeat.run_once = lambda *_: time.sleep(3600)
+assert Claims.rescue
+Claims.rescue = lambda *_: time.sleep(3600)
 
 __all__ = ["app"]

@@ -73,7 +73,7 @@ def test_a_stop_signal_ends_that_wait_in_time_to_hand_the_job_back(stack, kind):
 )
 def test_the_wait_is_for_a_jobs_own_limit_or_five_minutes(timeout_s, running_s, drained_s, waits):
     settings, meter = Settings.from_environment({}), Meter("q", concurrency=1, fetch_every_s=1)
-    departure = Departure(settings, Heartbeat(settings, "boot"), [meter], lambda: 10)
+    departure = Departure(Heartbeat(settings), None, [meter], lambda: 10)
     meter.job_taken("1", "export", timeout_s).started_at -= running_s
     departure.set_deadline(DOCKER_STOP_GRACE_S)
     departure._unhurried_since = time.monotonic() - drained_s

@@ -6,13 +6,11 @@ import shutil
 import signal
 import subprocess
 
-import msgspec
 import psycopg
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from stalldog_agent.contract import Health
-from stalldog_agent.monitor.metrics import render
+from stalldog_agent.helper.metrics import render
 from support.javascript import APP, MODULES, PACKAGE, ROOT, program, replica
 from support.net import get, reserve_port
 from support.waiting import eventually
@@ -92,7 +90,7 @@ def test_it_speaks_the_contract_and_pythons_metrics_with_tls_and_a_password(stac
         samples = [it for family in text_string_to_metric_families(text) for it in family.samples]
         return {(it.name, *sorted(it.labels.items())) for it in samples}
 
-    pythons = render(msgspec.convert(worker.health, Health)).body.decode()
+    pythons = render(worker.health)
     assert series(get(worker.url.replace("health", "metrics"))[1]) == series(pythons)
 
 

@@ -40,6 +40,13 @@ def children(pid):
     return [int(child) for path in lists for child in path.read_text().split()]
 
 
+def helper_of(pid):
+    for child in children(pid):
+        if is_running(child) and b"agent.helper" in Path(f"/proc/{child}/cmdline").read_bytes():
+            return child
+    return None
+
+
 class FetchProxy(Proxy):
     """Swallows each blocking fetch while the parked process lives. All else gets through."""
 

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from stalldog.demo.servers import RedisServer
-from stalldog_agent.monitor.heartbeat import Heartbeat
 from stalldog_agent.settings import Settings
 from stalldog_worker.connect import async_client, job_script
 from stalldog_worker.jobs.bull import BullQueue
 from stalldog_worker.jobs.scripts import Scripts
+from stalldog_worker.rescue.claims import Claims
 from support.lanes import LANES_APP, producer, reach
 from support.net import reserve_port
 from support.waiting import eventually
@@ -43,8 +43,8 @@ def test_workers_and_a_producer_leave_it_for_the_server_that_has_its_address(sta
 
 
 def queue_of(app, client):
-    heartbeat = Heartbeat(Settings.from_environment({}), "boot")
-    return BullQueue("store", app, Scripts(app, "stalldog"), client, heartbeat)
+    claims = Claims(Settings.from_environment({}))
+    return BullQueue("store", app, Scripts(app, "stalldog"), client, claims)
 
 
 class InTurns(list):

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, Never, TypeVar, Unpack
 
-from stalldog_agent.values import ConfigError, Duration, as_count, as_name, as_seconds, setting
+from stalldog_agent.values import ConfigError, Duration, as_count, as_name, setting
 
-from .jobs.catalog import DEFAULT_QUEUE, SEQUENTIAL_QUEUE, Catalog, as_queue
-from .jobs.foreground import Foreground
+from .jobs.app_config import AppConfig
+from .jobs.catalog import DEFAULT_QUEUE, SEQUENTIAL_QUEUE, as_queue
 from .jobs.schedule import schedule_of
-from .jobs.task import Handler, Keep, Lane, Options, Rules, Task
+from .jobs.task import Handler, Lane, Options, Task, TaskOptions
 
 if TYPE_CHECKING:
     from .jobs.client import AsyncJobs, Jobs
@@ -17,11 +17,8 @@ if TYPE_CHECKING:
 
 H = TypeVar("H", bound=Handler)
 
-_KEEP_COMPLETED = Keep(age="1d", count=10_000)
-_KEEP_FAILED = Keep(age="30d", count=10_000)
 
-
-class App:
+class App(AppConfig):
     """A set of tasks. `stalldog-worker MODULE:APP` runs it.
 
     `concurrency` is the number of slots for each queue, in each process. `prefix` is BullMQ's key
@@ -29,34 +26,6 @@ class App:
     `defaults` hold for every task. Connections and the replica's identity come from the
     environment.
     """
-
-    def __init__(
-        self,
-        *,
-        concurrency: int = 10,
-        prefix: str = "bull",
-        foreground: Foreground | None = None,
-        keep_completed: Keep = _KEEP_COMPLETED,
-        keep_failed: Keep = _KEEP_FAILED,
-        max_payload: int = 2**20,
-        patience: Duration = "10s",
-        **defaults: Unpack[Options],
-    ) -> None:
-        self.concurrency = setting("concurrency", as_count, concurrency)
-        self.prefix = setting("prefix", as_name, prefix)
-        if not isinstance(foreground, Foreground | None):
-            raise ConfigError(f"foreground: cannot use {foreground!r}: write Foreground(pool=6)")
-        self.foreground = foreground
-        self.keep = {}
-        for state, keep in (("completed", keep_completed), ("failed", keep_failed)):
-            if not isinstance(keep, Keep):
-                raise ConfigError(f'keep_{state}: cannot use {keep!r}: write Keep("1d", 1000)')
-            self.keep[state] = keep.bounds(f"keep_{state}")
-        self.max_payload = setting("max_payload", as_count, max_payload)
-        self.patience_s = setting("patience", as_seconds, patience)
-        self.catalog = Catalog()
-        Rules.of(defaults)
-        self._defaults = defaults
 
     def queue(self, name: str, *, lane: Lane | None = None, concurrency: int | None = None) -> None:
         """Set up a queue: to give it slots of its own, or to route tasks to it later."""
@@ -89,7 +58,7 @@ class App:
         if on_interrupt not in ("retry", "fail"):
             raise ConfigError(f"on_interrupt: cannot use {on_interrupt!r}: write retry or fail")
         schedule = schedule_of(every, cron, timezone, catch_up)
-        rules = Rules.of(self._defaults | options)
+        checked = TaskOptions.of(self._defaults | options)
         if queue is not None:
             home = setting("queue", as_queue, queue)
         else:
@@ -101,7 +70,7 @@ class App:
                 name=setting("name", as_name, name or getattr(handler, "__name__", "")),
                 queue=home,
                 handler=handler,
-                rules=rules,
+                options=checked,
                 on_interrupt=on_interrupt,
                 lane=lane,
                 names_queue=queue is not None,
@@ -111,12 +80,6 @@ class App:
             return handler
 
         return register
-
-    def ceiling(self, queue: str, limit: int = 0) -> int:
-        """A queue's slots in each process, given the limit that an operator has set, if any."""
-        if self.catalog.lanes[queue] == "sequential":
-            return 1
-        return limit or self.catalog.concurrency.get(queue, self.concurrency)
 
     @cached_property
     def jobs(self) -> "Jobs":

@@ -47,6 +47,13 @@ def job_script(name: str) -> str:
     return shared + "local bullmq = {}\n" + "".join(map(_bullmq_function, borrowed)) + body
 
 
+@cache
+def rescue_script(name: str) -> str:
+    """The source of `rescue/NAME.lua`, after the heartbeat's own functions."""
+    parts = (connect.LUA / "common.lua", _LUA.with_name("rescue") / f"{name}.lua")
+    return "".join(part.read_text() for part in parts)
+
+
 def _bullmq_function(name: str) -> str:
     package = find_spec("bullmq")  # Not imported: a producer needs only its scripts.
     assert package

@@ -10,13 +10,14 @@ from typing import Any, TypeVar
 
 from redis import Redis
 
-from .broker import url_of_client
+from .adapter.broker import url_of_client
+from .adapter.process import attach_with_broker
+from .adapter.watched import Checks, Watched, seconds
 from .clients.connect import run_script
 from .clients.outages import is_error_reply
+from .clients.wait_lists import as_wait_list
 from .contract import WaitList
-from .monitor.wait_lists import as_wait_list
 from .values import ConfigError, Duration
-from .watched import Checks, Watched, attach_with_broker, seconds
 
 __all__ = ["watch"]
 
@@ -28,7 +29,7 @@ _CLIENT_BACK_OFF_S = 20.0
 def watch(worker: W, *, timeout: Duration | None = None, depends_on: Checks | None = None) -> W:
     """Call it on the worker's event loop. A job is overdue `stall_after` past `timeout`."""
     if not callable(getattr(worker, "processor", None)):
-        raise ConfigError("give a bullmq.Worker that has a processor, or use adapters.loop")
+        raise ConfigError("give a bullmq.Worker that has a processor, or use stalldog_agent.loop")
     if "_stalldog" not in vars(worker):
         vars(worker)["_stalldog"] = _BullWorker(worker, seconds("timeout", timeout), depends_on)
     return worker

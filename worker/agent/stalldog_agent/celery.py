@@ -1,22 +1,27 @@
-"""A Celery worker with the prefork, threads or solo pool. All of this runs in its main process."""
+"""A Celery worker with any pool. All of this runs in its main process."""
 
 from __future__ import annotations
 
+import inspect
 import time
 from collections.abc import Callable, Iterator
 from queue import Empty
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import parse_qs, urlsplit
 
 from celery import Celery, bootsteps
-from redis import Redis
 
-from .broker import url_of
-from .celery_prefetch import Prefetch
+from .adapter.broker import url_of
+from .adapter.celery_limits import Limits
+from .adapter.celery_prefetch import Prefetch
+from .adapter.process import as_command, attach_with_broker
+from .adapter.watched import Checks, Watched, as_checks, seconds
 from .contract import SELF_EXIT_CODE, WaitList
 from .monitor.meter import RunningJob
 from .values import ConfigError, Duration
-from .watched import Checks, Watched, as_checks, as_command, attach_with_broker, seconds
+
+if TYPE_CHECKING:
+    from redis import Redis
 
 __all__ = ["watch"]
 
@@ -78,6 +83,8 @@ class _CeleryWorker(Watched):
         elif worker.pool.is_green:
             self.give_no_signal("a task on a gevent or eventlet pool can hold up the fetch loop")
         attach_with_broker(self, _url_of(connection))
+        if not worker.pool.uses_semaphore:  # Any pool but prefork.
+            self._limits = Limits(self.meter, timeout_s)
 
     def connected(self, consumer: Any) -> None:
         channel = consumer.task_consumer.channel
@@ -96,7 +103,7 @@ class _CeleryWorker(Watched):
             self._prefetch = Prefetch(consumer, channel)
             self.meter.prefetched = self._prefetch.names
         try:
-            read, block_s = channel.handlers["BRPOP"], channel.brpop_timeout
+            read, block_s = channel.handlers["BRPOP"], _block_s(channel)
             self._look_at(channel)
         except (AttributeError, KeyError) as error:
             return self.give_no_signal(f"this Kombu lacks a hook ({error})")
@@ -132,7 +139,8 @@ class _CeleryWorker(Watched):
         self.closing = worker.blueprint.state != bootsteps.RUN or any(
             code is not None and code is not False for code in asked
         )
-        self.meter.concurrency = worker.pool.num_processes
+        pool = worker.pool  # A green one counts the tasks that run, and not its slots.
+        self.meter.concurrency = pool.limit if pool.is_green else pool.num_processes
         try:
             requests = list(state.active_requests)
         except RuntimeError:  # It changed as we read it. The next tick will do.
@@ -160,6 +168,13 @@ class _CeleryWorker(Watched):
             for key in keys:
                 pipeline.llen(key)
             yield WaitList(queue=queue[:256], waiting=sum(pipeline.execute()))
+
+
+def _block_s(channel: Any) -> float | None:
+    """How long an idle BRPOP waits. It can be set only since Kombu 5.6."""
+    fixed = inspect.signature(channel._brpop_start).parameters["timeout"].default
+    block_s: float | None = getattr(channel, "brpop_timeout", fixed)
+    return block_s
 
 
 def _hearing(read: Callable[..., object], fetched: Callable[[], None]) -> Callable[..., object]:

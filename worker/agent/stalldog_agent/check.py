@@ -10,12 +10,18 @@ import socket
 import sys
 
 
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip(" '\"")
+
+
 def main() -> int:
     path = sys.argv[1] if len(sys.argv) > 1 else "/health"
-    host = os.environ.get("HEALTH_HOST", "").strip(" '\"") or "127.0.0.1"
-    port = os.environ.get("HEALTH_PORT", "").strip(" '\"") or "4002"
+    host = _variable("HEALTH_HOST") or "127.0.0.1"
+    apps_port = _variable("HEALTH_PORT")
+    usable = apps_port.isdecimal() and 0 < int(apps_port) < 65536
+    port = _variable("WATCHDOG_HEALTH_PORT") or (apps_port if usable else "4002")
     if not path.startswith("/"):
-        print("usage: stalldog-health [/health | /health/ready]  (asks HEALTH_PORT, 4002)")
+        print("usage: stalldog-health [/health | /health/ready]  (asks WATCHDOG_HEALTH_PORT, 4002)")
         return 0 if path in ("-h", "--help") else 1  # Docker reserves exit code 2.
     try:
         with socket.create_connection((host, int(port)), timeout=3) as connection:

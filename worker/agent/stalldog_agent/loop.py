@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from asyncio import _get_running_loop
+import sys
 from types import TracebackType
-from typing import Self
+from typing import Any
 
+from .adapter.process import attach
+from .adapter.watched import Checks, Watched, seconds
 from .monitor.meter import Meter
 from .values import Duration, as_count, as_name, as_seconds, setting
-from .watched import Checks, Watched, attach, seconds
 
 __all__ = ["Loop", "watch"]
 
@@ -46,7 +47,7 @@ class Loop:
     def fetched(self) -> None:
         """The queue has replied, with jobs or with none."""
         self._meter.fetched()
-        self._meter.event_loop = _get_running_loop() or self._meter.event_loop
+        self._meter.event_loop = _running_loop() or self._meter.event_loop
 
     def job(self, id: object = "", name: str = "") -> _Job:
         """A context manager to hold around each job."""
@@ -60,7 +61,7 @@ class Loop:
         """The app's own shutdown has begun."""
         self._watched.closing = True
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> Loop:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
@@ -68,6 +69,12 @@ class Loop:
             self._meter.running = False
         else:
             self._watched.closing = self._watched.closed = True
+
+
+def _running_loop() -> Any:
+    """An app that has not imported asyncio has none, and need not pay for that import."""
+    get = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
+    return get and get()
 
 
 class _Polled(Watched):
@@ -84,7 +91,7 @@ class _Job:
 
     def __enter__(self) -> None:
         self._running = self._meter.job_taken(*self._facts)
-        self._meter.event_loop = _get_running_loop() or self._meter.event_loop
+        self._meter.event_loop = _running_loop() or self._meter.event_loop
 
     def __exit__(self, *_: object) -> None:
         self._meter.job_ended(self._running)

@@ -6,17 +6,18 @@ import contextlib
 import os
 import signal
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from functools import partial
 from typing import Any, TypeVar
 
 import rq
 from redis import Redis
 
-from .broker import url_of_client
+from .adapter.broker import url_of_client
+from .adapter.process import as_command, attach_with_broker
+from .adapter.watched import Checks, Watched
 from .contract import WaitList
 from .values import ConfigError
-from .watched import Checks, Watched, as_command, attach_with_broker
 
 __all__ = ["SimpleWorker", "Worker", "watch"]
 
@@ -41,7 +42,7 @@ def watch(worker: W, *, depends_on: Checks | None = None) -> W:
 
 
 class Worker(rq.Worker):
-    """For `rq worker -w stalldog_worker.adapters.rq.Worker`."""
+    """For `rq worker -w stalldog_agent.rq.Worker`."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -164,7 +165,7 @@ class _RqWorker(Watched):
 
 def _age_s(timestamp: str, now_s: float) -> float | None:
     try:
-        moment = datetime.fromisoformat(timestamp).replace(tzinfo=UTC)
+        moment = datetime.fromisoformat(timestamp.removesuffix("Z")).replace(tzinfo=timezone.utc)
     except ValueError:
         return None
     return round(max(0.0, now_s - moment.timestamp()), 3)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import socket
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from .contract import DEFAULT_PORT
 from .local_fault import Timings
-from .urls import as_postgres_url, as_redis_url
+from .urls import as_postgres_url, as_redis_url, as_watchdog_url
 from .values import (
     ConfigError,
     Mode,
@@ -56,6 +56,14 @@ class Settings:
     heartbeat_lease_s: float | None
     own_timings: dict[str, Any]
     """The timings set on this replica. The rest follow the watchdog's."""
+    watchdog_url: str | None = None
+    token: str | None = field(default=None, repr=False)
+    watchdog_problem: str | None = None
+    """Why it cannot ask the watchdog that it was told of. It is then never alone."""
+    required: Sequence[str] = ()
+    """Those variables of the app's that this program cannot do without."""
+    ignored: Sequence[str] = ()
+    """A warning for each other one that cannot be used."""
 
     @property
     def stop_grace_s(self) -> float:
@@ -63,25 +71,54 @@ class Settings:
         return self.stated_grace_s or DOCKER_STOP_GRACE_S
 
     @classmethod
-    def from_environment(cls, environ: Mapping[str, str] = os.environ) -> Settings:
-        def read(name: str, parse: Callable[[object], T]) -> T | None:
-            value = variable(environ, name)
-            return None if value is None else setting(name, parse, value)
+    def from_environment(
+        cls, environ: Mapping[str, str] = os.environ, *, required: Iterable[str] = ()
+    ) -> Settings:
+        """A variable that does not begin with `WATCHDOG_` may be the app's, and raises no error."""
+        required, ignored = tuple(required), []
 
-        timings = {field: read(*source) for field, source in _TIMING_VARIABLES.items()}
+        def read(name: str, parse: Callable[[object], T]) -> T | None:
+            try:
+                value, secret = variable(environ, name), name == "WATCHDOG_TOKEN"
+                return None if value is None else setting(name, parse, value, secret=secret)
+            except ConfigError as error:
+                if name.startswith("WATCHDOG_") or name in required:
+                    raise
+                ignored.append(f"going on without {error}")
+                return None
+
+        url = token = problem = None
+        try:
+            if url := read("WATCHDOG_URL", as_watchdog_url):
+                token = read("WATCHDOG_TOKEN", _as_token)
+        except ConfigError as error:
+            url, problem = None, str(error)
+        timings = {key: read(*source) for key, source in _TIMING_VARIABLES.items()}
+        port = read("WATCHDOG_HEALTH_PORT", as_port) or read("HEALTH_PORT", as_port)
         return cls(
             replica_id=read("REPLICA_ID", as_name) or socket.gethostname(),
             service=read("WATCHDOG_SERVICE", as_name) or "worker",
             namespace=read("WATCHDOG_NAMESPACE", as_name) or DEFAULT_NAMESPACE,
             mode=read("WATCHDOG_MODE", as_mode) or Mode.ALERT_ONLY,
             health_host=read("HEALTH_HOST", as_text) or "",
-            health_port=read("HEALTH_PORT", as_port) or DEFAULT_PORT,
+            health_port=port or DEFAULT_PORT,
             redis_url=read("REDIS_URL", as_redis_url),
             database_url=read("DATABASE_URL", as_postgres_url),
             stated_grace_s=read("WATCHDOG_STOP_GRACE", as_duration),
             heartbeat_lease_s=read("WATCHDOG_HEARTBEAT_LEASE", _as_lease),
-            own_timings={field: value for field, value in timings.items() if value is not None},
+            own_timings={key: value for key, value in timings.items() if value is not None},
+            watchdog_url=url,
+            token=token,
+            watchdog_problem=problem,
+            required=required,
+            ignored=tuple(ignored),
         )
+
+
+def _as_token(value: object) -> str:
+    if not ((text := as_text(value)).isascii() and text.isprintable()):
+        raise ConfigError("a token is one line of ASCII characters")
+    return text
 
 
 def _as_lease(value: object) -> float:
@@ -92,4 +129,4 @@ def _as_lease(value: object) -> float:
 
 def timing_variables(timings: Timings) -> dict[str, str]:
     """The environment that gives a replica these timings."""
-    return {name: str(getattr(timings, field)) for field, (name, _) in _TIMING_VARIABLES.items()}
+    return {name: str(getattr(timings, key)) for key, (name, _) in _TIMING_VARIABLES.items()}

@@ -56,7 +56,7 @@ def describe(error: BaseException) -> str:
         text = clean(str(error), 300)
     except BaseException:  # Its `__str__` is the app's code.
         return kind
-    if text and isinstance(error, KeyError | SystemExit):  # A bare key or code says nothing.
+    if text and isinstance(error, (KeyError, SystemExit)):  # A bare key or code says nothing.
         return f"{kind}: {text}"
     return text or kind
 

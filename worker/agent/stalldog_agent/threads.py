@@ -8,6 +8,7 @@ from __future__ import annotations
 import _thread
 import contextlib
 import os
+import signal
 import sys
 from collections import deque
 from collections.abc import Callable
@@ -24,9 +25,12 @@ def unpatched(module: str, name: str) -> Any:
 
 
 lock: Callable[[], _thread.LockType] = unpatched("_thread", "allocate_lock")
+reentrant_lock: Callable[[], _thread.RLock] = unpatched("_thread", "RLock")
 sleep: Callable[[float], None] = unpatched("time", "sleep")
 _start: Callable[[Callable[[], None], tuple[()]], int] = unpatched("_thread", "start_new_thread")
 _get_ident: Callable[[], int] = unpatched("_thread", "get_ident")
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 names: dict[int, str] = {}
 """Of our threads, by id."""
@@ -57,6 +61,8 @@ def start(name: str, call: Callable[[], object]) -> None:
     """The process's exit does not wait for it."""
 
     def run() -> None:
+        # A stop signal that the kernel gave to this thread would not wake the app's main thread.
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         names[_get_ident()] = name
         try:
             call()
@@ -100,6 +106,7 @@ def _add_spare() -> None:
         wanted.send()
 
     def serve() -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         while wanted.wait():
             calls.pop()()
             _spares.append(take)
@@ -108,13 +115,4 @@ def _add_spare() -> None:
     _spares.append(take)
 
 
-no_fork = unpatched("_thread", "RLock")()
-"""While it is held, `os.fork` waits. Hold it for short steps only, and never for the network.
-
-A child forked during an import of ours would wait for that module's lock for ever.
-"""
-
-os.register_at_fork(
-    before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=no_fork.release
-)
 os.register_at_fork(after_in_child=_spares.clear)

@@ -7,6 +7,8 @@ from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urls
 
 from .values import ConfigError, as_text
 
+WATCHDOG_PORT = 4003
+
 # Prisma and other ORMs add these to DATABASE_URL, and libpq refuses a URL that has them.
 _NOT_FOR_LIBPQ = {
     "connection_limit",
@@ -52,6 +54,7 @@ def _as_sentinel_url(text: str) -> str:
 
 def as_postgres_url(value: object) -> str:
     text = re.sub(r"(?i)^(postgres(?:ql)?)\+\w+:", r"\1:", as_text(value))
+    text = re.sub(r"(?i)^(?:postgis|pgsql|psql):", "postgresql:", text)  # Django's names.
     url = _split(text, ("postgresql", "postgres"), "postgresql://user:password@host:5432/database")
     kept = [
         ("sslmode", _SSL_MODES.get(item.lower(), item)) if key == "ssl" else (key, item)
@@ -67,6 +70,18 @@ def as_http_url(value: object) -> str:
     if not url.hostname:
         raise ConfigError(f"write it as {example}")
     return _join(url)
+
+
+def as_watchdog_url(value: object) -> str:
+    """With no slash at its end. A bare `host` or `host:port` will do."""
+    text, example = as_text(value), f"http://watchdog:{WATCHDOG_PORT}"
+    url = _split(text if "://" in text else f"http://{text}", ("http", "https"), example)
+    if not url.hostname or url.query or url.fragment or "," in url.netloc:
+        raise ConfigError(f"write it as {example}")
+    if "@" in url.netloc:
+        raise ConfigError(f"write it as {example}, and put the token in WATCHDOG_TOKEN")
+    port = "" if url.port or url.scheme == "https" else f":{WATCHDOG_PORT}"
+    return f"{url.scheme}://{url.netloc.rstrip(':')}{port}{url.path.rstrip('/')}"
 
 
 def _split(text: str, schemes: tuple[str, ...], example: str) -> SplitResult:

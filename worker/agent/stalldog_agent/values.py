@@ -6,25 +6,28 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from datetime import timedelta
-from enum import StrEnum
+from enum import Enum
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, Union
 
 from .text import clean
 
 T = TypeVar("T")
-Duration = str | float | timedelta
+Duration = Union[str, float, timedelta]
 
 
 class ConfigError(ValueError):
     """A setting that cannot be used. The message is one line, fit to show as it is."""
 
 
-class Mode(StrEnum):
+class Mode(str, Enum):
     ALERT_ONLY = "alert-only"
     SELF_EXIT = "self-exit"
     RESTART = "restart"
     AUTO = "auto"
+
+    def __str__(self) -> str:
+        return self.value
 
     @property
     def exits(self) -> bool:
@@ -70,7 +73,7 @@ def variable(environ: Mapping[str, str], name: str) -> str | None:
 
 def as_text(value: object) -> str:
     """Drop what editors and env files add: a byte-order mark, spaces, one pair of quotes."""
-    if isinstance(value, list | dict):
+    if isinstance(value, (list, dict)):
         raise ConfigError("give one value")
     text = str(value).lstrip("\ufeff").strip()
     if len(text) >= 2 and text[0] == text[-1] and text[0] in "'\"" and text[0] not in text[1:-1]:

@@ -6,7 +6,9 @@ Redis's own clock.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 from .local_fault import Timings
 from .values import Mode
@@ -59,6 +61,39 @@ class Grant:
 
     for_s: float
     stop_grace_s: float | None = None
+
+
+def as_orders(value: Any) -> Orders:
+    """From decoded JSON. Unknown fields are ignored; a wrong known one raises `ValueError`."""
+    try:
+        timings = {key: it for key, it in value["timings"].items() if key in vars(Timings())}
+        modes, may_exit = value["modes"], value.get("may_exit", True)
+        if not (isinstance(modes, list) and isinstance(may_exit, bool)):
+            raise TypeError
+        return Orders(
+            modes=tuple(ModeLayer(Mode(it["mode"]), _optional(it.get("for_s"))) for it in modes),
+            timings=Timings(**{key: _number(it) for key, it in timings.items()}),
+            watchdog_alive_s=_number(value["watchdog_alive_s"]),
+            may_exit=may_exit,
+        )
+    except (AttributeError, KeyError, TypeError):
+        raise ValueError("these are no orders") from None
+
+
+def as_grant(value: Any) -> Grant:
+    if not isinstance(value, dict):
+        raise ValueError("this is no grant")
+    return Grant(_number(value.get("for_s")), _optional(value.get("stop_grace_s")))
+
+
+def _number(value: Any) -> Any:
+    if type(value) not in (int, float) or not abs(value) < math.inf:
+        raise ValueError("a number is wanted")
+    return value
+
+
+def _optional(value: object) -> Any:
+    return None if value is None else _number(value)
 
 
 def replica_field(replica_id: str) -> str:

@@ -7,28 +7,25 @@ import logging
 import traceback
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import bullmq
 import msgspec
 from redis import ResponseError
 from redis.asyncio import Redis
 
-from stalldog_agent.clients.connect import script
 from stalldog_agent.clients.outages import sort_redis_error
-from stalldog_agent.monitor.heartbeat import MAX_INTERRUPTIONS, Claim, Heartbeat
 from stalldog_agent.monitor.problems import Problems
 from stalldog_agent.text import clean, describe, redact
 
-from ..connect import run_source_async
+from ..connect import rescue_script, run_source_async
+from ..rescue.claims import MAX_INTERRUPTIONS, Claim, Claims
+from .app_config import AppConfig
 from .batch import Batcher
 from .ending import Ending, failure, success
 from .repeat import next_repeat
 from .scripts import REDIS_ERRORS, RETRY_S, Scripts
 from .stored import Stored
-
-if TYPE_CHECKING:
-    from ..app import App
 
 log = logging.getLogger("stalldog")
 
@@ -57,10 +54,10 @@ class BullQueue:
     def __init__(
         self,
         name: str,
-        app: "App",
+        app: AppConfig,
         scripts: Scripts,
         redis: Redis,
-        heartbeat: Heartbeat,
+        claims: Claims,
         problems: Problems | None = None,
     ) -> None:
         self.name = name
@@ -70,7 +67,7 @@ class BullQueue:
         self._app = app
         self._scripts = scripts
         self._redis = redis
-        self._heartbeat = heartbeat
+        self.claims = claims
         self._completions = Batcher(partial(self._finish, redis))
         self._releases = Batcher(self._release_all)
         self._problems = problems or Problems()
@@ -84,14 +81,16 @@ class BullQueue:
         """Raises what Redis does, once any job that a lost reply held is back in the queue."""
         try:
             self._redis_time_ms, self.limit, reply = await self._run(
-                self._redis, "fetch", token=token, lock_ms=self._heartbeat.lock_ms
+                self._redis, "fetch", token=token, lock_ms=self.claims.lock_ms
             )
         except REDIS_ERRORS as error:
             if not self._failed("fetching jobs", error):
                 await self.release(token)
             elif isinstance(error, ResponseError):  # A script that fails is not undone.
                 with contextlib.suppress(*REDIS_ERRORS):  # One try, as this may be refused too.
-                    await run_source_async(self._redis, script("release"), [], self.key, token, "")
+                    await run_source_async(
+                        self._redis, rescue_script("release"), [], self.key, token, ""
+                    )
             raise
         self._worked("fetching jobs")
         return await self._read(reply, token)
@@ -182,7 +181,7 @@ class BullQueue:
         words = [word for job in jobs for word in job]
         await self._at_master(
             "handing back jobs",
-            lambda it: run_source_async(it, script("release"), [], self.key, *words),
+            lambda it: run_source_async(it, rescue_script("release"), [], self.key, *words),
         )
         return [None] * len(jobs)
 
@@ -205,7 +204,7 @@ class BullQueue:
 
     async def _finish(self, redis: Redis, endings: list[Ending]) -> list[Any]:
         self._redis_time_ms, self.limit, replies = await self._run(
-            redis, "finish", endings=endings, lock_ms=self._heartbeat.lock_ms
+            redis, "finish", endings=endings, lock_ms=self.claims.lock_ms
         )
         return list(replies)
 
@@ -225,8 +224,8 @@ class BullQueue:
                 self._failed("recording results", error)
 
             async def again(master: Redis) -> Any:
-                encoded, lock_ms = msgspec.json.encode(claim), self._heartbeat.lock_ms
-                if await run_source_async(master, script("relock"), [], encoded, lock_ms):
+                encoded, lock_ms = msgspec.json.encode(claim), self.claims.lock_ms
+                if await run_source_async(master, rescue_script("relock"), [], encoded, lock_ms):
                     return await move(master)
                 if answered:
                     log.warning("job %s%s is no longer ours; result dropped", claim.queue, claim.id)
@@ -237,7 +236,7 @@ class BullQueue:
                 await self.release(claim.token)  # The lost reply may have held the next job.
             return reply
         finally:
-            self._heartbeat.drop(claim)
+            self.claims.drop(claim)
 
     async def _read(self, reply: list[Any], token: str) -> Taken | Empty:
         flat, job_id, limited_ms, due_ms = reply

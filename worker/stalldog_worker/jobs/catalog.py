@@ -2,7 +2,7 @@
 
 from stalldog_agent.values import ConfigError, as_name, setting
 
-from .task import Lane, Rules, Task, TaskRef
+from .task import Lane, Task, TaskOptions, TaskRef
 
 DEFAULT_QUEUE = "default"
 SEQUENTIAL_QUEUE = "sequential"
@@ -44,10 +44,10 @@ class Catalog:
         if task.name in self.tasks[task.queue]:
             raise ConfigError(f"queue {task.queue} already has a task named {task.name}")
         self.tasks[task.queue][task.name] = task
-        for event, callback in task.rules.callbacks.items():
+        for event, callback in task.options.callbacks.items():
             if callable(callback) and not any(it.handler == callback for it in self.all_tasks()):
                 name = setting(event, as_name, getattr(callback, "__name__", ""))
-                helper = Task(name=name, queue=task.queue, handler=callback, rules=Rules())
+                helper = Task(name=name, queue=task.queue, handler=callback, options=TaskOptions())
                 self.add(helper)
                 self._callbacks.append(helper)
 
@@ -100,7 +100,7 @@ class Catalog:
         if not self.all_tasks():
             raise ConfigError("the app has no task; add one with @app.task(queue=...)")
         for task in self.all_tasks():
-            for callback in task.rules.callbacks.values():
+            for callback in task.options.callbacks.values():
                 self.find(callback)
         for queue, slots in self.concurrency.items():
             if slots > 1 and self.lanes[queue] == "sequential":

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, TypeVar, Unpack, get_args
+from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, Unpack, get_args
 
 import redis
 from msgspec.structs import replace
@@ -15,14 +15,12 @@ from stalldog_agent.clients.connect import sync_client
 from stalldog_agent.settings import Settings
 from stalldog_agent.values import ConfigError, Duration, as_count, setting
 
+from .app_config import AppConfig
 from .ending import failure
 from .new_job import NewJob, as_id, encoded, new_id, template
 from .scripts import SOCKET_TIMEOUT_S, Scripts
 from .stored import CANCELLED, Stored
 from .task import Options, TaskRef
-
-if TYPE_CHECKING:
-    from ..app import App
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -65,8 +63,8 @@ class JobInfo:
 class Jobs:
     """Safe to share between threads. Bad input raises `ConfigError`, and changes nothing."""
 
-    def __init__(self, app: "App") -> None:
-        settings = Settings.from_environment()
+    def __init__(self, app: AppConfig) -> None:
+        settings = Settings.from_environment(required=["REDIS_URL"])
         self._app = app
         self._catalog = app.catalog
         self._redis = sync_client(redis_url_of(settings), SOCKET_TIMEOUT_S)

@@ -7,14 +7,15 @@ import threading
 import time
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bullmq import UnrecoverableError
 
-from stalldog_agent.monitor.heartbeat import MAX_INTERRUPTIONS
 from stalldog_agent.monitor.monitor import Monitor
 from stalldog_agent.text import clean, describe
 
+from ..rescue.claims import MAX_INTERRUPTIONS
+from .app_config import AppConfig
 from .attempt import Attempt, Stop
 from .bull import BullQueue, Empty, PendingChildren, Taken
 from .ending import task_of
@@ -23,9 +24,6 @@ from .retries import backoff_s, why_not_run
 from .scripts import REDIS_ERRORS, RETRY_S
 from .stored import CANCELLED
 from .task import Job, Task
-
-if TYPE_CHECKING:
-    from ..app import App
 
 log = logging.getLogger("stalldog")
 
@@ -37,7 +35,7 @@ _MOST_THREADS = 2**16  # The slots are the bound, and can change. A thread start
 
 
 class Consumer:
-    def __init__(self, queue: BullQueue, app: "App", monitor: Monitor, gate: Gate) -> None:
+    def __init__(self, queue: BullQueue, app: AppConfig, monitor: Monitor, gate: Gate) -> None:
         self.queue = queue
         self.meter = monitor.consumer(
             queue.name, concurrency=app.ceiling(queue.name), fetch_every_s=FETCH_EVERY_S
@@ -45,7 +43,7 @@ class Consumer:
         self.attempts: set[Attempt] = set()
         self._app = app
         self._sequential = app.catalog.lanes[queue.name] == "sequential"
-        self._heartbeat = monitor.heartbeat
+        self._claims = queue.claims
         self._monitor = monitor
         self._gate = gate
         self._threads = ThreadPoolExecutor(_MOST_THREADS, f"{queue.name}-handler")
@@ -89,7 +87,7 @@ class Consumer:
             await asyncio.sleep(_HOLD_POLL_S)
             return
 
-        token = self._heartbeat.new_token()
+        token = self._claims.new_token()
         self._gate.fetches += 1
         try:
             reply = await self.queue.fetch(token)
@@ -162,7 +160,7 @@ class Consumer:
                 return await self.queue.fail(taken, error)
             finally:
                 if not self._gate.draining:  # Or its lock might be renewed for ever.
-                    self._heartbeat.drop(taken.claim)
+                    self._claims.drop(taken.claim)
             if reply is not None:
                 self._heard(reply)
             if not isinstance(reply, Taken):
@@ -195,7 +193,7 @@ class Consumer:
             return None
         gate.has_suspect = claim.waiting = True
         gate.reserved_until = time.monotonic() + limit_s
-        self._heartbeat.hold(claim, on_lost=lost.set)
+        self._claims.hold(claim, on_lost=lost.set)
         log.warning("job %s of %s will run alone, if it can", clean(claim.id), self.queue.name)
         try:
             while gate.shut_because == "running_alone" and self._others_end_soon(limit_s):
@@ -218,8 +216,8 @@ class Consumer:
     async def _attempt(self, taken: Taken, task: Task) -> Taken | Empty | None:
         job, loop = taken.job, asyncio.get_running_loop()
         seen = Job(job.id, job.name, self.queue.name, job.data, job.attempts_made + 1)
-        attempt = Attempt(task, seen, job.timeout_s(task.rules.timeout_s))
-        self._heartbeat.hold(
+        attempt = Attempt(task, seen, job.timeout_s(task.options.timeout_s))
+        self._claims.hold(
             taken.claim, on_lost=lambda: loop.call_soon_threadsafe(attempt.stop, Stop.LOST)
         )
         running = self.meter.job_taken(job.id, job.name, attempt.timeout_s)
@@ -251,11 +249,11 @@ class Consumer:
         what = f"job {clean(job.id)} ({task.name}) of {self.queue.name}"
         if dependency := await self._gate.outage_since(attempt.started_at):
             log.warning("%s failed while %s was down; no attempt is used", what, dependency)
-            self._heartbeat.drop(taken.claim)
+            self._claims.drop(taken.claim)
             await self.queue.release(taken.claim.token, job.id)
             return
         own = job.opts.get("attempts")
-        attempts = own if isinstance(own, int) and own else task.rules.attempts
+        attempts = own if isinstance(own, int) and own else task.options.attempts
         if number < attempts and not isinstance(error, UnrecoverableError):
             log.warning("%s failed attempt %d of %d: %s", what, number, attempts, describe(error))
             delay_s = backoff_s(job.opts.get("backoff"), task, number)

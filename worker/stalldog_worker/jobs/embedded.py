@@ -2,14 +2,11 @@
 
 import asyncio
 import threading
-from typing import TYPE_CHECKING
 
 import uvloop
 
+from .app_config import AppConfig
 from .runner import Runner
-
-if TYPE_CHECKING:
-    from ..app import App
 
 
 class Embedded:
@@ -18,8 +15,8 @@ class Embedded:
     The end of the block drains, as a signal does in `App.run`. A process does this once.
     """
 
-    def __init__(self, app: "App") -> None:
-        self._runner = Runner(app)
+    def __init__(self, app: AppConfig) -> None:
+        self._runner = Runner(app, embedded=True)
 
     async def __aenter__(self) -> None:
         self._runner.start(asyncio.get_running_loop())

@@ -74,7 +74,7 @@ def _callback(
     catalog: Catalog, queue: str, job: Stored, event: Event, result: Any, error: str | None
 ) -> NewJob | None:
     task = task_of(catalog, queue, job)
-    wanted = job.ours.get(event, task and task.rules.callbacks.get(event))
+    wanted = job.ours.get(event, task and task.options.callbacks.get(event))
     if not wanted or job.ours.get("callback"):  # An app-wide callback would follow itself for ever.
         return None
     try:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from stalldog_agent.values import ConfigError, Duration, as_count, as_name, as_seconds, setting
 
 from .catalog import Catalog
-from .task import EVENTS, Options, Rules, Task
+from .task import EVENTS, Options, Task, TaskOptions
 
 LOWEST_PRIORITY = 2**21 - 1
 
@@ -97,16 +97,18 @@ def template(
 
 
 def _opts(catalog: Catalog, options: Options) -> dict[str, Any]:
-    rules = Rules.of(options)
+    checked = TaskOptions.of(options)
     opts: dict[str, Any] = {}
     ours: dict[str, Any] = {}
     if "attempts" in options:
-        opts["attempts"] = rules.attempts
+        opts["attempts"] = checked.attempts
     if "backoff" in options:
-        opts["backoff"] = {"type": "exponential", "delay": round(rules.backoff_s * 1000)}
+        opts["backoff"] = {"type": "exponential", "delay": round(checked.backoff_s * 1000)}
     if "timeout" in options:
-        ours["timeout_ms"] = rules.timeout_s is not None and max(1, round(rules.timeout_s * 1000))
+        ours["timeout_ms"] = checked.timeout_s is not None and max(
+            1, round(checked.timeout_s * 1000)
+        )
     for event in filter(options.__contains__, EVENTS):
-        task = catalog.find(rules.callbacks[event]) if event in rules.callbacks else None
+        task = catalog.find(checked.callbacks[event]) if event in checked.callbacks else None
         ours[event] = f"{task.queue}/{task.name}" if task else False
     return opts | ({"stalldog": ours} if ours else {})

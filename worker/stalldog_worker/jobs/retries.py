@@ -2,9 +2,9 @@
 
 import random
 
-from stalldog_agent.monitor.heartbeat import MAX_INTERRUPTIONS
 from stalldog_agent.text import clean
 
+from ..rescue.claims import MAX_INTERRUPTIONS
 from .stored import Stored
 from .task import Task
 
@@ -29,7 +29,7 @@ def why_not_run(job: Stored, task: Task | None, sequential: bool) -> str | None:
 
 def backoff_s(own: object, task: Task, failures: int) -> float:
     """`own` is the job's `backoff` option, as any producer may have written it."""
-    delay_s, doubles, jitter = task.rules.backoff_s, True, 0.0
+    delay_s, doubles, jitter = task.options.backoff_s, True, 0.0
     if isinstance(own, dict) and isinstance(own.get("delay"), int | float):
         delay_s, doubles = max(0, own["delay"]) / 1000, own.get("type") != "fixed"
         if isinstance(own.get("jitter"), int | float):

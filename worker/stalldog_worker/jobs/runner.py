@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 from functools import partial
-from typing import TYPE_CHECKING
 
 import uvloop
 
@@ -13,6 +12,8 @@ from stalldog_agent.monitor.monitor import Monitor
 from stalldog_agent.settings import Settings
 
 from ..connect import async_client
+from ..rescue.claims import Claims
+from .app_config import AppConfig
 from .attempt import Stop
 from .bull import BullQueue
 from .client import redis_url_of
@@ -22,9 +23,6 @@ from .scheduler import offer_slots
 from .scripts import SOCKET_TIMEOUT_S, Scripts
 from .subtasks import contain_exits
 
-if TYPE_CHECKING:
-    from ..app import App
-
 log = logging.getLogger("stalldog")
 
 _RECOVERY_LIMIT_S = 5.0
@@ -33,24 +31,27 @@ _HOUSEKEEPING_S = 3.0
 
 
 class Runner:
-    def __init__(self, app: "App") -> None:
-        settings = Settings.from_environment()
+    def __init__(self, app: AppConfig, *, embedded: bool = False) -> None:
+        # A server that hosts a worker may have its own use for HEALTH_PORT.
+        required = ["REDIS_URL"] if embedded else ["REDIS_URL", "HEALTH_PORT"]
+        settings = Settings.from_environment(required=required)
         redis_url = redis_url_of(settings)
         app.catalog.check()
         self._app = app
         self._stopping = asyncio.Event()
+        self._claims = claims = Claims(settings)
         self._monitor = monitor = Monitor(
-            settings, drain=lambda: self._loop.call_soon_threadsafe(self._stopping.set)
+            settings,
+            heartbeat=claims,
+            drain=lambda: self._loop.call_soon_threadsafe(self._stopping.set),
         )
         self._gate = Gate(monitor.probes)
         self._redis = async_client(redis_url, SOCKET_TIMEOUT_S)
         self._scripts = Scripts(app, settings.namespace)
         self._consumers = []
         for name in app.catalog.lanes:
-            queue = BullQueue(
-                name, app, self._scripts, self._redis, monitor.heartbeat, monitor.problems
-            )
-            monitor.heartbeat.queues[name] = queue.key
+            queue = BullQueue(name, app, self._scripts, self._redis, claims, monitor.problems)
+            claims.queues[name] = queue.key
             self._consumers.append(Consumer(queue, app, monitor, self._gate))
 
     def run(self) -> None:
@@ -105,7 +106,7 @@ class Runner:
         monitor.started = True
         log.info(
             "%s (boot %s) takes jobs from %s; health on port %d; mode %s",
-            *(settings.replica_id, monitor.boot_id, ", ".join(monitor.heartbeat.queues)),
+            *(settings.replica_id, monitor.boot_id, ", ".join(self._claims.queues)),
             *(settings.health_port, monitor.orders.mode),
         )
         catalog = self._app.catalog
@@ -126,7 +127,7 @@ class Runner:
             await asyncio.sleep(_HOUSEKEEPING_S)
             with self._monitor.problems.of(f"the stalled check of {queue.name}"):
                 # For jobs whose owner left no heartbeat record. BullMQ keeps its checks apart.
-                if self._monitor.heartbeat.steady and (ids := await queue.check_stalled()):
+                if self._claims.steady and (ids := await queue.check_stalled()):
                     log.warning("locks expired in %s: %s", queue.name, " ".join(ids))
             with self._monitor.problems.of(f"expiring the finished jobs of {queue.name}"):
                 await queue.expire_finished()

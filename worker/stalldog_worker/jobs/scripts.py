@@ -1,6 +1,6 @@
 """Calls the scripts in `lua`, each of which is told about the app."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import redis
@@ -10,9 +10,7 @@ from stalldog_agent.clients.connect import run_source
 from stalldog_agent.wire import Keys
 
 from ..connect import job_script, run_source_async
-
-if TYPE_CHECKING:
-    from ..app import App
+from .app_config import AppConfig
 
 SOCKET_TIMEOUT_S = 3.0
 RETRY_S = 0.5
@@ -20,7 +18,7 @@ REDIS_ERRORS = (redis.RedisError, OSError)
 
 
 class Scripts:
-    def __init__(self, app: "App", namespace: str) -> None:
+    def __init__(self, app: AppConfig, namespace: str) -> None:
         self._app = app
         self.keys = Keys(namespace)
 

@@ -43,7 +43,7 @@ class Options(TypedDict, total=False):
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Rules:
+class TaskOptions:
     """`Options`, checked."""
 
     timeout_s: float | None = None
@@ -52,7 +52,7 @@ class Rules:
     callbacks: dict[Event, TaskRef] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, options: Options) -> "Rules":
+    def of(cls, options: Options) -> "TaskOptions":
         for name in options.keys() - Options.__optional_keys__:
             raise ConfigError(f"there is no option named {name}")
         timeout = options.get("timeout")
@@ -73,7 +73,7 @@ class Task:
     name: str
     queue: str
     handler: Handler
-    rules: Rules
+    options: TaskOptions
     on_interrupt: Literal["retry", "fail"] = "retry"
     lane: Lane | None = None
     """The lane that it asks for, if any."""

@@ -5,7 +5,7 @@ Import it only once Redis is needed, since the app may have no such package.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from hashlib import sha1
 from pathlib import Path
@@ -22,6 +22,9 @@ from ..values import ConfigError
 from . import sentinel
 
 LUA = Path(__file__).parent.with_name("lua")
+
+Scripts = Callable[..., Any]
+"""`run_script`, with its client given."""
 
 
 def client_options(timeout_s: float, retry: type[Any] = Retry) -> dict[str, Any]:

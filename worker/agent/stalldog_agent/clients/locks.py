@@ -6,6 +6,7 @@ pooler, on a Unix socket, or to a role that may not look at it, no session can b
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -14,13 +15,13 @@ from ..text import clean
 
 # To read pg_locks holds up the lock manager, so this cheap view is asked first. It hides nearly all
 # of another role's session.
-MAY_ANY_WAIT = b"""
+MAY_ANY_WAIT = """
 SELECT 1 FROM pg_stat_activity
 WHERE datname = current_database() AND (wait_event_type = 'Lock' OR state IS NULL) LIMIT 1
 """
 # A short wait for a row is ordinary; one for a table never is. The probe's own session is left out,
 # since the app may connect in another way.
-QUERY = b"""
+QUERY = """
 WITH sessions AS (
   SELECT * FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()),
 locks AS (SELECT * FROM pg_locks),
@@ -36,7 +37,7 @@ SELECT json_build_object(
     FROM waits),
   'sessions', (SELECT json_agg(json_build_object(
     'pid', pid, 'port', client_port, 'user', usename, 'program', application_name, 'state', state))
-    FROM sessions))
+    FROM sessions))::text
 WHERE EXISTS (SELECT FROM waits)
 """
 
@@ -104,3 +105,12 @@ class Locks:
         return clean(
             f"{what}, held up by Postgres process {holder_pid} ({about or 'unknown'})", 400
         )
+
+
+def as_locks(answer: str) -> Locks:
+    """From what `QUERY` gives."""
+    found = {"waits": (), "sessions": (), **json.loads(answer)}
+    return Locks(
+        tuple(Wait(**{**wait, "blockers": tuple(wait["blockers"])}) for wait in found["waits"]),
+        tuple(Session(**session) for session in found["sessions"]),
+    )

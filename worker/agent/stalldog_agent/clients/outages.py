@@ -6,12 +6,14 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-import redis
-import redis.asyncio
+from typing import TYPE_CHECKING
 
 from ..text import describe
 from ..values import ConfigError
+
+if TYPE_CHECKING:
+    import redis
+    import redis.asyncio
 
 
 class ServerFull(ConnectionError):
@@ -31,15 +33,18 @@ _REDIS_FULL = re.compile("max number of clients")
 _REDIS_UNFIT = re.compile(
     r"\b(?:OOM|READONLY|LOADING|BUSY|MISCONF|NOREPLICAS|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|UNBLOCKED)\b"
 )
-_REDIS_OUTAGES = (
-    OSError,
-    redis.ConnectionError,
-    redis.TimeoutError,
-    redis.OutOfMemoryError,
-    redis.ReadOnlyError,
-    redis.exceptions.ClusterDownError,
-    redis.exceptions.TryAgainError,
-)
+_REDIS_UNFIT_ERRORS = ("OutOfMemoryError", "ReadOnlyError", "ClusterDownError", "TryAgainError")
+
+
+def is_redis_error(error: BaseException, *names: str) -> bool:
+    """By name, since the app may have no redis-py, or one that lacks some of these classes."""
+    kinds = type(error).__mro__
+    return any(it.__name__ in names and it.__module__.startswith("redis.") for it in kinds)
+
+
+def may_pass(error: BaseException) -> bool:
+    """Could it be no more than one lost connection?"""
+    return isinstance(error, OSError) or is_redis_error(error, "ConnectionError", "TimeoutError")
 
 
 def sort_redis_error(error: Exception, client: redis.Redis | redis.asyncio.Redis) -> Exception:
@@ -49,7 +54,7 @@ def sort_redis_error(error: Exception, client: redis.Redis | redis.asyncio.Redis
         path = client.connection_pool.connection_kwargs.get(option)
         if path and not (os.path.isfile(path) and os.access(path, os.R_OK)):
             return ConfigError(f"{option}: cannot read the file {path}")
-    if isinstance(error, redis.AuthenticationError) or REFUSED_CERTIFICATE.search(text):
+    if is_redis_error(error, "AuthenticationError") or REFUSED_CERTIFICATE.search(text):
         return LoginRefused(text)
     if _REDIS_FULL.search(text):
         return ServerFull(text)
@@ -59,11 +64,12 @@ def sort_redis_error(error: Exception, client: redis.Redis | redis.asyncio.Redis
 
 def is_error_reply(error: Exception) -> bool:
     """Redis is well, and has refused the request."""
-    return isinstance(error, redis.ResponseError) and not _is_outage(error)
+    return is_redis_error(error, "ResponseError") and not _is_outage(error)
 
 
 def _is_outage(error: Exception) -> bool:
-    return isinstance(error, _REDIS_OUTAGES) or bool(_REDIS_UNFIT.search(describe(error)))
+    unfit = is_redis_error(error, *_REDIS_UNFIT_ERRORS)
+    return may_pass(error) or unfit or bool(_REDIS_UNFIT.search(describe(error)))
 
 
 @contextmanager

@@ -30,7 +30,7 @@ class EventLoops:
                 for meter in sharing:
                     # A short block cannot be why a job is a whole `stall_after` late.
                     late = timed and blocked_s > stall_after_s / 2
-                    meter.blocked(_EXCUSED_S, excuse_overdue=late)
+                    meter.blocked("job_blocks_loop", _EXCUSED_S, excuse_overdue=late)
 
     def _blocked_s(self, loop: AbstractEventLoop) -> float:
         if (pinged_at := self._pinged_at.get(loop)) is not None:

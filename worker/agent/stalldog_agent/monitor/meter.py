@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterable
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from typing import TYPE_CHECKING
 
 from ..contract import Consumer, HeldJob, HeldJobs, OverdueJob
@@ -14,17 +14,20 @@ from ..text import clean
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from ..helper.shared_memory import SharedMemory
+
 _OVERDUE_JOBS_SHOWN = 10
 
 
 class RunningJob:
-    __slots__ = ("id", "name", "started_at", "timeout_s")
+    __slots__ = ("id", "name", "slot", "started_at", "timeout_s")
 
     def __init__(self, id: str, name: str, started_at: float, timeout_s: float | None) -> None:
         self.id = id
         self.name = name
         self.started_at = started_at
         self.timeout_s = timeout_s
+        self.slot = 0
 
 
 class Meter:
@@ -55,6 +58,8 @@ class Meter:
         """Otherwise only a job within a stated timeout may block that event loop."""
         self.prefetched: Callable[[], Iterable[tuple[str, str]]] = tuple
         """The id and name of each job fetched ahead, which its death would strand."""
+        self.memory: SharedMemory | None = None
+        """Where the helper process sees the jobs that have a timeout."""
         self._concurrency = concurrency
         self._clock = clock
         self._jobs: set[RunningJob] = set()
@@ -63,7 +68,7 @@ class Meter:
         self._quiet_since = self._begun_at = clock()
         self._blocked_until = self._overdue_excused_until = -math.inf
         self._paused_until = -math.inf
-        self._paused_reason = ""
+        self._paused_reason = self._blocked_reason = ""
 
     @property
     def concurrency(self) -> int:
@@ -73,6 +78,14 @@ class Meter:
     def concurrency(self, slots: int) -> None:
         self._restart_clock_if_full()
         self._concurrency = slots
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._jobs)
+
+    @property
+    def jobs_taken(self) -> int:
+        return self._jobs_taken
 
     @property
     def quiet_since(self) -> float:
@@ -94,6 +107,8 @@ class Meter:
     def job_taken(self, id: str, name: str = "", timeout_s: float | None = None) -> RunningJob:
         self._quiet_since = self._last_taken_at = now = self._clock()
         job = RunningJob(id, name, now, timeout_s)
+        if timeout_s is not None and self.memory:
+            job.slot = self.memory.add_job(self.queue, id, name, now + timeout_s)
         self._jobs.add(job)
         self._jobs_taken += 1
         return job
@@ -102,6 +117,9 @@ class Meter:
         """The handler has really returned. A cancellation that it ignores is not that."""
         self._restart_clock_if_full()
         self._jobs.discard(job)
+        if job.slot and self.memory:
+            job.slot, slot = 0, job.slot
+            self.memory.remove_job(slot)
 
     def mirror(self, jobs: Iterable[RunningJob], jobs_taken: int) -> None:
         """In place of `job_taken` and `job_ended`, for a library that keeps these facts itself."""
@@ -118,8 +136,9 @@ class Meter:
     def resume(self) -> None:
         self._paused_until = min(self._paused_until, self._clock())
 
-    def blocked(self, for_s: float, *, excuse_overdue: bool) -> None:
-        """A job keeps its event loop from turning, so it cannot fetch, nor cancel other jobs."""
+    def blocked(self, reason: str, for_s: float, *, excuse_overdue: bool) -> None:
+        """A job keeps the loop from turning, so it cannot fetch, nor cancel other jobs."""
+        self._blocked_reason = reason
         self._blocked_until = self._clock() + for_s
         if excuse_overdue:
             self._overdue_excused_until = self._blocked_until
@@ -154,7 +173,7 @@ class Meter:
         quiet_since = self._quiet_since
         pauses = [
             (self._paused_until, self._paused_reason),
-            (self._blocked_until, "job_blocks_loop"),
+            (self._blocked_until, self._blocked_reason),
             (self._starting_until(), "starting"),
         ]
         overdue = sorted(self.overdue(stall_after_s), key=lambda job: job.started_at)
@@ -213,5 +232,5 @@ def _shown(job: RunningJob, now: float) -> OverdueJob:
 
 
 def _timestamp(unix_s: float) -> str:
-    moment = datetime.fromtimestamp(unix_s, UTC)
+    moment = datetime.fromtimestamp(unix_s, timezone.utc)
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,40 +1,30 @@
-"""Puts one process's facts together, judges them, and serves them."""
+"""Puts one process's facts together, judges them, and decides when it leaves."""
 
 from __future__ import annotations
 
-import logging
-import os
-import secrets
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from .. import contract
-from ..clients.connect import run_script, sync_client
+from .. import contract, log, threads
+from ..helper.shared_memory import SharedMemory
 from ..local_fault import Fault, excess_silence_s, local_fault
-from ..serve import NOT_FOUND, Server, listen
 from ..settings import Settings
-from ..values import ConfigError
-from .database import DatabaseProbe
+from .connections import Connections
 from .departure import Departure
 from .event_loops import EventLoops
-from .gil import GilGuard
-from .heartbeat import BEAT_S, Heartbeat
+from .gil import GilExit
+from .heartbeat import Heartbeat
+from .helper_link import HelperLink
 from .meter import Meter, held_jobs
-from .orders import StandingOrders
 from .ports import Ports
-from .probe import TIMEOUT_S, Probe
 from .problems import Problems
-from .routes import routes
-from .wait_lists import as_wait_list
-
-log = logging.getLogger("stalldog")
+from .starvation import Starvation
 
 _TICK_S = 0.25
 _SUSPENDED_AFTER_S = 3.0
 _JOBS_SHOWN = 100
+_THREADS_TO_LEAVE = 4
 
 
 class Monitor:
@@ -45,17 +35,24 @@ class Monitor:
     """
 
     def __init__(
-        self, settings: Settings | None = None, *, drain: Callable[[], object] = lambda: None
+        self,
+        settings: Settings | None = None,
+        *,
+        drain: Callable[[], object] = lambda: None,
+        heartbeat: Heartbeat | None = None,
     ) -> None:
-        self.settings = settings = settings or Settings.from_environment()
-        self.boot_id = secrets.token_hex(6)
+        settings = settings or Settings.from_environment()
+        self.heartbeat = heartbeat or Heartbeat(settings)
+        self.boot_id = self.heartbeat.boot_id
         self.meters: list[Meter] = []
-        self.probes: dict[str, Probe] = {}
         self.problems = Problems()
-        self.orders = StandingOrders(settings, self.boot_id)
-        self.heartbeat = Heartbeat(settings, self.boot_id)
+        self.memory = SharedMemory()
+        self._connections = outside = Connections(
+            settings, self.heartbeat, self.memory, self.problems
+        )
+        self.settings, self.orders, self.probes = outside.settings, outside.orders, outside.probes
         self.departure = Departure(
-            settings, self.heartbeat, self.meters, lambda: self.orders.timings.stall_after_s
+            self.heartbeat, outside.scripts, self.meters, lambda: self.orders.timings.stall_after_s
         )
         self.started = False
         """Set this when start-up is over and the consumers begin to fetch."""
@@ -63,35 +60,23 @@ class Monitor:
         """Set while the app shuts down by itself. It is reported, and never enforced."""
         self.before_tick: Callable[[], object] = lambda: None
         self.more_wait_lists: Callable[[], Iterable[contract.WaitList]] = tuple
-        self._server: Server | None = None
         self._drain = drain
-        self._gil = GilGuard()
+        self._gil = GilExit(self.memory)
         self._event_loops = EventLoops()
         self._ports = Ports()
-        self._wait_lists: tuple[contract.WaitList, ...] = ()
         self._born_at = self._ticked_at = self._watching_since = time.monotonic()
+        self._mode = self.orders.mode
         self._failing_since = 0.0
         self._failed_checks = 0
-        if settings.redis_url:
-            self._redis = sync_client(settings.redis_url, TIMEOUT_S)
-            self.probes["redis"] = Probe("redis", self._talk_to_redis, BEAT_S, self.problems)
-        if settings.database_url:
-            database = DatabaseProbe(settings.database_url, self._probe_every_s, self.problems)
-            self.probes[database.name] = database
+        self._leaves_for: Fault | None = None
 
     @property
     def uptime_s(self) -> float:
         return time.monotonic() - self._born_at
 
-    @property
-    def _probe_every_s(self) -> float:
-        return min(1.0, self.orders.timings.interval_s)
-
     def depends_on(self, name: str, check: Callable[[], object]) -> None:
         """Add a shared dependency. `check` raises while it is down."""
-        self.probes[name] = Probe(name, check, self._probe_every_s, self.problems)
-        if self._server:
-            self.probes[name].start()
+        self._connections.depends_on(name, check)
 
     def consumer(
         self,
@@ -102,28 +87,16 @@ class Monitor:
         needs: Iterable[str] | None = None,
     ) -> Meter:
         meter = Meter(queue, concurrency=concurrency, fetch_every_s=fetch_every_s, needs=needs)
+        meter.memory = self.memory
         self.meters.append(meter)
         return meter
 
     def start(self) -> None:
-        host, port = self.settings.health_host, self.settings.health_port
-        # Our threads inherit this mask. A stop signal that the kernel gave to one of them would not
-        # wake the app's main thread from a blocking call.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
-        try:
-            try:
-                self._listener, known = listen(host, port), routes(self)
-            except OSError as error:
-                raise ConfigError(f"HEALTH_PORT: {error}; choose another port") from None
-            self._server = Server(
-                self._listener, lambda it: known.get(it.path, lambda: NOT_FOUND)()
-            )
-            os.register_at_fork(after_in_child=self._disown)
-            for probe in self.probes.values():
-                probe.start()
-            threading.Thread(target=self._run, name="stalldog-judge", daemon=True).start()
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        link = HelperLink(self.memory, self.problems, self.health, Starvation(self.meters).on_pulse)
+        link.start(self.settings, self.heartbeat)
+        threads.keep_spares(_THREADS_TO_LEAVE)
+        self._connections.start()
+        threads.start("stalldog-judge", self._run)
 
     def leave(self, exit_code: int = 0, stop_grace_s: float | None = None) -> None:
         """Begin to drain. Safe to call twice, from any thread or from a signal handler."""
@@ -149,24 +122,14 @@ class Monitor:
         near_fault = slow_start or not health.local.ok or any(silent)
         return near_fault and not (postgres and postgres.sees_locks)
 
-    def _disown(self) -> None:
-        """A forked child has none of our threads, and must not keep the port from our successor."""
-        assert self._server
-        self._listener.close()
-        self._gil.release_signal()
-
     def _assess(self) -> tuple[contract.Health, Fault | None]:
         now, timings = time.monotonic(), self.orders.timings
         deadline = self.departure.deadline or self.app_deadline
         phase: contract.Phase = (
             "draining" if deadline is not None else "running" if self.started else "starting"
         )
-        readings = {
-            name: it.read() for name, it in self.probes.copy().items() if not it.misconfigured
-        }
-        dependencies = {name: reading for name, reading in readings.items() if reading}
-        wait_lists = (*self._wait_lists, *self.more_wait_lists())
-        paused = {wait_list.queue for wait_list in wait_lists if wait_list.paused}
+        shared = self._connections.read(self.more_wait_lists())
+        paused = {wait_list.queue for wait_list in shared.wait_lists if wait_list.paused}
         consumers = tuple(
             meter.read(timings.stall_after_s, queue_paused=meter.queue in paused)
             for meter in self.meters.copy()
@@ -178,11 +141,14 @@ class Monitor:
             stall_after_s=timings.stall_after_s,
             calm_s={
                 name: age_s - timings.settle_s
-                for name, dependency in dependencies.items()
+                for name, dependency in shared.dependencies.items()
                 if (age_s := _last_excuse_age_s(dependency)) is not None
             },
             watched_s=0.0 if just_thawed else now - self._watching_since,
         )
+        # While a job may yet finish, an engine's own check must not cut it.
+        if self._leaves_for and not self.departure.worth_waiting():
+            fault = self._leaves_for
         health = contract.Health(
             contract=1,
             status="unhealthy" if fault else "healthy",
@@ -194,72 +160,49 @@ class Monitor:
                 phase=phase,
                 mode=self.orders.mode.value,
                 drain_left_s=None if deadline is None else round(max(0.0, deadline - now), 3),
+                orders_via=self.orders.via,
             ),
             local=contract.Local(
                 ok=fault is None, reason=fault.reason if fault else None, consumers=consumers
             ),
-            shared=contract.Shared(
-                ok=all(reading and reading.ok for reading in readings.values()),
-                dependencies=dependencies,
-                wait_lists=wait_lists,
-            ),
+            shared=shared,
         )
         return health, fault
-
-    def _talk_to_redis(self) -> None:
-        if self.departure.signed_off:
-            return
-        redis, heartbeat, step = self._redis, self.heartbeat, self.problems.of_step
-        try:
-            with step("reading the watchdog's orders", redis):
-                self.orders.refresh(redis)
-            if self.settings.heartbeat_lease_s is None:
-                heartbeat.lease_s = min(10.0, max(3.0, self.orders.timings.frozen_after_s / 2))
-            with step("the heartbeat", redis):
-                heartbeat.beat(redis)
-            with step("rescuing jobs", redis):
-                heartbeat.rescue(redis)
-            with step("reading the wait lists", redis):
-                self._wait_lists = tuple(self._read_wait_lists())
-        except Exception:
-            self.orders.lost_contact()
-            self._wait_lists = ()
-            raise
-
-    def _read_wait_lists(self) -> Iterator[contract.WaitList]:
-        queues = self.heartbeat.queues.copy()
-        replies = run_script(self._redis, "wait_lists", [], *queues.values())
-        for queue, reply in zip(queues, replies, strict=True):
-            with self.problems.of(f"reading the wait list of {queue}"):
-                yield as_wait_list(queue, reply)
 
     def _run(self) -> None:
         while True:
             with self.problems.of("the local check"):
                 self._tick()
-            time.sleep(_TICK_S)
+            threads.sleep(_TICK_S)
 
     def _tick(self) -> None:
         now, orders = time.monotonic(), self.orders
         if now - self._ticked_at > _SUSPENDED_AFTER_S:
             self._watching_since = now
         self._ticked_at = now
+        if orders.mode != self._mode:
+            self._mode = orders.mode
+            log.info("mode is now %s", self._mode)
 
-        if orders.may_exit:
-            self._gil.reset(
-                max(orders.timings.frozen_after_s, self.settings.heartbeat_lease_s or 0)
-            )
-        else:
-            self._gil.disarm()
+        with self.problems.of("the watch on the GIL"):
+            if orders.may_exit:
+                lease_s = self.settings.heartbeat_lease_s or 0
+                self._gil.arm(max(orders.timings.frozen_after_s, lease_s))
+            else:
+                self._gil.disarm()
 
         self.before_tick()
         self._event_loops.excuse_blocked(self.meters.copy(), orders.timings.stall_after_s)
         health, fault = self._assess()
         if self._may_wait_for_lock(health):
             self._ports.refresh()
-        if fault is None:
+        if fault is None or self._leaves_for:
             self._failed_checks = 0
-            return
+        else:
+            self._on_fault(fault, now)
+
+    def _on_fault(self, fault: Fault, now: float) -> None:
+        orders = self.orders
         if self._failed_checks == 0:
             self._failing_since = now
             log.warning("unhealthy (%s): %s", fault.reason, fault.text)
@@ -269,7 +212,10 @@ class Monitor:
         if confirmed and orders.may_exit and (grant or orders.alone):
             authority = "on the watchdog's grant" if grant else "with no watchdog to ask"
             log.error("exiting %s (%s): %s", authority, fault.reason, fault.text)
+            self._leaves_for = fault
             self.leave(contract.SELF_EXIT_CODE, grant.stop_grace_s if grant else None)
+        elif orders.may_exit:
+            self._connections.ask_for_orders_now()
 
 
 def _last_excuse_age_s(dependency: contract.Dependency) -> float | None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-import threading
-import time
 from collections.abc import Iterator
 from glob import glob
 from pathlib import Path
+
+from .. import threads
 
 _ESTABLISHED = "01"
 _MOST_SHOWN = 2000
@@ -20,16 +20,19 @@ class Ports:
 
     def __init__(self) -> None:
         self.latest: tuple[int, ...] = ()
-        self._reader: threading.Thread | None = None
+        self._wanted: threads.Signal | None = None
 
     def refresh(self) -> None:
-        if self._reader is None or not self._reader.is_alive():
-            self._reader = threading.Thread(target=self._read, name="stalldog-ports", daemon=True)
-            self._reader.start()
+        if self._wanted is None:
+            wanted = threads.Signal()
+            threads.start("stalldog-ports", lambda: self._keep_reading(wanted))
+            self._wanted = wanted
+        self._wanted.send()
 
-    def _read(self) -> None:
-        self.latest = tuple(own_ports()[:_MOST_SHOWN])
-        time.sleep(_REST_S)
+    def _keep_reading(self, wanted: threads.Signal) -> None:
+        while wanted.wait():
+            self.latest = tuple(own_ports()[:_MOST_SHOWN])
+            threads.sleep(_REST_S)
 
 
 def own_ports() -> list[int]:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import logging
 import math
-import threading
 import time
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
+from .. import log, threads
 from ..clients.outages import LoginRefused, ServerFull
 from ..contract import Dependency
+from ..helper.shared_memory import SharedMemory
 from ..text import describe
 from ..values import ConfigError
 from .problems import Problems
 
-log = logging.getLogger("stalldog")
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 TIMEOUT_S = 2.0
 _HANGING_AFTER_S = TIMEOUT_S + 1
@@ -46,11 +48,12 @@ class Probe:
         self._result: Dependency | None = None
         self._checking_since: float | None = None
         self._down_at = -math.inf
-        self._wanted = threading.Event()
-        self._next_check: Future[None] = _uncancellable()
+        self._wanted = threads.Signal()
+        self._waiting: deque[Future[None]] = deque()
 
-    def start(self) -> None:
-        threading.Thread(target=self._run, name=f"stalldog-{self.name}", daemon=True).start()
+    def start(self, memory: SharedMemory) -> None:
+        self._memory = memory
+        threads.start(f"stalldog-{self.name}", self._run)
 
     @property
     def ok(self) -> bool:
@@ -68,8 +71,11 @@ class Probe:
 
     def check_soon(self) -> Future[None]:
         """Resolves when a check that starts after this call has ended."""
-        check = self._next_check
-        self._wanted.set()
+        from concurrent.futures import Future
+
+        check: Future[None] = Future()
+        self._waiting.append(check)
+        self._wanted.send()
         return check
 
     def read(self) -> Dependency | None:
@@ -84,15 +90,18 @@ class Probe:
 
     def _hanging(self) -> bool:
         since = self._checking_since
-        return since is not None and time.monotonic() - since > _HANGING_AFTER_S
+        if since is None:
+            return False
+        return time.monotonic() - max(since, self._memory.last_starved_at()) > _HANGING_AFTER_S
 
     def _run(self) -> None:
         while True:
-            asked_for = self._wanted.is_set()
-            self._wanted.clear()
-            check, self._next_check = self._next_check, _uncancellable()
-            self._check_once(self._check_afresh if asked_for else self._check)
-            check.set_result(None)
+            self._wanted.wait(0)
+            waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
+            self._check_once(self._check_afresh if waiting else self._check)
+            for check in waiting:
+                if check.set_running_or_notify_cancel():
+                    check.set_result(None)
             self._wanted.wait(self._every_s)
 
     def _check_once(self, check: Callable[[], object]) -> None:
@@ -102,6 +111,9 @@ class Probe:
         try:
             check()
         except Exception as error:
+            if "Timeout" in type(error).__name__ and self._memory.last_starved_at() >= started:
+                self._checking_since = None  # The time went in waiting for the GIL.
+                return
             # A login that has worked is not ours to blame: the server has changed.
             changed = isinstance(error, LoginRefused) and self._has_worked
             if isinstance(error, ConfigError) and not changed:
@@ -121,10 +133,3 @@ class Probe:
             self._down_at = time.monotonic()
         self._result, self.misconfigured = result, result is None
         self._checking_since = None
-
-
-def _uncancellable() -> Future[None]:
-    """Many callers share one future, so that one of them gives up must not cancel it."""
-    future: Future[None] = Future()
-    future.set_running_or_notify_cancel()
-    return future

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import redis
-
-from ..clients.outages import sort_redis_error
+from .. import log
+from ..clients.outages import is_redis_error, may_pass, sort_redis_error
 from ..contract import Problem
 from ..text import clean, describe
 from ..values import ConfigError
 
-log = logging.getLogger("stalldog")
+if TYPE_CHECKING:
+    import redis
 
-_MAY_PASS = (OSError, redis.ConnectionError, redis.TimeoutError)
 _TRIES_TO_PASS = 3
 _MOST_SHOWN = 20
 
@@ -50,7 +48,7 @@ class Problems:
             yield
         except Exception as error:
             cause = sort_redis_error(error, client)
-            if isinstance(error, _MAY_PASS) or not isinstance(cause, ConfigError):
+            if may_pass(error) or not isinstance(cause, ConfigError):
                 raise cause from None
             self.report(task, error)
         else:
@@ -58,11 +56,13 @@ class Problems:
 
     def report(self, task: str, error: Exception) -> None:
         since, tries, shown = self._failing.get(task) or (time.monotonic(), 0, None)
-        patient = isinstance(error, _MAY_PASS) and tries + 1 < _TRIES_TO_PASS
+        patient = may_pass(error) and tries + 1 < _TRIES_TO_PASS
         self._failing[task] = _Failing(since, tries + 1, shown if patient else describe(error))
         if not (patient or shown):
-            foreseen = isinstance(error, OSError | redis.RedisError | ConfigError)
-            log.error("%s fails: %s", task, describe(error), exc_info=None if foreseen else error)
+            foreseen = isinstance(error, (OSError, ConfigError)) or is_redis_error(
+                error, "RedisError"
+            )
+            log.error("%s fails: %s", task, describe(error), error=None if foreseen else error)
 
     def clear(self, task: str) -> None:
         if (failing := self._failing.pop(task, None)) and failing.error:

@@ -1,96 +1,23 @@
-"""What all adapters share: one `Monitor` for the process, however many fetch loops it has."""
+"""One `Monitor` for the process, however many fetch loops it has."""
 
 from __future__ import annotations
 
 import atexit
-import inspect
-import logging
-import math
 import os
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from redis import Redis
-
+from .. import threads
+from ..contract import WaitList
+from ..monitor.monitor import Monitor
+from ..settings import Settings
+from ..text import describe
+from ..values import ConfigError
 from .broker import Broker, same_server
-from .contract import WaitList
-from .monitor.meter import Meter
-from .monitor.monitor import Monitor
-from .settings import Settings
-from .text import clean, describe
-from .values import ConfigError, Duration, as_duration, as_name, setting
-
-log = logging.getLogger("stalldog")
-
-Checks = Mapping[str, Callable[[], object]]
-
-
-class Watched:
-    """One fetch loop. A subclass feeds `meter`, and keeps the flags true to its library."""
-
-    def __init__(self, queues: Iterable[str], concurrency: int, checks: Checks | None) -> None:
-        name = clean(",".join(queues), 256) or "none"
-        self.meter = Meter(name, concurrency=concurrency, fetch_every_s=None)
-        self.checks = as_checks(checks)
-        self.fetch_every_s: float | None = None
-        self.back_off_s = 0.0
-        """The longest that the library sleeps before it tries a lost connection again."""
-        self.started = True
-        self.closing = False
-        self.closed = False
-        self.broker: Broker | None = None
-        self.fetch_error: Exception | None = None
-        """What the queue now answers to a fetch, if that is an error."""
-        self._troubled_at = -math.inf
-        self._no_signal = False
-
-    def look(self) -> None:
-        """Copy facts from the library, off its own thread and so at no cost for each job."""
-
-    def drain(self) -> None:
-        """Begin the library's own shutdown, and return."""
-        raise NotImplementedError
-
-    def wait_lists(self, redis: Redis) -> Iterable[WaitList]:
-        return ()
-
-    def put_back(self) -> None:
-        """The process is about to exit, and its library may still hold what it prefetched."""
-
-    def end_children(self) -> None:
-        """The process is about to exit, with no more cleaning up."""
-
-    def troubled(self) -> None:
-        """The connection has failed, so the library may now be sleeping on purpose."""
-        self._troubled_at = time.monotonic()
-
-    def give_no_signal(self, why: str) -> None:
-        if not self._no_signal:
-            self._no_signal = True
-            advice = "it reports no fetch signal, so it is never healed for silence"
-            log.warning("stalldog: %s: %s; %s", self.meter.queue, why, advice)
-
-    def update(self) -> None:
-        try:
-            self.look()
-        except (AttributeError, KeyError, TypeError) as error:
-            self.give_no_signal(f"this version of its library lacks a hook ({describe(error)})")
-        reading = self.broker.probe.read() if self.broker else None
-        if reading and reading.last_down_age_s is not None:
-            self._troubled_at = max(self._troubled_at, time.monotonic() - reading.last_down_age_s)
-            self.started = True  # What is left of its start-up is a back-off like any other.
-        if self.closing:
-            self.meter.pause("closing")
-        unprobed = self.broker and self.broker.probe.misconfigured
-        if self._no_signal or unprobed or self.fetch_every_s is None:
-            self.meter.fetch_every_s = None
-        else:
-            backing_off = self.meter.quiet_since < self._troubled_at + self.back_off_s
-            self.meter.fetch_every_s = self.fetch_every_s + (self.back_off_s if backing_off else 0)
+from .watched import Watched
 
 
 class Process:
@@ -100,7 +27,7 @@ class Process:
         self.monitor = monitor = Monitor(settings, drain=self._drain)
         self._loops: list[Watched] = []
         self._brokers: dict[str, Broker] = {}
-        self._changing = threading.RLock()
+        self._changing = threads.reentrant_lock()
         monitor.before_tick = self._update
         monitor.more_wait_lists = self._wait_lists
         monitor.departure.before_exit = self._end_children
@@ -109,11 +36,15 @@ class Process:
 
     def add(self, loop: Watched, redis_url: str | None) -> None:
         with self._changing:
+            loop.meter.memory = self.monitor.memory
             for name, check in loop.checks.items():
                 if name not in self.monitor.probes:
                     self.monitor.depends_on(name, check)
-            if redis_url:
-                loop.broker = self._brokers.get(redis_url) or self._probe(redis_url)
+            try:
+                if redis_url:
+                    loop.broker = self._brokers.get(redis_url) or self._probe(redis_url)
+            except (ImportError, ConfigError) as error:
+                loop.give_no_signal(f"its broker cannot be probed ({describe(error)})")
             self._loops = [*(it for it in self._loops if it is not loop), loop]
             self._update()
         if self.monitor.departure.deadline is not None:
@@ -135,7 +66,7 @@ class Process:
         broker = self._brokers[url] = Broker(name, url, self.monitor.problems)
         if not (own and same_server(url, own)):  # One outage is to have one name.
             probes[name] = broker.probe
-        broker.probe.start()
+        broker.probe.start(self.monitor.memory)
         return broker
 
     def _update(self) -> None:
@@ -189,7 +120,7 @@ class Process:
 
 
 _process: Process | None = None
-_creating = threading.Lock()
+_creating = threads.lock()
 
 
 def attach(loop: Watched, redis_url: str | None = None) -> None:
@@ -204,18 +135,6 @@ def attach_with_broker(loop: Watched, redis_url: str | None) -> None:
     if redis_url is None and "broker" not in loop.checks:
         loop.give_no_signal('its broker cannot be probed (give depends_on={"broker": check})')
     attach(loop, redis_url)
-
-
-def as_checks(checks: Checks | None) -> Checks:
-    for dependency, check in (checks or {}).items():
-        setting("depends_on", as_name, dependency)
-        if not callable(check) or inspect.iscoroutinefunction(check):
-            raise ConfigError(f"depends_on: give {dependency} a plain function that raises if down")
-    return dict(checks or {})
-
-
-def seconds(name: str, value: Duration | None) -> float | None:
-    return None if value is None else setting(name, as_duration, value)
 
 
 @contextmanager
@@ -237,7 +156,7 @@ def _finish() -> None:
 def _forget() -> None:
     """A forked child neither signs its parent off nor waits for a lock that a lost thread held."""
     global _process, _creating
-    _process, _creating = None, threading.Lock()
+    _process, _creating = None, threads.lock()
 
 
 os.register_at_fork(after_in_child=_forget)

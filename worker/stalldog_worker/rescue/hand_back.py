@@ -4,21 +4,19 @@ A thread cannot be stopped, and a job handed back under a live handler would run
 retry. So a process with handlers left replaces itself with this module, which ends every thread.
 """
 
-from __future__ import annotations
-
 import json
-import logging
 import os
 import signal
 import sys
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 from redis import RedisError
 
-from ..clients.connect import run_script, sync_client
-from ..text import describe, log_to_stderr
-
-log = logging.getLogger("stalldog")
+from stalldog_agent import log
+from stalldog_agent.clients.connect import Scripts, run_script, sync_client
+from stalldog_agent.helper.shared_memory import anonymous_file
+from stalldog_agent.text import describe, log_to_stderr
 
 _TIMEOUT_S = 1.0
 
@@ -28,10 +26,9 @@ class HandBack(NamedTuple):
     keys: list[str]
     arguments: list[str]
 
-    def run(self) -> None:
+    def run(self, run: Scripts) -> None:
         try:
-            client = sync_client(self.redis_url, _TIMEOUT_S)
-            jobs = run_script(client, "leave", self.keys, *self.arguments)
+            jobs = run("leave", self.keys, *self.arguments)
         except RedisError as error:
             log.warning("could not sign off; any jobs held will be rescued: %s", describe(error))
             return
@@ -39,9 +36,10 @@ class HandBack(NamedTuple):
             log.info("handed back: %s", " ".join(jobs))
 
     def run_without_threads(self, exit_code: int) -> NoReturn:
+        log.flush_all()
         try:
-            # A variable or an argument holds only 128 KiB, and the file system may be read-only.
-            with open(os.memfd_create("stalldog"), "w+") as file:
+            # A variable or an argument holds only 128 KiB.
+            with open(anonymous_file(), "w+") as file:
                 json.dump([exit_code, *self], file)
                 file.seek(0)
                 os.dup2(file.fileno(), 0)
@@ -49,11 +47,14 @@ class HandBack(NamedTuple):
             os.execv(sys.executable, [sys.executable, "-m", __name__])
         except Exception as error:
             log.error("could not hand back its jobs; they will be rescued: %s", describe(error))
+            log.flush()
         os._exit(exit_code)
 
 
 if __name__ == "__main__":
     log_to_stderr()
     code, *fields = json.load(sys.stdin)
-    HandBack(*fields).run()
-    sys.exit(code)
+    hand_back = HandBack(*fields)
+    hand_back.run(partial(run_script, sync_client(hand_back.redis_url, _TIMEOUT_S)))
+    log.flush()
+    os._exit(code)  # Python's own exit would wait for a line that nobody reads.

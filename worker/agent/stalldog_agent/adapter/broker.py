@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode, urlsplit
 
-from redis import Redis
+from ..clients.outages import sorting_errors
+from ..contract import WaitList
+from ..monitor.probe import TIMEOUT_S, Probe
+from ..monitor.problems import Problems
+from ..urls import is_sentinel_url
 
-from .clients.connect import sync_client
-from .clients.outages import sorting_errors
-from .contract import WaitList
-from .monitor.probe import TIMEOUT_S, Probe
-from .monitor.problems import Problems
-from .urls import is_sentinel_url
+if TYPE_CHECKING:
+    from redis import Redis
 
 _CHECK_EVERY_S = 1.0
 _TLS_TEXTS = ("ca_certs", "ca_data", "ca_path", "certfile", "keyfile", "password", "ciphers")
@@ -22,6 +22,8 @@ _CERT_REQS = ("none", "optional", "required")
 
 class Broker:
     def __init__(self, name: str, url: str, problems: Problems) -> None:
+        from ..clients.connect import sync_client
+
         self.probe = Probe(name, self._check, _CHECK_EVERY_S, problems)
         self.readers: list[tuple[str, Callable[[Redis], Iterable[WaitList]]]] = []
         self._problems = problems

@@ -1,0 +1,97 @@
+"""The base class of every adapter."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from .. import log
+from ..contract import WaitList
+from ..monitor.meter import Meter
+from ..text import clean, describe
+from ..values import ConfigError, Duration, as_duration, as_name, setting
+from .broker import Broker
+
+if TYPE_CHECKING:
+    from redis import Redis
+
+Checks = Mapping[str, Callable[[], object]]
+
+
+class Watched:
+    """One fetch loop. A subclass feeds `meter`, and keeps the flags true to its library."""
+
+    def __init__(self, queues: Iterable[str], concurrency: int, checks: Checks | None) -> None:
+        name = clean(",".join(queues), 256) or "none"
+        self.meter = Meter(name, concurrency=concurrency, fetch_every_s=None)
+        self.checks = as_checks(checks)
+        self.fetch_every_s: float | None = None
+        self.back_off_s = 0.0
+        """The longest that the library sleeps before it tries a lost connection again."""
+        self.started = True
+        self.closing = False
+        self.closed = False
+        self.broker: Broker | None = None
+        self.fetch_error: Exception | None = None
+        """What the queue now answers to a fetch, if that is an error."""
+        self._troubled_at = -math.inf
+        self._no_signal = False
+
+    def look(self) -> None:
+        """Copy facts from the library, off its own thread and so at no cost for each job."""
+
+    def drain(self) -> None:
+        """Begin the library's own shutdown, and return."""
+        raise NotImplementedError
+
+    def wait_lists(self, redis: Redis) -> Iterable[WaitList]:
+        return ()
+
+    def put_back(self) -> None:
+        """The process is about to exit, and its library may still hold what it prefetched."""
+
+    def end_children(self) -> None:
+        """The process is about to exit, with no more cleaning up."""
+
+    def troubled(self) -> None:
+        """The connection has failed, so the library may now be sleeping on purpose."""
+        self._troubled_at = time.monotonic()
+
+    def give_no_signal(self, why: str) -> None:
+        if not self._no_signal:
+            self._no_signal = True
+            advice = "it reports no fetch signal, so it is never healed for silence"
+            log.warning("stalldog: %s: %s; %s", self.meter.queue, why, advice)
+
+    def update(self) -> None:
+        try:
+            self.look()
+        except (AttributeError, KeyError, TypeError) as error:
+            self.give_no_signal(f"this version of its library lacks a hook ({describe(error)})")
+        reading = self.broker.probe.read() if self.broker else None
+        if reading and reading.last_down_age_s is not None:
+            self._troubled_at = max(self._troubled_at, time.monotonic() - reading.last_down_age_s)
+            self.started = True  # What is left of its start-up is a back-off like any other.
+        if self.closing:
+            self.meter.pause("closing")
+        unprobed = self.broker and self.broker.probe.misconfigured
+        if self._no_signal or unprobed or self.fetch_every_s is None:
+            self.meter.fetch_every_s = None
+        else:
+            backing_off = self.meter.quiet_since < self._troubled_at + self.back_off_s
+            self.meter.fetch_every_s = self.fetch_every_s + (self.back_off_s if backing_off else 0)
+
+
+def as_checks(checks: Checks | None) -> Checks:
+    for dependency, check in (checks or {}).items():
+        setting("depends_on", as_name, dependency)
+        if not callable(check) or inspect.iscoroutinefunction(check):
+            raise ConfigError(f"depends_on: give {dependency} a plain function that raises if down")
+    return dict(checks or {})
+
+
+def seconds(name: str, value: Duration | None) -> float | None:
+    return None if value is None else setting(name, as_duration, value)

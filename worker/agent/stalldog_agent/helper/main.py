@@ -1,0 +1,46 @@
+"""The helper process's start. The monitor writes it one line of JSON, and then health documents."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import socket
+import sys
+from functools import partial
+from typing import IO
+
+from .. import threads
+from ..serve import Server
+from . import gil_watch, routes
+from .parent import Parent
+from .reports import Reports
+from .shared_memory import SharedMemory
+from .stand_in import StandIn
+
+
+def main() -> None:
+    pid, *files = map(int, sys.argv[1:])
+    incoming, asking, memory_file, *listening = files
+    os.setsid()  # A signal for the app's whole group is not for us: we end when the app has.
+    for file in map(int, os.listdir("/dev/fd")):
+        if file > 2 and file not in files:
+            with contextlib.suppress(OSError):
+                os.close(file)
+    memory = SharedMemory()
+    memory.join(memory_file)
+    parent, lines = Parent(pid, memory), os.fdopen(incoming, "rb")
+    if not (greeting := lines.readline()):
+        return
+    stand_in, reports = StandIn(parent, **json.loads(greeting)), Reports(parent, asking)
+    threads.start("stalldog-reports", partial(_receive, reports, lines))
+    for file in listening:
+        Server(socket.socket(fileno=file), partial(routes.answer, reports.document))
+    stand_in.start()
+    gil_watch.watch(parent, stand_in.still_may_exit)
+    os._exit(0)
+
+
+def _receive(reports: Reports, lines: IO[bytes]) -> None:
+    reports.receive(line for line in lines if line.endswith(b"\n"))
+    os._exit(0)  # At once, since the next process wants the port.

@@ -1,0 +1,114 @@
+"""What the monitor and its helper both see at once, with no message that the GIL could hold up."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import struct
+import time
+from typing import NamedTuple
+
+PULSE_S = 0.25
+
+_PULSE_AT, _STARVED_AT, _BEAT_AT, _EXIT_AFTER_S, _EXIT_SIGNAL, _FIRST_SLOT = range(6)
+_NUMBERS = 1024
+"""Those above, and then the time at which each timed job's limit ends."""
+_NAMES = struct.Struct("256s")
+_SIZE = _NUMBERS * (8 + _NAMES.size)
+
+
+class TimedJob(NamedTuple):
+    queue: str
+    id: str
+    name: str
+
+
+def anonymous_file() -> int:
+    """Where the file system is read-only too. Some builds of Python lack `memfd_create`."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("stalldog")
+    import tempfile
+
+    folder = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return os.dup(file.fileno())
+
+
+class _Number:
+    def __init__(self, place: int) -> None:
+        self._place = place
+
+    def __get__(self, memory: SharedMemory, _: object) -> float:
+        return memory._numbers[self._place]
+
+    def __set__(self, memory: SharedMemory, value: float) -> None:
+        memory._numbers[self._place] = value
+
+
+class SharedMemory:
+    """Only the app's process writes. Times are on the monotonic clock, which both have."""
+
+    pulse_at = _Number(_PULSE_AT)
+    """When a thread of the monitor's last ran."""
+    starved_at = _Number(_STARVED_AT)
+    """When it last ran late."""
+    beat_at = _Number(_BEAT_AT)
+    """When the process last wrote its own heartbeat."""
+    exit_after_s = _Number(_EXIT_AFTER_S)
+    """How long the pulse may stop with no excuse. Zero while the process may not exit."""
+    exit_signal = _Number(_EXIT_SIGNAL)
+
+    def __init__(self) -> None:
+        """It is private to this process until `share`."""
+        self._use(mmap.mmap(-1, _SIZE, mmap.MAP_PRIVATE))
+        self._free = list(range(_NUMBERS - 1, _FIRST_SLOT - 1, -1))
+        self.pulse_at = time.monotonic()
+
+    def share(self) -> int:
+        """Returns the file for `join`. Call it before any job begins."""
+        file = anonymous_file()
+        os.ftruncate(file, _SIZE)
+        self.join(file)
+        self.pulse_at = time.monotonic()
+        return file
+
+    def join(self, file: int) -> None:
+        self._use(mmap.mmap(file, _SIZE))
+
+    def leave(self) -> None:
+        """A forked child's jobs are no excuse for its parent."""
+        self._use(mmap.mmap(-1, _SIZE, mmap.MAP_PRIVATE))
+
+    def last_starved_at(self) -> float:
+        """No time that the monitor's threads measured across this moment is true."""
+        now = time.monotonic()
+        return now if now - self.pulse_at > 2 * PULSE_S else self.starved_at
+
+    def add_job(self, queue: str, id: str, name: str, until: float) -> int:
+        """Returns what `remove_job` takes. If every slot is in use, the others must do."""
+        try:
+            slot = self._free.pop()
+        except IndexError:
+            return 0
+        names = f"{queue}\0{id}\0{name}".encode(errors="replace")
+        _NAMES.pack_into(self._bytes, _NUMBERS * 8 + slot * _NAMES.size, names)
+        self._numbers[slot] = until
+        return slot
+
+    def remove_job(self, slot: int) -> None:
+        if slot:
+            self._numbers[slot] = 0.0
+            self._free.append(slot)
+
+    def jobs_within_limit(self) -> list[TimedJob]:
+        now = time.monotonic()
+        slots = enumerate(self._numbers[_FIRST_SLOT:].tolist(), _FIRST_SLOT)
+        return [self._job(slot) for slot, until in slots if until > now]
+
+    def _job(self, slot: int) -> TimedJob:
+        (names,) = _NAMES.unpack_from(self._bytes, _NUMBERS * 8 + slot * _NAMES.size)
+        return TimedJob(*(names + b"\0\0").decode(errors="replace").split("\0")[:3])
+
+    def _use(self, memory: mmap.mmap) -> None:
+        self._bytes = memory
+        self._numbers: memoryview[float] = memoryview(memory)[: _NUMBERS * 8].cast("d")

@@ -1,0 +1,1 @@
+"""What the watchdog tells a replica, over HTTP or through Redis."""
