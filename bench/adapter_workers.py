@@ -22,7 +22,7 @@ def name_our_threads() -> None:
 
 def watch(adapter: str, *arguments: object, **options: object) -> Any:
     threading.Thread(target=name_our_threads).start()
-    return import_module(f"stalldog_worker.adapters.{adapter}").watch(*arguments, **options)
+    return import_module(f"stalldog_agent.{adapter}").watch(*arguments, **options)
 
 
 async def run_bullmq(url: str, watched: bool) -> None:

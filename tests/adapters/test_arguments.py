@@ -89,7 +89,7 @@ import importlib, sys
 libraries = {"bullmq", "celery", "rq", "docker", "typer"}
 for name, own in ("loop", set()), ("bullmq", set()), ("rq", {"rq"}), ("celery", {"celery"}):
     before = set(sys.modules)
-    importlib.import_module(f"stalldog_worker.adapters.{name}")
+    importlib.import_module(f"stalldog_agent.{name}")
     assert libraries & (set(sys.modules) - before) == own, name
 """
     subprocess.run([sys.executable, "-c", source], check=True)

@@ -67,7 +67,7 @@ def test_the_apps_own_shutdown_is_reported_and_waits_as_long_as_it_likes(stack, 
 
 STALLS_ON_DEMAND = """
     import os, threading, time
-    from stalldog_worker.adapters.loop import watch as watch_loop
+    from stalldog_agent.loop import watch as watch_loop
 
     def poll():
         loop = watch_loop("side", fetch_every="0.2s")
@@ -88,7 +88,7 @@ def test_with_no_redis_a_parked_loop_leaves_by_its_own_mode(stack):
 def test_a_celery_child_keeps_no_port_finishes_its_task_and_then_dies_with_its_parent(stack):
     source = """
     from celery import Celery, signals
-    from stalldog_worker.adapters.celery import watch
+    from stalldog_agent.celery import watch
 
     app = watch(watch(Celery("app", broker=os.environ["REDIS_URL"])))
     signals.worker_ready.connect(lambda **_: threading.Thread(target=poll).start(), weak=False)
@@ -122,7 +122,7 @@ def test_an_rq_horse_keeps_no_port_and_is_not_left_behind(stack):
     source = """
     from redis import Redis
     from rq import Worker
-    from stalldog_worker.adapters.rq import watch
+    from stalldog_agent.rq import watch
 
     threading.Thread(target=poll).start()
     redis = Redis.from_url(os.environ["REDIS_URL"])
@@ -180,7 +180,7 @@ def test_loops_share_a_process_and_only_the_one_that_dies_is_a_fault(stack):
     source = """
     import os, threading, time
     from redis import Redis, RedisError
-    from stalldog_worker.adapters.loop import watch
+    from stalldog_agent.loop import watch
 
     def poll(queue):
         redis = Redis.from_url(os.environ["REDIS_URL"], decode_responses=True)
@@ -229,7 +229,7 @@ def test_bullmq_workers_that_rest_or_block_are_well_and_an_overdue_job_is_not(st
     source = """
     import asyncio, os, time
     from bullmq import Worker
-    from stalldog_worker.adapters.bullmq import watch
+    from stalldog_agent.bullmq import watch
 
     async def process(job, token, signal):
         assert not signal.aborted

@@ -18,14 +18,14 @@ LOAD = """
 SLOW_STARTERS = {
     "celery": """
     from celery import Celery, signals
-    from stalldog_worker.adapters.celery import watch
+    from stalldog_agent.celery import watch
 
     signals.worker_ready.connect(load)
     watch(Celery("app", broker=os.environ["REDIS_URL"])).worker_main(["worker", "-c1"])
     """,
     "bullmq": """
     from bullmq import Worker
-    from stalldog_worker.adapters.bullmq import watch
+    from stalldog_agent.bullmq import watch
 
     async def main():
         options = {"connection": os.environ["REDIS_URL"], "drainDelay": 1}
@@ -36,7 +36,7 @@ SLOW_STARTERS = {
     asyncio.run(main())
     """,
     "loop": """
-    from stalldog_worker.adapters.loop import watch
+    from stalldog_agent.loop import watch
 
     with watch("inbox", fetch_every="0.5s") as loop:
         load()
@@ -78,7 +78,7 @@ def test_a_hook_that_never_ends_is_a_stall_once_the_grace_is_over(stack, kind):
 def test_one_loop_may_still_be_starting_while_another_fetches(stack):
     source = """
     import threading
-    from stalldog_worker.adapters.loop import watch
+    from stalldog_agent.loop import watch
 
     threading.Thread(target=lambda: (watch("slow", fetch_every="0.5s"), load())).start()
     quick = watch("quick", fetch_every="0.5s")
@@ -93,7 +93,7 @@ def test_one_loop_may_still_be_starting_while_another_fetches(stack):
 
 def test_a_loops_job_within_its_timeout_may_block_the_event_loop_that_others_share(stack):
     source = """
-    from stalldog_worker.adapters.loop import watch
+    from stalldog_agent.loop import watch
 
     async def poll(queue):
         with watch(queue, fetch_every="0.5s", timeout="5m") as loop:

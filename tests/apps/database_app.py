@@ -7,8 +7,8 @@ from pathlib import Path
 
 import psycopg
 
+from stalldog_agent.loop import watch
 from stalldog_worker import App
-from stalldog_worker.adapters.loop import watch
 
 URL = os.environ.get("APP_DATABASE_URL") or os.environ["DATABASE_URL"]
 app = App()

@@ -6,6 +6,7 @@ import ctypes
 import fcntl
 import functools
 import json
+import logging
 import multiprocessing
 import os
 import re
@@ -163,10 +164,20 @@ app.task(queue="store", name="block_the_loop_in_time", timeout="1h")(block_the_l
 def hold_the_gil(job):
     note("start", job)
     if job.data.get("s"):
-        ctypes.PyDLL(None).sleep(job.data["s"])
+        for _ in range(job.data.get("times", 1)):
+            ctypes.PyDLL(None).sleep(job.data["s"])
     else:
         re.match(r"(a+)+$", "a" * 64 + "b")
     note("end", job)
+
+
+app.task(queue="store", name="hold_the_gil_in_time", timeout="1h")(hold_the_gil)
+
+
+@app.task(queue="store")
+async def chatter(job):
+    while True:
+        logging.error("a line")
 
 
 @app.task(queue="store")

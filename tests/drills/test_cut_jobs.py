@@ -119,8 +119,8 @@ def test_a_javascript_replica_names_the_job_that_it_cut(stack):
 CELERY = """
     import os, threading, time
     from celery import Celery, signals
-    from stalldog_worker.adapters.celery import watch
-    from stalldog_worker.adapters.loop import watch as watch_loop
+    from stalldog_agent.celery import watch
+    from stalldog_agent.loop import watch as watch_loop
 
     app = watch(Celery("app", broker=os.environ["REDIS_URL"]))
 

@@ -154,7 +154,7 @@ def test_a_declared_dependency_whose_certificate_was_never_accepted_is_misconfig
         NetworkProbe(Declared(url.replace("rediss", "https")), 5)()
 
 
-PARKS = "import time; from stalldog_worker.adapters.loop import watch\n"
+PARKS = "import time; from stalldog_agent.loop import watch\n"
 PARKS += "watch('inbox', fetch_every='1s').fetched(); time.sleep(600)"
 
 

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 from support.net import Proxy
 from support.processes import BIN
+from support.waiting import eventually
 
 DOCS = Path(__file__).parents[2] / "docs"
 _FETCH = re.compile(rb"BZPOPMIN|BRPOP|BLMOVE|BLPOP|SKIP LOCKED|_pg3_")
@@ -66,3 +67,34 @@ class FetchProxy(Proxy):
 
 class _Hashable(SimpleNamespace):
     __hash__ = object.__hash__
+
+
+def app_bin(version):
+    folder = DOCS.with_name(".tools") / f"app-{version}/bin"
+    assert folder.exists(), "scripts/test makes this environment"
+    return folder
+
+
+ORDERED_LOOP = "import runpy; runpy.run_module('ordered_loop', run_name='__main__')\n"
+
+
+def give_job(stack, code):
+    """To `ordered_loop`. Returns once it has begun."""
+    for name in ("begun", "done"):
+        (stack.folder / name).unlink(missing_ok=True)
+    (stack.folder / "next").write_text(code)
+    (stack.folder / "next").rename(stack.folder / "job")
+    eventually((stack.folder / "begun").exists)
+
+
+def park(stack, pid):
+    (stack.folder / f"park-{pid}").touch()
+
+
+UNREAD_OUTPUT = """
+import fcntl, os
+reader, writer = os.pipe()
+fcntl.fcntl(writer, 1031, 4096)  # F_SETPIPE_SZ
+os.dup2(writer, 1), os.dup2(writer, 2)
+"""
+"""The start of a program whose output goes to a small pipe that nobody reads."""

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import socket
-import time
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import NamedTuple
@@ -78,7 +77,7 @@ class Server:
             try:
                 connection, _ = self._listener.accept()
             except OSError:  # Out of file descriptors, for now.
-                time.sleep(0.1)
+                threads.sleep(0.1)
                 continue
             with self._counting, contextlib.suppress(RuntimeError):  # Out of threads, for now.
                 self._idle -= 1

@@ -8,8 +8,10 @@ from __future__ import annotations
 import _thread
 import contextlib
 import os
+import select
 import signal
 import sys
+import time
 from collections import deque
 from collections.abc import Callable
 from importlib import import_module
@@ -26,7 +28,7 @@ def unpatched(module: str, name: str) -> Any:
 
 lock: Callable[[], _thread.LockType] = unpatched("_thread", "allocate_lock")
 reentrant_lock: Callable[[], _thread.RLock] = unpatched("_thread", "RLock")
-sleep: Callable[[float], None] = unpatched("time", "sleep")
+poll: Callable[[], select.poll] = unpatched("select", "poll")
 _start: Callable[[Callable[[], None], tuple[()]], int] = unpatched("_thread", "start_new_thread")
 _get_ident: Callable[[], int] = unpatched("_thread", "get_ident")
 
@@ -35,6 +37,11 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 names: dict[int, str] = {}
 """Of our threads, by id."""
 _spares: deque[Callable[[Callable[[], None]], None]] = deque()
+
+
+def sleep(seconds: float) -> None:
+    """Unlike `time.sleep`, it also works under libfaketime."""
+    poll().poll(seconds * 1000)
 
 
 def are_green() -> bool:
@@ -54,7 +61,13 @@ class Signal:
             self._unsent.release()
 
     def wait(self, timeout_s: float = -1) -> bool:
-        return self._unsent.acquire(timeout=timeout_s)
+        if timeout_s <= 0 or sys.version_info >= (3, 11):
+            return self._unsent.acquire(timeout=timeout_s)
+        # An older lock goes by the wall clock, and would sleep for as long as that is set back.
+        deadline = time.monotonic() + timeout_s
+        while not (sent := self._unsent.acquire(blocking=False)) and time.monotonic() < deadline:
+            sleep(0.05)
+        return sent
 
 
 def start(name: str, call: Callable[[], object]) -> None:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-import time
 from collections.abc import Callable
 
 from .. import threads
@@ -23,7 +22,7 @@ def watch(parent: Parent, still_may_exit: Callable[[], bool]) -> None:
     """Returns when the process has gone."""
     memory, pulse_at, held_s, was_excused = parent.memory, 0.0, 0.0, False
     while os.getppid() == parent.pid:
-        time.sleep(PULSE_S)
+        threads.sleep(PULSE_S)
         if memory.pulse_at != pulse_at:
             pulse_at, held_s, was_excused = memory.pulse_at, 0.0, False
         elif parent.excusing_jobs():
@@ -33,7 +32,7 @@ def watch(parent: Parent, still_may_exit: Callable[[], bool]) -> None:
         elif 0 < memory.exit_after_s <= (held_s := held_s + PULSE_S):
             # After a long job, the mode that the process last heard may be hours old.
             if was_excused and not still_may_exit():
-                time.sleep(_ASK_AGAIN_S)
+                threads.sleep(_ASK_AGAIN_S)
             elif memory.pulse_at == pulse_at:
                 return _end(parent, held_s)
 
@@ -48,4 +47,4 @@ def _end(parent: Parent, held_s: float) -> None:
         if os.getppid() == parent.pid:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(parent.pid, each)
-            time.sleep(1)
+            threads.sleep(1)

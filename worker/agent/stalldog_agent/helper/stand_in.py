@@ -71,7 +71,7 @@ class StandIn:
         assert self._beat
         (source, keys, arguments), memory, starved_at = self._beat, self._parent.memory, 0.0
         while True:
-            time.sleep(_BEAT_S)
+            threads.sleep(_BEAT_S)
             pulsed_late, starved_at = memory.starved_at > starved_at, memory.starved_at
             overdue = time.monotonic() - memory.beat_at > 2 * _BEAT_S
             if overdue and (pulsed_late or self._parent.excusing_jobs()):

@@ -88,7 +88,7 @@ class HelperLink:
 
     def _serve_helper(self) -> None:
         """Until it has gone."""
-        asks, poll, reported_at = self._pipes[0], _poll(), -math.inf
+        asks, poll, reported_at = self._pipes[0], threads.poll(), -math.inf
         poll.register(asks, select.POLLIN)
         while True:
             asked = poll.poll(PULSE_S * 1000)
@@ -183,11 +183,6 @@ def _listen(settings: Settings) -> socket.socket | None:
         advice = "so no watchdog sees this process; set WATCHDOG_HEALTH_PORT to a free port"
         log.warning("stalldog: going on without a health port: %s, %s", error, advice)
         return None
-
-
-def _poll() -> select.poll:
-    poll: select.poll = threads.unpatched("select", "poll")()
-    return poll
 
 
 def _interpreter() -> str:
