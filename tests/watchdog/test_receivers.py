@@ -15,7 +15,8 @@ from stalldog.act.receivers import receivers_for
 from stalldog.config import load
 from stalldog.decide.incidents import Alert, Incident
 from stalldog.store.clock import Clock
-from stalldog_agent.text import clean, inert
+from stalldog.text import inert
+from stalldog_agent.text import clean
 from support.net import HttpStub, Inbox, get, reserve_port
 from support.standins import HOSTILE, MailServer, StubReplica
 from support.waiting import eventually, throughout

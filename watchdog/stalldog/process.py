@@ -17,6 +17,7 @@ import uvloop
 from stalldog_agent.text import clean
 from stalldog_agent.values import ConfigError
 
+from .act.journal import set_up_logging
 from .act.receivers import receivers_for
 from .config import Config
 from .config_sources import unknown_variables
@@ -37,6 +38,7 @@ _STORE_PATIENCE_S = 0.25
 
 def run(config: Config) -> None:
     """Raises `ConfigError` before anything has started, or returns after SIGTERM or SIGINT."""
+    set_up_logging(config.log_format)
     makers = _runtime_makers(config)
     for make_probe in probes_for(config).values():
         make_probe().close()

@@ -1,8 +1,10 @@
 """The log: a line for each alert, each step of a heal, and each change of verdict that matters."""
 
+import json
 import logging
+from datetime import UTC, datetime
 
-from stalldog_agent.text import clean
+from stalldog_agent.text import clean, log_to_stderr, redact
 
 from ..decide.cuts import cut_text
 from ..decide.heals import Heal, Stage
@@ -19,6 +21,25 @@ _STAGE_NEWS = {
     Stage.RESTARTING: "restarting it, with {stop_s:g}s to stop in",
     Stage.VERIFYING: "waiting to see the new process fetch steadily",
 }
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        return json.dumps(
+            {
+                "time": time.replace("+00:00", "Z"),
+                "level": record.levelname.lower(),
+                "message": redact(super().format(record)),
+                **getattr(record, "fields", {}),
+            }
+        )
+
+
+def set_up_logging(log_format: str) -> None:
+    log_to_stderr()
+    if log_format == "json":
+        logging.getLogger().handlers[0].setFormatter(_Json())
 
 
 def news_of(heal: Heal) -> str:

@@ -6,11 +6,12 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stalldog_agent.text import clean, inert, span
+from stalldog_agent.text import clean
 
 from ..decide.incidents import Alert, Incident, Severity
 from ..store.clock import Clock
 from ..store.records import incident_id
+from ..text import inert, span
 
 _ABOUT_THE_SET_UP = (
     "probe_misconfigured",

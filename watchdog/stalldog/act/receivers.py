@@ -10,13 +10,14 @@ from functools import partial
 
 from msgspec.json import decode, encode
 
-from stalldog_agent.text import clean, inert
+from stalldog_agent.text import clean
 from stalldog_agent.values import ConfigError
 
 from ..background import in_thread
 from ..config import Config
 from ..config_values import Destination
 from ..decide.incidents import Severity
+from ..text import inert
 from .http import NEVER_ACCEPTABLE, Remote, Undelivered
 from .notice import Notice
 

@@ -52,7 +52,6 @@ def run(config: Config) -> None:
     """
     from .. import process
 
-    log_to_stderr(as_json=config.log_format == "json")
     process.run(config)
 
 

@@ -5,11 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
-from stalldog_agent.text import clean, printable, redact, span
+from stalldog_agent.text import clean, printable, redact
 from stalldog_agent.values import ConfigError, as_count, as_duration, as_text, setting
 
 from ..config import Config
 from ..store.incidents import Incidents
+from ..text import span
 from .options import JsonFlag, Service, with_config
 from .output import print_json, print_table, say
 from .state import State

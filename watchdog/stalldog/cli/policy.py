@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal
 import typer
 from msgspec.structs import replace
 
-from stalldog_agent.text import clean, span
+from stalldog_agent.text import clean
 from stalldog_agent.values import Mode, as_duration, as_mode, as_name, setting
 
 from ..config import Config
 from ..decide.policy import Change, Layer
 from ..status import ReplicaStatus
 from ..store import records
+from ..text import span
 from .completion import modes
 from .options import JsonFlag, Reason, Service, with_config
 from .output import print_json, print_table, warn

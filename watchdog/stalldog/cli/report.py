@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from stalldog_agent.text import span
 from stalldog_agent.values import as_duration, setting
 
 from ..config import Config
 from ..store.report import Figures, read_report
+from ..text import span
 from .options import JsonFlag, with_config
 from .output import counted, print_json, print_table, say
 from .state import State

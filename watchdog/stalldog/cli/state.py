@@ -5,7 +5,7 @@ import getpass
 import os
 import socket
 
-from stalldog_agent.text import clean, span
+from stalldog_agent.text import clean
 from stalldog_agent.values import ConfigError
 
 from ..config import Config
@@ -14,6 +14,7 @@ from ..decide.policy import Policy
 from ..status import ReplicaStatus
 from ..store import records
 from ..store.database import Database
+from ..text import span
 from .output import Failure
 
 POLL_S = 0.25

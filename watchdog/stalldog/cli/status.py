@@ -6,10 +6,11 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from stalldog_agent.text import clean, span
+from stalldog_agent.text import clean
 
 from ..config import Config
 from ..status import ReplicaStatus, Status
+from ..text import span
 from .options import JsonFlag, with_config
 from .output import on_terminal, paint, print_json, print_table, say, warn
 from .state import POLL_S, State

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from stalldog_agent.contract import Consumer
-from stalldog_agent.text import span
 
 from ..config import Config
 from ..decide.diagnose import RULES, Case, diagnose
+from ..text import span
 from .options import JsonFlag, ReplicaName, Service, with_config
 from .output import print_json, print_table, say, warn
 from .state import State

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from stalldog_agent.contract import Health
 from stalldog_agent.local_fault import Timings, excess_silence_s, local_fault
-from stalldog_agent.text import span
 
+from ..text import span
 from .facts import EngineCheck, Reading, Replica, Sample, Trouble
 from .outages import Outage
 from .tracks import FAULTS, LONG_AGO, Finding, Streak, Track, Verdict, extend

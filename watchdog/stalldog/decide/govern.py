@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
-from stalldog_agent.text import span
 from stalldog_agent.values import Mode
 
+from ..text import span
 from .diagnose import Diagnosis
 from .facts import Limits
 from .heals import Heal, Method, Outcome

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from stalldog_agent.contract import SELF_EXIT_CODE
 from stalldog_agent.local_fault import Timings, excess_silence_s
 from stalldog_agent.settings import DOCKER_STOP_GRACE_S, UNTIMED_JOB_GRACE_S
-from stalldog_agent.text import span
 from stalldog_agent.values import Mode
 
+from ..text import span
 from .diagnose import Diagnosis
 from .facts import Cut, Observation
 from .tracks import Finding, Track, Verdict

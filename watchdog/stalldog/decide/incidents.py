@@ -6,8 +6,9 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stalldog_agent.text import clean, span
+from stalldog_agent.text import clean
 
+from ..text import span
 from .cuts import cut_evidence, cut_text
 from .govern import Hold
 from .heals import Heal, Outcome

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from stalldog_agent.contract import Problem, WaitList
-from stalldog_agent.text import span
 
+from ..text import span
 from .diagnose import Case, Diagnosis
 from .facts import Scope
 from .incidents import Concern, Incident, Situation

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from stalldog_agent.contract import Health, Identity, Local, Shared
-from stalldog_agent.text import span
 
+from ..text import span
 from .diagnose import Case, Diagnosis, diagnose
 from .facts import EngineCheck, Observation, Reading, Replica, Rules, Sample, Scope, Trouble
 from .lock_waits import follow_lock_wait

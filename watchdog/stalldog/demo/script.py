@@ -17,8 +17,7 @@ from typing import TypeVar
 
 import psycopg
 
-from stalldog_agent.serve import free_port
-
+from ..runtimes.spawn import free_port
 from ..status import ReplicaStatus
 from ..store import records
 from ..store.database import Database

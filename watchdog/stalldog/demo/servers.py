@@ -13,8 +13,9 @@ from typing import Any
 import psycopg
 import redis
 
-from stalldog_agent.serve import free_port
 from stalldog_agent.values import ConfigError
+
+from ..runtimes.spawn import free_port
 
 _START_LIMIT_S = 60.0
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from stalldog_agent.settings import DOCKER_STOP_GRACE_S
-from stalldog_agent.text import span
 from stalldog_agent.values import ConfigError, as_duration, as_text, setting
 
 from ..decide.facts import Replica
@@ -13,6 +12,7 @@ from ..runtimes.docker.containers import PROJECT_LABEL, name_of
 from ..runtimes.docker.engine import Engine, EngineError
 from ..runtimes.docker.labels import LABELS
 from ..runtimes.docker.runtime import Brief, own_container
+from ..text import span
 from . import Note
 
 _LABELS = [label.removeprefix("watchdog.") for label in LABELS]

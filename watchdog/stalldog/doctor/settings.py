@@ -3,14 +3,13 @@
 import os
 from collections.abc import Iterator
 
-from stalldog_agent.text import span
-
 from ..config import Config
 from ..config_sources import unknown_variables
 from ..decide.facts import Limits
 from ..observe.observer import answer_limit_s
 from ..page.access import is_exposed
 from ..store.database import FILE_NAME
+from ..text import span
 from . import Note
 
 

@@ -7,6 +7,7 @@ import logging
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -17,7 +18,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from stalldog_agent.contract import SELF_EXIT_CODE
-from stalldog_agent.serve import free_port
 from stalldog_agent.settings import DOCKER_STOP_GRACE_S, timing_variables
 from stalldog_agent.text import printable, redact
 from stalldog_agent.values import ConfigError, as_name, as_port, setting, variable
@@ -163,6 +163,11 @@ class Spawner(Runtime):
                 self._output[key].append(text + "\n")
                 with contextlib.suppress(OSError):
                     os.write(2, f"{key} | {text}\n".encode())
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 async def _stop(process: subprocess.Popen[bytes], stop_s: float) -> None:

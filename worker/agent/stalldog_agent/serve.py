@@ -37,11 +37,6 @@ _NOT_HTTP = Response(HTTPStatus.BAD_REQUEST, b'{"error":"not an HTTP request"}')
 _READ_ONLY = Response(HTTPStatus.NOT_IMPLEMENTED, b'{"error":"only GET and HEAD are served"}')
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
-
-
 def listen(host: str, port: int) -> socket.socket:
     """An empty `host` means every address, of both IP versions."""
     six = ":" in host or (not host and socket.has_dualstack_ipv6())

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import re
-from datetime import UTC, datetime
 
 # Greedy up to the last "@", since people paste passwords with "@", "/" and "#" unescaped.
 # The lengths are bounded so that no text can make them slow.
@@ -14,8 +12,6 @@ _URL_PASSWORD = re.compile(rf"(?!{_WEB_PORT})(://[^\s:/@]*:)\S{{0,2000}}@")
 _BARE_PASSWORD = re.compile(r"(?<![^\s'\"=])([\w.+-]*:)(?!//)[^\s@]\S{0,200}@(?=[\w\[])")
 # '"'"' is how a shell quotes a quote. With a part of that cut out, what follows would run.
 _NAMED_SECRET = re.compile(r"(?i)((?:password|passwd|token|secret)=)('(?!\"')[^']*'|[^\s&]+)")
-_MARKUP = re.compile(r"[<>`*~]|@(?=\w)|\](?=\()|\|\||&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
-_FULL_WIDTH = {ord(sign): ord(sign) + 0xFEE0 for sign in "<>`*~@]|&_"}
 
 
 def redact(text: str) -> str:
@@ -42,14 +38,6 @@ def clean(text: str, limit: int = 2000) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
-def inert(text: str) -> str:
-    """For chat, where each service has its own markup: look-alikes stand in for the signs of all.
-
-    An ordinary name or command is left as it is, so that it can be copied.
-    """
-    return _MARKUP.sub(lambda sign: sign[0].translate(_FULL_WIDTH), text)
-
-
 def describe(error: BaseException) -> str:
     kind = type(error).__name__
     try:
@@ -59,18 +47,6 @@ def describe(error: BaseException) -> str:
     if text and isinstance(error, (KeyError, SystemExit)):  # A bare key or code says nothing.
         return f"{kind}: {text}"
     return text or kind
-
-
-def span(seconds: float) -> str:
-    """A duration for people: 4.2s, 12m05s, 3h20m, 2d04h."""
-    whole = round(seconds)
-    if seconds < 59.95:
-        return f"{seconds:.1f}".removesuffix(".0") + "s"
-    if whole < 3600:
-        return f"{whole // 60}m{whole % 60:02}s"
-    if whole < 86400:
-        return f"{whole // 3600}h{whole % 3600 // 60:02}m"
-    return f"{whole // 86400}d{whole % 86400 // 3600:02}h"
 
 
 class _Redacting(logging.Formatter):
@@ -85,24 +61,9 @@ class _Redacting(logging.Formatter):
         return printable(text) if record.name == "stalldog" else text
 
 
-class _Json(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        return json.dumps(
-            {
-                "time": time.replace("+00:00", "Z"),
-                "level": record.levelname.lower(),
-                "message": redact(super().format(record)),
-                **getattr(record, "fields", {}),
-            }
-        )
-
-
-def log_to_stderr(*, as_json: bool = False) -> None:
+def log_to_stderr() -> None:
     """Give the root logger a handler that redacts, unless the app has set up its own."""
     handler = logging.StreamHandler()
-    handler.setFormatter(
-        _Json() if as_json else _Redacting("%(asctime)s %(levelname)-7s %(message)s")
-    )
+    handler.setFormatter(_Redacting("%(asctime)s %(levelname)-7s %(message)s"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     logging.getLogger("httpx").setLevel(logging.WARNING)  # It logs URLs, whose path may be secret.

@@ -1,0 +1,26 @@
+"""How the watchdog words things for people."""
+
+import re
+
+_MARKUP = re.compile(r"[<>`*~]|@(?=\w)|\](?=\()|\|\||&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
+_FULL_WIDTH = {ord(sign): ord(sign) + 0xFEE0 for sign in "<>`*~@]|&_"}
+
+
+def span(seconds: float) -> str:
+    """A duration for people: 4.2s, 12m05s, 3h20m, 2d04h."""
+    whole = round(seconds)
+    if seconds < 59.95:
+        return f"{seconds:.1f}".removesuffix(".0") + "s"
+    if whole < 3600:
+        return f"{whole // 60}m{whole % 60:02}s"
+    if whole < 86400:
+        return f"{whole // 3600}h{whole % 3600 // 60:02}m"
+    return f"{whole // 86400}d{whole % 86400 // 3600:02}h"
+
+
+def inert(text: str) -> str:
+    """For chat, where each service has its own markup: look-alikes stand in for the signs of all.
+
+    An ordinary name or command is left as it is, so that it can be copied.
+    """
+    return _MARKUP.sub(lambda sign: sign[0].translate(_FULL_WIDTH), text)
