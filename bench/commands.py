@@ -4,7 +4,7 @@ import time
 from functools import partial
 from typing import Any
 
-from stalldog.decide.incidents import Alert, Incident
+from stalldog.decide.alerts.incidents import Alert, Incident
 from stalldog.store import records
 from stalldog.store.database import Database
 

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from stalldog.demo.servers import PostgresServer
+from stalldog.cli.demo.servers import PostgresServer
 from support.engine import PrivateEngine, find_engine
 from support.net import reserve_port
 from support.stack import Stack

@@ -12,7 +12,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("support")
 
-from stalldog.demo.servers import PostgresServer  # noqa: E402
+from stalldog.cli.demo.servers import PostgresServer  # noqa: E402
 from support.containers import PLAIN_IMAGE, Compose, Site  # noqa: E402
 from support.engine import Engine, NoEngine, PrivateEngine, find_engine  # noqa: E402
 from support.net import reserve_port  # noqa: E402

@@ -6,8 +6,8 @@ import sys
 import psycopg
 import pytest
 
-from stalldog.declared import Declared
-from stalldog.demo.servers import find_redis
+from stalldog.cli.demo.servers import find_redis
+from stalldog.config.declared import Declared
 from stalldog.observe.network_probe import NetworkProbe
 from stalldog.observe.redis_probe import RedisProbe
 from stalldog_agent.clients.postgres import PostgresProbe

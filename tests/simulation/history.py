@@ -15,7 +15,7 @@ from stalldog.decide.facts import (
     Rules,
     Trouble,
 )
-from stalldog.decide.heals import Stage
+from stalldog.decide.healing.heals import Stage
 from stalldog.decide.policy import Change, Policy
 from stalldog.decide.round import Memory, decide
 from stalldog_agent.local_fault import Timings

@@ -4,7 +4,9 @@ from msgspec.structs import replace
 from simulation import history
 from simulation.history import History
 from simulation.referee import Violation
-from stalldog.decide import ailments, diagnose, govern, heals, round, ward
+from stalldog.decide import round
+from stalldog.decide.healing import admission, govern, heals, open_faults
+from stalldog.decide.verdicts import rules
 from stalldog_agent.values import Mode
 
 HISTORIES = 400
@@ -16,7 +18,7 @@ def test_no_history_breaks_an_invariant():
 
 
 def without(entry):
-    module, table = (diagnose, "RULES") if entry in diagnose.RULES else (govern, "GUARDS")
+    module, table = (rules, "RULES") if entry in rules.RULES else (govern, "GUARDS")
     return module, table, tuple(it for it in getattr(module, table) if it is not entry)
 
 
@@ -33,10 +35,10 @@ def unaware_of_operators(memory, seen, *rest):
 # What is broken, the invariant that must notice, and the seed at which to begin the search.
 BREAKAGES = {
     "ignored": ((history, "decide", unaware_of_operators), "an operator paused or stopped", 0),
-    "draining": (without(diagnose.starting_or_draining), "a drain is never cut", 0),
-    "unobservable": (without(diagnose.unobservable), "no fault of its own", 0),
-    "held": (without(diagnose.held), "outage", 0),
-    "stalled": (without(diagnose.stalled), "every curable stall is healed", 0),
+    "draining": (without(rules.starting_or_draining), "a drain is never cut", 0),
+    "unobservable": (without(rules.unobservable), "no fault of its own", 0),
+    "held": (without(rules.held), "outage", 0),
+    "stalled": (without(rules.stalled), "every curable stall is healed", 0),
     "unrecorded": ((history, "decide", unaware_of_the_store), "cannot be recorded", 397),
     "one at a time": (without(govern.one_at_a_time), "one heal at a time", 0),
     "isolated once": (without(govern.isolated_once), "isolation gets one restart", 257),
@@ -44,11 +46,11 @@ BREAKAGES = {
     "budget": (without(govern.budget_spent), "the budget is never passed", 0),
     "trial": (without(govern.trial_uncured), "others wait", 0),
     "back-off": (without(govern.backing_off), "the back-off grows", 253),
-    "mode": ((ward.Ward, "mode", lambda *_: Mode.AUTO), "is made in alert-only", 0),
+    "mode": ((admission.Ward, "mode", lambda *_: Mode.AUTO), "is made in alert-only", 0),
     "recheck": ((heals, "_rechecked", lambda *_: True), "healed", 505),
     "lateness": ((round, "lateness", lambda *_: None), "only just woken", 0),
     "blindness": ((round, "blindness", lambda *_: None), "no fault of its own", 1610),
-    "recovery": ((ailments, "_recovered", lambda *_: False), "every alert resolves", 0),
+    "recovery": ((open_faults, "_recovered", lambda *_: False), "every alert resolves", 0),
 }
 
 

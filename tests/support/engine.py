@@ -13,7 +13,7 @@ from pathlib import Path
 
 import docker
 
-from stalldog.demo.servers import find_postgres, find_redis
+from stalldog.cli.demo.servers import find_postgres, find_redis
 from support.stack import outside_environment
 from support.waiting import eventually
 

@@ -13,7 +13,7 @@ import psycopg
 import redis
 from bullmq import Queue
 
-from stalldog.demo.servers import RedisServer
+from stalldog.cli.demo.servers import RedisServer
 from stalldog_worker.connect import async_client
 from support.net import Inbox, Proxy, reserve_port
 from support.processes import BIN, Process, Watchdog, Worker

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import time
 
-from stalldog.decide.incidents import Alert, Incident
+from stalldog.decide.alerts.incidents import Alert, Incident
 from stalldog.store import records
 from stalldog.store.database import Database
 from stalldog.store.report import read_report

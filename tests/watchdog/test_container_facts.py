@@ -8,9 +8,9 @@ import pytest
 from stalldog.autoheal.labels import read_healer_labels
 from stalldog.autoheal.settings import read_autoheal
 from stalldog.config import load
+from stalldog.config.labels import Wishes
 from stalldog.runtimes.docker import engine
 from stalldog.runtimes.docker.containers import Surroundings, read_container
-from stalldog.runtimes.docker.labels import Wishes
 from stalldog.runtimes.docker.neighbours import Neighbours
 from stalldog_agent.values import ConfigError, Mode
 

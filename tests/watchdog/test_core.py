@@ -11,7 +11,7 @@ from msgspec.structs import replace
 import stalldog.decide
 from simulation.fleet import Process
 from stalldog.decide.facts import Observation, Reading, Recheck, Rules, Sample, Trouble
-from stalldog.decide.heals import Heal, Method, Outcome, Stage
+from stalldog.decide.healing.heals import Heal, Method, Outcome, Stage
 from stalldog.decide.policy import Change, Policy
 from stalldog.decide.round import Memory, decide
 from stalldog_agent.contract import Dependency, WaitList
@@ -185,16 +185,16 @@ def test_the_core_imports_no_clock_and_no_io():
         r"collections|enum|math|shlex|typing|msgspec"
         r"|stalldog_agent\.(contract|clients.locks|local_fault|settings|text|values)$"
     )
-    for path in CORE.glob("*.py"):
+    for path in CORE.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
                 assert all(allowed.match(alias.name) for alias in node.names), path
             elif isinstance(node, ast.ImportFrom):
-                assert node.level == 1 or allowed.match(node.module), path
+                assert node.level or allowed.match(node.module), path
 
 
 def test_every_reason_code_is_in_the_docs():
-    source = "".join((CORE / name).read_text() for name in ("diagnose.py", "survey.py"))
+    source = "".join(path.read_text() for path in CORE.glob("verdicts/*.py"))
     reasons = set(re.findall(r'(?:Finding\(\s*[\w.()]+,|because\()\s*"(\w+)"', source))
     page = (CORE.parents[2] / "docs/verdicts.md").read_text()
     assert len(reasons) > 15

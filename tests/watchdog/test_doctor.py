@@ -2,9 +2,9 @@
 
 import pytest
 
+from stalldog.cli.doctor.containers import check_labels
+from stalldog.cli.doctor.settings import check_surroundings, check_timings
 from stalldog.config import load
-from stalldog.doctor.containers import check_labels
-from stalldog.doctor.settings import check_surroundings, check_timings
 from support.net import HttpStub, reserve_port
 from support.stack import FAST
 from support.standins import StubReplica

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from stalldog.config import load
-from stalldog.config_values import Target
+from stalldog.config.values import Target
 from stalldog_agent.text import redact
 from stalldog_agent.urls import as_postgres_url, as_redis_url
 from stalldog_agent.values import ConfigError, Mode, as_duration

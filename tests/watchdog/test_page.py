@@ -12,11 +12,11 @@ from playwright.sync_api import expect, sync_playwright
 
 from stalldog.act.notice import next_command
 from stalldog.cli.incidents import _quote
-from stalldog.decide.heals import Heal, Method, Outcome
-from stalldog.decide.incidents import Incident
-from stalldog.decide.tracks import Finding, Verdict
-from stalldog.page.access import token_guard
+from stalldog.decide.alerts.incidents import Incident
+from stalldog.decide.healing.heals import Heal, Method, Outcome
+from stalldog.decide.verdicts.tracks import Finding, Verdict
 from stalldog.store import records
+from stalldog.web.access import token_guard
 from stalldog_agent.text import clean
 from support.net import get
 from support.standins import HOSTILE, StubReplica

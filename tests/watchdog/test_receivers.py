@@ -13,7 +13,7 @@ from stalldog.act.http import Undelivered
 from stalldog.act.notice import notice_of
 from stalldog.act.receivers import receivers_for
 from stalldog.config import load
-from stalldog.decide.incidents import Alert, Incident
+from stalldog.decide.alerts.incidents import Alert, Incident
 from stalldog.store.clock import Clock
 from stalldog.text import inert
 from stalldog_agent.text import clean

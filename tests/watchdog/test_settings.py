@@ -3,9 +3,9 @@
 import pytest
 
 from stalldog.config import load
-from stalldog.config_sources import unknown_variables
-from stalldog.config_values import Destination
-from stalldog.runtimes.docker.labels import read_wishes
+from stalldog.config.labels import read_wishes
+from stalldog.config.sources import unknown_variables
+from stalldog.config.values import Destination
 from stalldog_agent.values import ConfigError, Mode
 
 TIDY = """\

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from stalldog.demo.servers import RedisServer
+from stalldog.cli.demo.servers import RedisServer
 from stalldog_agent.settings import Settings
 from stalldog_worker.connect import async_client, job_script
 from stalldog_worker.jobs.bull import BullQueue

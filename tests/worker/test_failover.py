@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 import redis
 
-from stalldog.demo.servers import find_redis
+from stalldog.cli.demo.servers import find_redis
 from stalldog.observe.redis_probe import RedisProbe
 from stalldog_agent.urls import as_redis_url
 from stalldog_worker import ConfigError

@@ -17,16 +17,16 @@ import uvloop
 from stalldog_agent.text import clean
 from stalldog_agent.values import ConfigError
 
-from .act.journal import set_up_logging
+from .act.log import set_up_logging
 from .act.receivers import receivers_for
 from .config import Config
-from .config_sources import unknown_variables
+from .config.sources import unknown_variables
 from .observe.dependencies import probes_for
-from .own_health import OwnHealth
 from .runtimes import Runtime
 from .store.database import Database, StoreError
 from .store.lease import Lease, LeaseLost
 from .supervisor import Supervisor
+from .web.server import OwnHealth
 
 log = logging.getLogger("stalldog")
 

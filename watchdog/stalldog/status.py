@@ -5,11 +5,11 @@ from msgspec import Struct
 from stalldog_agent.text import clean
 from stalldog_agent.values import Mode
 
-from .decide.diagnose import Diagnosis
 from .decide.facts import Observation, Rules
-from .decide.heals import Heal
+from .decide.healing.heals import Heal
 from .decide.policy import Policy
 from .decide.round import Decision
+from .decide.verdicts.rules import Diagnosis
 
 
 class ReplicaStatus(Struct, frozen=True, kw_only=True):

@@ -9,17 +9,16 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from .act.chronicle import Chronicle
 from .act.deadman import Deadman
 from .act.healer import Healer
-from .act.journal import Journal
+from .act.log import Journal
 from .act.outbox import Letter, Outbox
 from .act.receivers import receivers_for
 from .background import wait_for
 from .config import Config
+from .decide.alerts.incidents import Alert
 from .decide.facts import Observation
-from .decide.heals import Heal
-from .decide.incidents import Alert
+from .decide.healing.heals import Heal
 from .decide.policy import Policy
 from .decide.round import Decision, Memory, decide
 from .observe.dependencies import Dependencies, probes_for
@@ -28,6 +27,7 @@ from .runtimes import Runtime
 from .status import Status, summarise
 from .store import records
 from .store.database import Database, StoreError
+from .store.history import Chronicle
 from .store.lease import BEAT_S, Lease
 
 _CROSSING_MARGIN_S = 0.05

@@ -12,7 +12,7 @@ from stalldog_agent.text import describe
 
 from ..background import Errands, in_thread
 from ..decide.facts import Cut, Observation, Recheck, Replica, RestartReport
-from ..decide.heals import Heal, Stage
+from ..decide.healing.heals import Heal, Stage
 from ..decide.round import Decision
 from ..observe.observer import Observer
 from ..store import records

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from stalldog_agent.text import clean
 
-from ..decide.incidents import Alert, Incident, Severity
+from ..decide.alerts.incidents import Alert, Incident, Severity
 from ..store.clock import Clock
 from ..store.records import incident_id
 from ..text import inert, span

@@ -13,7 +13,7 @@ from stalldog_agent.values import Mode
 
 from ..background import in_thread, wait_for
 from ..decide.facts import Rules
-from ..decide.heals import grant_life_s
+from ..decide.healing.heals import grant_life_s
 from ..decide.policy import Policy
 from ..decide.round import Decision
 

@@ -15,8 +15,8 @@ from stalldog_agent.values import ConfigError
 
 from ..background import in_thread
 from ..config import Config
-from ..config_values import Destination
-from ..decide.incidents import Severity
+from ..config.values import Destination
+from ..decide.alerts.incidents import Severity
 from ..text import inert
 from .http import NEVER_ACCEPTABLE, Remote, Undelivered
 from .notice import Notice

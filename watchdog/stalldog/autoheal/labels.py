@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from stalldog_agent.values import ConfigError, as_bool, as_seconds, as_text
 
-from ..runtimes.docker.labels import Wishes, label, read_wishes
+from ..config.labels import Wishes, label, read_wishes
 from .settings import Autoheal
 
 _SWITCHES = ("autoheal.monitor.enable", "deunhealth.restart.on.unhealthy")

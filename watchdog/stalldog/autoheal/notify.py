@@ -10,7 +10,7 @@ from msgspec.json import encode
 
 from ..act.notice import Notice
 from ..act.receivers import Receiver, Webhook
-from ..config_values import Destination
+from ..config.values import Destination
 from ..decide.facts import Replica
 from .settings import Autoheal
 

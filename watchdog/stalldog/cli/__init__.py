@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from stalldog_agent.text import clean, log_to_stderr
+from stalldog_agent.text import clean
 from stalldog_agent.values import ConfigError
 
 from ..config import Config
@@ -58,7 +58,7 @@ def run(config: Config) -> None:
 @app.command()
 def demo() -> None:
     """Park a real worker, stop its database, and see what happens. Needs no Docker."""
-    from ..demo.script import run_demo
+    from .demo.script import run_demo
 
     raise typer.Exit(run_demo())
 

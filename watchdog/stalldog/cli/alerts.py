@@ -18,7 +18,7 @@ def test(config: Config) -> None:
     import asyncio
 
     from ..act.receivers import receivers_for
-    from ..act.trial import try_out
+    from ..act.test_alert import try_out
 
     receivers = list(receivers_for(config).values())
     if not receivers:

@@ -11,7 +11,7 @@ import typer
 from stalldog_agent.values import as_bool
 
 from ..config import load
-from ..config_options import OPTIONS, Option
+from ..config.settings import OPTIONS, Option
 from .completion import replicas, services
 
 Command = Callable[..., None]

@@ -8,11 +8,11 @@ import typer
 
 from stalldog_agent.text import clean
 
-from ..act.journal import news_of
 from ..config import Config
-from ..decide.heals import Heal, Outcome
+from ..decide.healing.admission import REQUEST_LIFE_S
+from ..decide.healing.heals import Heal, Outcome
+from ..decide.healing.news import news_of
 from ..decide.policy import Change
-from ..decide.ward import REQUEST_LIFE_S
 from ..status import ReplicaStatus
 from ..store import records
 from .options import Reason, ReplicaName, Service, with_config

@@ -9,8 +9,8 @@ from stalldog_agent.text import clean
 from stalldog_agent.values import ConfigError
 
 from ..config import Config
-from ..decide.diagnose import Case
 from ..decide.policy import Policy
+from ..decide.verdicts.rules import Case
 from ..status import ReplicaStatus
 from ..store import records
 from ..store.database import Database

@@ -6,7 +6,7 @@ from typing import Any
 from stalldog_agent.contract import Consumer
 
 from ..config import Config
-from ..decide.diagnose import RULES, Case, diagnose
+from ..decide.verdicts.rules import RULES, Case, diagnose
 from ..text import span
 from .options import JsonFlag, ReplicaName, Service, with_config
 from .output import print_json, print_table, say, warn

@@ -10,6 +10,9 @@ from stalldog_agent.contract import Health, HeldJobs
 from stalldog_agent.local_fault import Timings
 from stalldog_agent.values import Mode
 
+LONG_AGO = -1e18
+"""Minus infinity, in a form that JSON can hold."""
+
 
 class Endpoint(Struct, frozen=True):
     url: str

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from stalldog_agent.values import Mode
 
-from .tracks import LONG_AGO
+from .facts import LONG_AGO
 
 
 class Change(Struct, frozen=True, kw_only=True):

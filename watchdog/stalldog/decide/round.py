@@ -4,33 +4,33 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from . import replica_alerts, shared_alerts
-from .ailments import follow_ailments
-from .diagnose import Diagnosis
+from .alerts import replicas, shared
+from .alerts.incidents import Alert, Incident, Situation, reconcile
 from .facts import Observation, Rules
-from .govern import Hold
-from .heals import Heal, Stage
-from .identity import identify
-from .incidents import Alert, Incident, Situation, reconcile
-from .outages import Outage, follow_outages
+from .healing.admission import Ward
+from .healing.govern import Hold
+from .healing.heals import Heal, Stage
+from .healing.open_faults import follow_ailments
+from .healing.wave import Wave, follow_wave
 from .policy import Policy
-from .survey import blindness, lateness, survey
-from .tracks import Streak, Track
-from .ward import Ward
-from .wave import Wave, follow_wave
+from .verdicts.identity import identify
+from .verdicts.outages import Outage, follow_outages
+from .verdicts.rules import Diagnosis
+from .verdicts.survey import blindness, lateness, survey
+from .verdicts.tracks import Streak, Track
 
 _TOPICS = (
-    shared_alerts.own_troubles,
-    shared_alerts.dependencies,
-    shared_alerts.lock_waits,
-    shared_alerts.side_tasks,
-    replica_alerts.waves,
-    replica_alerts.replica_faults,
-    replica_alerts.heal_problems,
-    replica_alerts.services_given_up,
-    replica_alerts.services_blocked,
-    replica_alerts.unobservable_replicas,
-    shared_alerts.backlogs,
+    shared.own_troubles,
+    shared.dependencies,
+    shared.lock_waits,
+    shared.side_tasks,
+    replicas.waves,
+    replicas.replica_faults,
+    replicas.heal_problems,
+    replicas.services_given_up,
+    replicas.services_blocked,
+    replicas.unobservable_replicas,
+    shared.backlogs,
 )
 
 

@@ -14,8 +14,8 @@ from stalldog_agent.values import ConfigError
 
 from ..background import Errands, in_thread
 from ..config import Config
+from ..config.declared import Declared
 from ..decide.facts import Reading, Scope
-from ..declared import Declared
 from .network_probe import NetworkProbe
 
 TIMEOUT_S = 2.0

@@ -8,7 +8,7 @@ from stalldog_agent.clients.outages import REFUSED_CERTIFICATE
 from stalldog_agent.text import describe
 from stalldog_agent.values import ConfigError
 
-from ..declared import Declared
+from ..config.declared import Declared
 
 if TYPE_CHECKING:
     import httpx

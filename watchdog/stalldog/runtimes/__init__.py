@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 
+from ..config.declared import Declared
 from ..decide.facts import Reading, Replica, RestartReport
-from ..declared import Declared
 
 LOG_LINES = 100
 

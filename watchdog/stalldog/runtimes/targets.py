@@ -7,7 +7,7 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from ..background import Errands, give_time, in_thread
-from ..config_values import Target
+from ..config.values import Target
 from ..decide.facts import Endpoint, Replica
 from . import Runtime
 

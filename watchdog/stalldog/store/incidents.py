@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from ..decide.cuts import cut_evidence
-from ..decide.heals import Heal
+from ..decide.healing.heals import Heal
+from ..decide.healing.news import cut_evidence
 from .database import Database
 
 _COLUMNS = "ref, opened_at, resolved_at, began_at, lasted_s, outcome, ending, body"

@@ -8,11 +8,11 @@ import msgspec
 from msgspec.json import encode
 from msgspec.structs import replace
 
-from ..decide.diagnose import Case
-from ..decide.heals import Heal
-from ..decide.incidents import Alert
+from ..decide.alerts.incidents import Alert
+from ..decide.healing.heals import Heal
 from ..decide.policy import Change
 from ..decide.round import Memory
+from ..decide.verdicts.rules import Case
 from ..status import Status
 from .database import Database
 

@@ -11,9 +11,9 @@ from msgspec import Struct
 from stalldog_agent.settings import DOCKER_STOP_GRACE_S
 from stalldog_agent.text import clean
 
+from ...config.labels import Wishes
 from ...decide.facts import Endpoint, EngineCheck, Replica
 from .engine import Json
-from .labels import Wishes
 
 PROJECT_LABEL = "com.docker.compose.project"
 SERVICE_LABEL = "com.docker.compose.service"

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from ...config.declared import Declared
 from ...decide.facts import Reading, Scope
-from ...declared import Declared
 from .containers import PROJECT_LABEL, SERVICE_LABEL, Surroundings, name_of
 from .engine import Json
 

@@ -18,12 +18,12 @@ from msgspec.structs import replace
 from stalldog_agent.text import redact
 
 from ...background import in_thread
+from ...config.declared import Declared
+from ...config.labels import Wishes, read_wishes
 from ...decide.facts import Replica, RestartReport
-from ...declared import Declared
 from .. import LOG_LINES, Runtime
 from .containers import PROJECT_LABEL, Signalled, Surroundings, read_container
 from .engine import Engine, EngineError, Json
-from .labels import Wishes, read_wishes
 from .neighbours import Neighbours, hints
 from .restart import restart_container
 

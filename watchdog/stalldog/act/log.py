@@ -1,0 +1,77 @@
+"""The log: a line for each alert, each step of a heal, and each change of verdict that matters."""
+
+import json
+import logging
+from datetime import UTC, datetime
+
+from stalldog_agent.text import clean, log_to_stderr, redact
+
+from ..decide.healing.news import news_of
+from ..decide.round import Decision
+from ..decide.verdicts.tracks import FAULTS, Verdict
+
+log = logging.getLogger("stalldog")
+
+_NORMAL = (Verdict.BUSY, Verdict.WORKING, Verdict.IDLE)
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        return json.dumps(
+            {
+                "time": time.replace("+00:00", "Z"),
+                "level": record.levelname.lower(),
+                "message": redact(super().format(record)),
+                **getattr(record, "fields", {}),
+            }
+        )
+
+
+def set_up_logging(log_format: str) -> None:
+    log_to_stderr()
+    if log_format == "json":
+        logging.getLogger().handlers[0].setFormatter(_Json())
+
+
+class Journal:
+    def __init__(self) -> None:
+        self._said: dict[str, str] = {}
+
+    def note(self, decision: Decision) -> None:
+        self._note_verdicts(decision)
+        for alert in decision.alerts:
+            level = logging.INFO if alert.event == "resolved" else logging.WARNING
+            it = alert.incident
+            about = _fields(
+                it.service, it.replica, event=alert.event, kind=it.kind, reason=it.reason
+            )
+            log.log(level, "%s %s: %s", alert.event.upper(), it.kind, alert.text, extra=about)
+        for heal in decision.changed_heals:
+            about = _fields(heal.service, heal.name, event="heal", step=heal.outcome or heal.stage)
+            log.info("%s", clean(f"heal of {heal.name}: {news_of(heal)}"), extra=about)
+
+    def _note_verdicts(self, decision: Decision) -> None:
+        said = {}
+        for key, diagnosis in decision.diagnoses.items():
+            finding, hold = diagnosis.finding, decision.holds.get(key)
+            if hold:
+                gist, news = hold.reason, f"is {finding.verdict} and left alone: {hold.text}"
+            elif finding.verdict in _NORMAL:
+                gist, news = "well", "is well"
+            else:
+                gist, news = finding.verdict, f"is {finding.verdict}: {finding.text}"
+            before = self._said.get(key, "")
+            told_elsewhere = not hold and finding.verdict in {*FAULTS, Verdict.STARTING}
+            in_doubt = gist == "well" and diagnosis.doubtful
+            said[key] = before if in_doubt else gist
+            if said[key] != before and not told_elsewhere:
+                it = diagnosis.replica
+                about = _fields(it.service, it.name, event="verdict", verdict=finding.verdict)
+                log.info("%s", clean(f"{it.name} {news}"), extra=about)
+        self._said = said
+
+
+def _fields(service: str | None, replica: str | None, **more: str) -> dict[str, object]:
+    """What a JSON log has beside the message."""
+    return {"fields": {**more, "service": service, "replica": replica}}

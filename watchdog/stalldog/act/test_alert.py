@@ -1,0 +1,40 @@
+"""A test alert, worded and sent as a real one is, but once and without the outbox."""
+
+import asyncio
+import socket
+import time
+from collections.abc import Sequence
+
+from ..decide.alerts.incidents import Alert, Incident
+from ..store.clock import Clock, since_boot_s
+from .http import Undelivered
+from .notice import notice_of
+from .receivers import Alertmanager, Receiver
+
+
+async def try_out(receivers: Sequence[Receiver]) -> list[str | None]:
+    """For each receiver, what went wrong."""
+    return await asyncio.gather(*map(_try, receivers))
+
+
+async def _try(receiver: Receiver) -> str | None:
+    clock = Clock(time.time() - since_boot_s())
+    incident = Incident(
+        key="test",
+        kind="test",
+        severity=receiver.least,
+        reason="test",
+        text=f"This is a test of the watchdog's alerts, from {socket.gethostname()}.",
+        all_clear="The test is over.",
+        opened_at=clock(),
+    )
+    alerts = [Alert("firing", clock(), incident.text, incident)]
+    # Alertmanager waits before it passes an alert on, and drops one that is resolved by then.
+    if not isinstance(receiver, Alertmanager):
+        alerts.append(Alert("resolved", clock(), incident.all_clear, incident))
+    try:
+        for alert in alerts:
+            await receiver.send(receiver.body(notice_of(alert, clock)))
+    except Undelivered as error:
+        return str(error)
+    return None

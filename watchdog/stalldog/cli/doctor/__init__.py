@@ -1,0 +1,94 @@
+"""`watchdog doctor`."""
+
+import asyncio
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from stalldog_agent.text import clean
+
+from ...act.receivers import receivers_for
+from ...config import Config
+from ...runtimes.docker.setup import set_up_docker
+from ...runtimes.spawn import Plan
+from ...runtimes.targets import Targets
+from ...store import records
+from ..output import counted, paint, say
+from ..state import State
+from .containers import check_containers
+from .dependencies import check_dependencies
+from .note import Note
+from .replicas import check_answer, check_found, check_mode, look
+from .settings import check_surroundings, check_timings
+
+
+def examine(config: Config) -> int:
+    """Returns the exit code."""
+    logging.disable()  # The runtimes would log what the notes say better.
+    state = State(config)
+    notes = [*_receivers(config, state), *_replicas(config, state), *check_dependencies(config)]
+    notes += [*check_timings(config), *check_surroundings(config)]
+    order = ("ok", "warning", "problem")
+    for note in sorted(dict.fromkeys(notes), key=lambda it: order.index(it.level)):
+        print(paint(note.level.ljust(7)), clean(note.text))
+        if note.fix:
+            say(f"fix: {note.fix}", indent=8)
+    counts = Counter(note.level for note in set(notes))
+    say()
+    say(f"{counted(counts['problem'], 'problem')}, {counted(counts['warning'], 'warning')}.")
+    return 1 if counts["problem"] else 0
+
+
+def _replicas(config: Config, state: State) -> Iterator[Note]:
+    running = state.status if state.running else None
+    if config.spawn:
+        Plan(config, os.environ)
+    if config.targets or config.docker:
+        seen = asyncio.run(look(config))
+        found = [(it, seen.samples.get(it.key)) for it in seen.replicas]
+        problem, can_grant = seen.runtime_problems.get(Targets.name), config.rules.can_grant
+    elif running:  # Its own flags, or its children, are known only to it.
+        found = [(it.replica, it.sample) for it in records.read_cases(state.database)]
+        problem, can_grant = None, running.can_grant
+        for alert in running.alerts:
+            if alert.kind in ("runtime_unavailable", "probe_misconfigured", "dependency_down"):
+                yield Note("problem", alert.text, "Run doctor with the flags of run to learn more.")
+        if not config.spawn:
+            text = "the running watchdog has settings that this command was not given"
+            yield Note("warning", text, "To check those too, give doctor the flags of run.")
+    elif config.spawn:
+        yield Note("ok", "the program to spawn is there; its replicas are checked once it runs")
+        return
+    else:
+        found, problem, can_grant = [], None, False
+
+    found = [(replica, sample) for replica, sample in found if not replica.ignored]
+    replicas = [replica for replica, _ in found]
+    if config.docker:
+        yield from check_containers(*set_up_docker(config), replicas)
+    yield from check_found(config, replicas, problem)
+    policy = state.policy
+    if config.targets or config.docker:
+        policy = replace(policy, configured=config.mode, configured_for=config.service_modes)
+    for replica, sample in found:
+        yield check_answer(replica, sample)
+        for it in sample.health.local.problems if sample and sample.health else ():
+            yield Note("problem", f"in {replica.name}, {it.task} fails: {it.error}")
+        mode = policy.layers(state.now, replica.service, replica.label_mode)[0].mode
+        yield from check_mode(replica, mode, can_grant=can_grant)
+
+
+def _receivers(config: Config, state: State) -> Iterator[Note]:
+    in_use = state.status.receivers if state.status and state.running else []
+    for it in in_use:
+        if it.problem:
+            text = f"{it.label} takes no alerts ({it.problem}), and {it.waiting} wait"
+            yield Note("problem", text, "Correct its URL, and try it with: watchdog alerts test")
+    if count := len(receivers_for(config)) or len(in_use):
+        yield Note("ok", f"alerts go to {counted(count, 'receiver')}; to try: watchdog alerts test")
+    else:
+        fix = "Set WATCHDOG_APPRISE, WATCHDOG_ALERTMANAGER or WATCHDOG_WEBHOOK."
+        yield Note("warning", "alerts go only to the log", fix)

@@ -1,0 +1,110 @@
+"""Are there replicas, do they answer, and can their mode do what it says?"""
+
+import asyncio
+import time
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from stalldog_agent.values import Mode
+
+from ...config import Config
+from ...decide.facts import Observation, Replica, Sample, Trouble
+from ...decide.verdicts.identity import identify
+from ...observe.dependencies import Dependencies
+from ...observe.observer import Observer
+from ...runtimes import Runtime
+from ...runtimes.docker.runtime import Docker
+from ...runtimes.docker.setup import set_up_docker
+from ...runtimes.targets import Targets
+from .note import Note
+
+_LISTING_LIMIT_S = 15.0
+_PORT_FIX = (
+    "The replica's HEALTH_PORT (4002 unless set) must be the port in the target's URL or in its "
+    "watchdog.port label, and its HEALTH_HOST must not be loopback."
+)
+_FIXES = {
+    Trouble.REFUSED: f"See that it runs. {_PORT_FIX}",
+    Trouble.NOT_CONTRACT: f"Something else answers there, or wants a password. {_PORT_FIX}",
+    Trouble.NO_ANSWER: "It may be frozen; look at its log.",
+    Trouble.UNREACHABLE: "Put the watchdog on a network that the replica is on.",
+}
+
+
+async def look(config: Config) -> Observation:
+    """Find and ask the replicas once, as a round does."""
+    clock = time.monotonic
+    runtimes: list[Runtime] = (
+        [Targets(config.targets, clock, lambda: None)] if config.targets else []
+    )
+    if config.docker:
+        engine, brief = set_up_docker(config)
+        runtimes.append(Docker(engine, replace(brief, start_delay_s=0), clock, lambda: None))
+    observer = Observer(runtimes, Dependencies({}, clock), config.timings, clock)
+    try:
+        listings = [asyncio.create_task(it.refresh()) for it in runtimes]
+        await asyncio.wait(listings, timeout=_LISTING_LIMIT_S)
+        seen = await observer.observe(scheduled=False, inspect=())
+        await asyncio.gather(*map(observer.recheck, seen.replicas))
+        return identify(await observer.observe(scheduled=False, inspect=()), {})[0]
+    finally:
+        await asyncio.gather(*(runtime.close() for runtime in runtimes))
+
+
+def check_found(config: Config, replicas: Sequence[Replica], problem: str | None) -> Iterator[Note]:
+    if problem:
+        fix = "Use the Compose service's name as the host, and share a network with it."
+        yield Note("problem", f"no replica matches a target: {problem}", fix)
+    elif not replicas:
+        fix = "Give --target SERVICE=URL, --docker or --spawn COMMAND."
+        if config.docker:
+            fix = 'Give each worker the label watchdog.enable: "true", and start it.'
+        yield Note("problem", "no replica is found", fix)
+    services = {replica.service for replica in replicas}
+    for name in sorted(config.rules.services.keys() - services) if services else ():
+        text = f"there are settings for a service {name}, and no replica of it"
+        yield Note("warning", text, f"The services are: {', '.join(sorted(services))}.")
+
+
+def check_answer(replica: Replica, sample: Sample | None) -> Note:
+    who = f"{replica.name} of {replica.service}"
+    if replica.misconfigured:
+        return Note("problem", f"{who}: {replica.misconfigured}", "Correct the label.")
+    if replica.check:
+        return Note("ok", f"{who} is judged by Docker, which says {replica.check.status}")
+    if sample and sample.trouble:
+        text = f"the health port of {who} cannot be used: {sample.detail}"
+        return Note("problem", text, _FIXES[sample.trouble])
+    if sample is None or sample.health is None:
+        return Note("warning", f"{who} has not been checked yet", "Try again in a moment.")
+    if not any(it.fetch_silence_s is not None for it in sample.health.local.consumers):
+        text = f"{who} reports no fetch signal, so a parked loop would go unseen"
+        return Note("warning", text, "If it has finished starting, see docs/health.md.")
+    return Note("ok", f"{who} answers")
+
+
+def check_mode(replica: Replica, mode: Mode, *, can_grant: bool) -> Iterator[Note]:
+    who = f"{replica.service} is in {mode}"
+    if mode.exits and replica.cannot_exit:
+        text = f"{who}, and {replica.name} cannot exit: {replica.cannot_exit}"
+        policy = "restart policy" in replica.cannot_exit
+        fix = (
+            "Set restart: always on it, and create it anew." if policy else "Use the mode restart."
+        )
+        yield Note(
+            "warning" if mode.restarts and not replica.cannot_restart else "problem", text, fix
+        )
+    elif mode.exits and replica.incarnation is None:
+        text = f"{who}, and with no socket its restart policy and stop grace cannot be checked"
+        yield Note(
+            "warning", text, "See that it has restart: always, or it stays down after an exit."
+        )
+    if mode.exits and not can_grant:
+        text = f"{who}, and the watchdog has no Redis through which to grant an exit"
+        yield Note("problem", text, "Set WATCHDOG_REDIS to the workers' Redis.")
+    if mode is Mode.RESTART and replica.cannot_restart:
+        text = f"{who}, and {replica.name} cannot be restarted: {replica.cannot_restart}"
+        yield Note(
+            "problem", text, "Give --docker and mount the socket, or use the mode self-exit."
+        )

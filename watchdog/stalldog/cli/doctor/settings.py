@@ -1,0 +1,75 @@
+"""What the settings alone give away."""
+
+import os
+from collections.abc import Iterator
+
+from ...config import Config
+from ...config.sources import unknown_variables
+from ...decide.facts import Limits
+from ...observe.observer import answer_limit_s
+from ...store.database import FILE_NAME
+from ...text import span
+from ...web.access import is_exposed
+from .note import Note
+
+
+def check_timings(config: Config) -> Iterator[Note]:
+    notes = list(_contradictions(config.rules.default))
+    common = set(notes)
+    for service, limits in config.rules.services.items():
+        own = (note for note in _contradictions(limits) if note not in common)
+        notes += (note._replace(text=f"for {service}, {note.text}") for note in own)
+    if config.deadman and config.deadman_every_s < config.timings.interval_s:
+        text = "deadman_every is shorter than interval, and a ping waits for a round"
+        notes.append(Note("problem", text, "Make deadman_every the longer of the two."))
+    yield from notes or [Note("ok", "the timings agree with each other")]
+
+
+def _contradictions(limits: Limits) -> Iterator[Note]:
+    it = limits.timings
+    found_s = it.stall_after_s + (it.failures - 1) * it.interval_s
+    # Each: a setting, its value, the least that makes sense, and what happens below that.
+    for name, value_s, least_s, harm in (
+        ("stall_after", it.stall_after_s, it.interval_s, "a stall is shorter than one interval"),
+        (
+            "frozen_after",
+            it.frozen_after_s,
+            answer_limit_s(it) + it.interval_s,
+            "one slow answer counts as a freeze",
+        ),
+        ("settle", it.settle_s, it.interval_s, "an outage's hold ends before the next check"),
+        ("start_grace", it.start_grace_s, 2 * it.interval_s, "a replica has no time to start in"),
+        (
+            "backlog_after",
+            limits.backlog_after_s,
+            it.stall_after_s,
+            "a backlog alert comes before the stall that explains it",
+        ),
+        (
+            "budget_window",
+            limits.budget_window_s,
+            2 * found_s,
+            "a heal is forgotten before the next, so restarts never stop",
+        ),
+    ):
+        if value_s < least_s:
+            text = f"{name} is {span(value_s)}, so {harm}"
+            yield Note("problem", text, f"Raise {name} to {span(least_s)} or more.")
+
+
+def check_surroundings(config: Config) -> Iterator[Note]:
+    places = (config.state / FILE_NAME, config.state, *config.state.absolute().parents)
+    existing = [path for path in places if os.path.exists(path)]
+    nearest = existing[:2] if existing[0] == places[0] else existing[:1]
+    if nearest[-1].is_dir() and all(os.access(path, os.W_OK) for path in nearest):
+        yield Note("ok", f"the state in {config.state} can be written")
+    else:
+        text = f"the state in {config.state} cannot be written, so nothing will be healed"
+        yield Note(
+            "problem", text, "Mount a volume there that this user owns, or set WATCHDOG_STATE."
+        )
+    if is_exposed(config):
+        text = "whoever reaches the listen address can read the page and /metrics"
+        yield Note("warning", text, "Set WATCHDOG_TOKEN, or publish the port on 127.0.0.1 only.")
+    for name in unknown_variables(os.environ):
+        yield Note("warning", f"{name} is not a setting", "See: watchdog run --help")

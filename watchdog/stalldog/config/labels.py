@@ -1,0 +1,68 @@
+"""What a container asks of the watchdog, in its labels."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from stalldog_agent.contract import DEFAULT_PORT
+from stalldog_agent.values import ConfigError, Mode, as_bool, as_mode, as_port, as_text, setting
+
+from .declared import Declared, as_declared
+
+T = TypeVar("T")
+
+LABELS = (
+    "watchdog.enable",
+    "watchdog.port",
+    "watchdog.mode",
+    "watchdog.signal",
+    "watchdog.depends",
+)
+
+
+class Wishes(Struct, frozen=True, kw_only=True):
+    port: int = DEFAULT_PORT
+    mode: Mode | None = None
+    by_docker: bool = False
+    depends_on: tuple[Declared, ...] = ()
+    no_restart: str | None = None
+    stop_s: float | None = None
+    default_stop_s: float | None = None
+    only_with_check: bool = False
+    """It was swept in with all the others, so having no health check is no mistake."""
+    problem: str | None = None
+    """A label that is not understood. The container is then reported, and left alone."""
+
+
+def label(labels: Mapping[str, str], name: str, parse: Callable[[object], T]) -> T | None:
+    value = as_text(labels.get(name, ""))
+    return setting(f"label {name}", parse, value) if value else None
+
+
+def read_wishes(container: Mapping[str, Any]) -> Wishes | None:
+    """None for a container that is not to be watched."""
+    labels = container.get("Labels") or {}
+    try:
+        if not label(labels, "watchdog.enable", as_bool):
+            return None
+        return Wishes(
+            port=label(labels, "watchdog.port", as_port) or DEFAULT_PORT,
+            mode=label(labels, "watchdog.mode", as_mode),
+            by_docker=label(labels, "watchdog.signal", _as_signal) == "docker",
+            depends_on=label(labels, "watchdog.depends", _as_dependencies) or (),
+        )
+    except ConfigError as error:
+        return Wishes(problem=str(error))
+
+
+def _as_signal(value: object) -> str:
+    word = as_text(value).lower()
+    if word not in ("contract", "docker"):
+        raise ConfigError("a signal is contract or docker")
+    return word
+
+
+def _as_dependencies(value: object) -> tuple[Declared, ...]:
+    return tuple(as_declared(item) for item in re.split(r"[\s,]+", as_text(value)) if item)

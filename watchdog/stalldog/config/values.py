@@ -1,0 +1,105 @@
+"""Parsers for the values that only the watchdog's settings have."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import NamedTuple
+
+from stalldog_agent.urls import as_http_url
+from stalldog_agent.values import ConfigError, as_name, as_port, as_text
+
+from ..decide.alerts.incidents import Severity
+
+
+class Target(NamedTuple):
+    service: str
+    url: str
+
+
+def as_target(value: object) -> Target:
+    service, _, url = as_text(value).partition("=")
+    if "://" in service or not service.strip() or not url:
+        raise ConfigError("write SERVICE=URL, such as worker=http://worker:4002/health")
+    url = as_http_url(url)
+    has_path = re.match(r"\w+://[^/]+/.", url)
+    return Target(as_name(service), url if has_path else url.rstrip("/") + "/health")
+
+
+def as_address(value: object) -> tuple[str, int]:
+    host, _, port = as_text(value).rpartition(":")
+    if "/" in host or not port.isdigit():
+        raise ConfigError("write HOST:PORT, such as 127.0.0.1:4003")
+    return host.strip("[]") or "127.0.0.1", as_port(port)
+
+
+def as_command(value: object) -> list[str]:
+    try:
+        words = shlex.split(as_text(value))
+    except ValueError as error:
+        raise ConfigError(f"it does not split into words: {error}") from None
+    if not words:
+        raise ConfigError('give a command, such as "stalldog-worker tasks:app"')
+    return words
+
+
+def as_path(value: object) -> Path:
+    try:
+        return Path(as_text(value)).expanduser()
+    except RuntimeError:
+        raise ConfigError("there is no such user's home folder") from None
+
+
+class Destination(NamedTuple):
+    """Where alerts go, written `URL` or `critical=URL`."""
+
+    url: str
+    least: Severity = "warning"
+
+
+def as_webhook(value: object) -> Destination:
+    url, least = _as_destination(value)
+    return Destination(as_http_url(url), least)
+
+
+def as_alertmanager(value: object) -> Destination:
+    url, least = as_webhook(value)
+    base = re.sub(r"(/api/v[12](/alerts)?)?/*$", "", url, count=1)
+    return Destination(f"{base}/api/v2/alerts", least)
+
+
+def as_apprise(value: object) -> Destination:
+    """Only its shape. Apprise is slow to load, so it has its say when the receivers are built."""
+    destination = _as_destination(value)
+    if not re.match(r"\w+://", destination.url):
+        raise ConfigError("write an Apprise URL, such as tgram://BOT_TOKEN/CHAT_ID")
+    return destination
+
+
+def _as_destination(value: object) -> Destination:
+    filtered = re.fullmatch(r"(\w+)\s*=(.*)", as_text(value), re.DOTALL)
+    if filtered is None:
+        return Destination(as_text(value))
+    return Destination(as_text(filtered[2]), as_severity(filtered[1]))
+
+
+def as_severity(value: object) -> Severity:
+    match as_text(value).lower():
+        case "warning":
+            return "warning"
+        case "critical":
+            return "critical"
+    raise ConfigError("a severity is warning or critical")
+
+
+def as_log_format(value: object) -> str:
+    word = as_text(value).lower()
+    if word not in ("text", "json"):
+        raise ConfigError("write text or json")
+    return word
+
+
+def as_token(value: object) -> str:
+    token = as_text(value)
+    if not re.fullmatch("[!-~]+", token):
+        raise ConfigError("a token is printable ASCII, with no spaces")
+    return token

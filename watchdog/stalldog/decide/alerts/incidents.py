@@ -1,0 +1,112 @@
+"""Which alerts are open. Each round says what should be; the difference is what gets sent."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stalldog_agent.text import clean
+
+from ...text import span
+from ..healing.admission import Ward
+from ..healing.govern import Hold
+from ..healing.heals import Heal, Outcome
+from ..healing.news import cut_evidence, cut_text
+from ..healing.wave import Wave
+from ..verdicts.outages import Outage
+from ..verdicts.tracks import Finding, Streak, Track, extend
+
+Severity = Literal["warning", "critical"]
+
+
+class Incident(Struct, frozen=True, kw_only=True):
+    key: str
+    kind: str
+    severity: Severity = "warning"
+    service: str | None = None
+    replica: str | None = None
+    reason: str
+    text: str
+    command: str | None = None
+    """The next thing for an operator to type."""
+    evidence: dict[str, Any] = {}
+    all_clear: str
+    """What to say when it ends."""
+    opened_at: float = 0.0
+
+
+class Alert(Struct, frozen=True):
+    event: Literal["firing", "resolved"]
+    at: float
+    text: str
+    incident: Incident
+    ending_evidence: dict[str, Any] = {}
+
+
+class Concern(Struct, frozen=True):
+    """An incident that should be open, once it has been seen for this long."""
+
+    incident: Incident
+    checks: int = 1
+    wait_s: float = 0.0
+
+
+class Situation(Struct, frozen=True, kw_only=True):
+    ward: Ward
+    open: Mapping[str, Incident]
+    tracks: Mapping[str, Track]
+    outages: Mapping[str, Outage]
+    heals: Sequence[Heal]
+    holds: Mapping[str, Hold]
+    given_up: Mapping[str, float]
+    wave: Wave | None
+    blind: Finding | None
+    awake_since: float
+
+    def keep(self, key: str) -> Iterator[Concern]:
+        if key in self.open:
+            yield Concern(self.open[key])
+
+
+def reconcile(
+    situation: Situation, concerns: Sequence[Concern], pending: Mapping[str, Streak]
+) -> tuple[dict[str, Incident], dict[str, Streak], list[Alert]]:
+    """The open incidents, the concerns not yet old enough, and the alerts to send."""
+    now, was_open = situation.ward.seen.now, situation.open
+    now_open, still_pending, alerts = {}, {}, []
+    for concern in concerns:
+        key = concern.incident.key
+        streak = extend(pending.get(key), now)
+        if key in was_open:
+            now_open[key] = was_open[key]
+        elif streak.checks >= concern.checks and streak.lasted_s >= concern.wait_s:
+            text = clean(concern.incident.text)
+            now_open[key] = replace(concern.incident, text=text, opened_at=now)
+            alerts.append(Alert("firing", now, text, now_open[key]))
+        else:
+            still_pending[key] = streak
+    resolved = [_resolve(situation, it) for key, it in was_open.items() if key not in now_open]
+    return now_open, still_pending, resolved + alerts
+
+
+def _resolve(situation: Situation, incident: Incident) -> Alert:
+    ward, text = situation.ward, incident.all_clear
+    topic, _, key = incident.key.partition(":")
+    if topic in ("fault", "unobservable", "heal"):
+        diagnosis = ward.diagnoses.get(key)
+        cures = [it for it in situation.heals if it.key == key and it.outcome is Outcome.CURED]
+        if diagnosis is None:
+            text = f"{incident.replica} is gone"
+        elif diagnosis.replica.ignored:
+            text = f"{incident.replica} is no longer judged: {diagnosis.finding.text}"
+        elif cures and cures[-1].started_at >= incident.opened_at:
+            text += f" after a {cures[-1].method}"
+    heals = [
+        heal
+        for heal in situation.heals
+        if heal.started_at >= incident.opened_at
+        and ((topic, key) == ("fault", heal.key) or topic == "wave")
+    ]
+    text += f". The alert was open for {span(ward.seen.now - incident.opened_at)}.{cut_text(heals)}"
+    return Alert("resolved", ward.seen.now, clean(text), incident, cut_evidence(heals))

@@ -1,0 +1,211 @@
+"""The alerts about replicas: their faults, their heals, and giving up on them."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from stalldog_agent.text import clean
+from stalldog_agent.values import Mode
+
+from ..healing.govern import choose_method
+from ..healing.heals import Method
+from ..healing.news import cut_evidence, cut_text
+from ..verdicts.rules import Diagnosis
+from .incidents import Concern, Incident, Situation
+
+_NAMES_LISTED = 20
+_BRIEF_HOLDS = ("waiting_turn", "backing_off")
+
+
+def replica_faults(situation: Situation) -> Iterator[Concern]:
+    grouped = set(situation.wave.members) if situation.wave else set()
+    for key, track in situation.tracks.items():
+        fault, diagnosis = track.ailment, situation.ward.diagnoses.get(key)
+        if fault is None:
+            continue
+        if f"fault:{key}" in situation.open or key in grouped or diagnosis is None:
+            yield from situation.keep(f"fault:{key}")
+            continue
+        hold, health = situation.holds.get(key), diagnosis.case.health
+        command = restart_command(situation, key) if hold else None
+        yield Concern(
+            Incident(
+                key=f"fault:{key}",
+                kind=f"replica_{fault.verdict}",
+                severity="critical" if hold and hold.reason not in _BRIEF_HOLDS else "warning",
+                service=track.service,
+                replica=track.name,
+                reason=fault.reason,
+                text=f"{track.name} of {track.service} is {fault.verdict}: {fault.text}. "
+                + _response(situation, key)
+                + (f" To restart it: {command}" if command else ""),
+                command=command,
+                evidence={
+                    "mode": situation.ward.mode(key).value,
+                    "not_healed": hold.reason if hold else None,
+                    "would": _would(situation, diagnosis) if diagnosis.faulty else {},
+                    "health": msgspec.to_builtins(health),
+                },
+                all_clear=f"{track.name} of {track.service} is fetching again",
+            )
+        )
+
+
+def _would(situation: Situation, patient: Diagnosis) -> dict[str, str]:
+    """For each mode, the method that it would use here, or the reason why it has none."""
+    choices = {mode: choose_method(patient, mode, situation.ward.rules.can_grant) for mode in Mode}
+    return {
+        mode.value: choice.value if isinstance(choice, Method) else choice.reason
+        for mode, choice in choices.items()
+    }
+
+
+def restart_command(situation: Situation, key: str) -> str:
+    replica = situation.ward.diagnoses[key].replica
+    # With only an address to go by: in a container the id is the host name, which Docker takes.
+    dashes = ["--"] if replica.name.startswith("-") else []
+    return clean(
+        replica.restart_command or shlex.join(["docker", "restart", *dashes, replica.name])
+    )
+
+
+def _response(situation: Situation, key: str) -> str:
+    if hold := situation.holds.get(key):
+        return f"It is left alone: {hold.text}."
+    heal = next((it for it in situation.heals if it.key == key and it.outcome is None), None)
+    if heal is None:
+        return "Nothing is done for now."
+    if heal.alone:
+        return "It exited by itself."
+    return "Restarting it." if heal.method is Method.RESTART else "Letting it exit."
+
+
+def heal_problems(situation: Situation) -> Iterator[Concern]:
+    for key, heal in {heal.key: heal for heal in situation.heals if heal.problem}.items():
+        track = situation.tracks.get(key)
+        if track is None or track.ailing_since is None or heal.started_at < track.ailing_since:
+            continue
+        command = restart_command(situation, key) if key in situation.ward.diagnoses else None
+        yield Concern(
+            Incident(
+                key=f"heal:{key}",
+                kind="heal_failed",
+                severity="critical",
+                service=heal.service,
+                replica=heal.name,
+                reason=heal.outcome or "needs_attention",
+                text=f"The {heal.method} of {heal.name} needs attention: {heal.problem}"
+                + cut_text([heal]),
+                evidence=cut_evidence([heal]),
+                command=command if heal.outcome else None,
+                all_clear=f"{heal.name} of {heal.service} is fetching again",
+            )
+        )
+    healed = {heal.key for heal in situation.heals if heal.problem}
+    for key, track in situation.tracks.items():
+        if track.ailment and key not in healed:  # Its heals have aged out of the budget's window.
+            yield from situation.keep(f"heal:{key}")
+
+
+def unobservable_replicas(situation: Situation) -> Iterator[Concern]:
+    for key, diagnosis in situation.ward.diagnoses.items():
+        case, streak, finding = diagnosis.case, diagnosis.track.unobservable, diagnosis.finding
+        timings, replica = case.timings, diagnosis.replica
+        # A process that has just frozen still has a fresh heartbeat.
+        wait_s = timings.frozen_after_s if finding.reason == "heartbeat_fresh" else 0.0
+        if replica.ignored or diagnosis.faulty or (case.health and not streak):
+            continue
+        if case.blind or not streak or streak.checks < timings.failures or streak.lasted_s < wait_s:
+            yield from situation.keep(f"unobservable:{key}")
+            continue
+        yield Concern(
+            Incident(
+                key=f"unobservable:{key}",
+                kind="replica_unobservable",
+                service=replica.service,
+                replica=replica.name,
+                reason=finding.reason,
+                text=f"{replica.name} of {replica.service} cannot be judged, so it will not be "
+                f"healed: {finding.text}.",
+                all_clear=f"{replica.name} of {replica.service} can be judged again",
+            )
+        )
+
+
+def services_given_up(situation: Situation) -> Iterator[Concern]:
+    for service in situation.given_up:
+        ailing = [
+            (key, track)
+            for key, track in situation.tracks.items()
+            if track.service == service and track.ailment
+        ]
+        why = next((situation.holds[key].text for key, _ in ailing if key in situation.holds), "")
+        command = _reset_command(service)
+        heals = [heal for heal in situation.heals if heal.service == service]
+        yield Concern(
+            Incident(
+                key=f"gave_up:{service}",
+                kind="gave_up",
+                severity="critical",
+                service=service,
+                reason="budget_spent",
+                text=f"The watchdog gave up on {service}: {why}, and still not well: "
+                f"{_listed([track.name for _, track in ailing])}.{cut_text(heals)} "
+                f"When it may try again: {command}",
+                evidence=cut_evidence(heals),
+                command=command,
+                all_clear=f"The watchdog is armed again for {service}",
+            )
+        )
+
+
+def services_blocked(situation: Situation) -> Iterator[Concern]:
+    """A trial that is neither cured nor being tried again keeps its siblings waiting for good."""
+    tracks, holds = situation.tracks, situation.holds
+    moving = {heal.service for heal in situation.heals if heal.outcome is None}
+    moving |= {tracks[key].service for key, it in holds.items() if it.reason == "backing_off"}
+    waiting = {tracks[key].service: it for key, it in holds.items() if it.reason == "trial_uncured"}
+    for service in sorted(waiting.keys() - moving):
+        command = _reset_command(service)
+        incident = Incident(
+            key=f"blocked:{service}",
+            kind="heals_blocked",
+            severity="critical",
+            service=service,
+            reason="trial_uncured",
+            text=f"Stalled replicas of {service} are left alone: {waiting[service].text}, and "
+            f"cannot be tried again. To go on regardless: {command}",
+            command=command,
+            all_clear=f"No replica of {service} waits on a trial any more",
+        )
+        yield Concern(incident, wait_s=situation.ward.rules.of(service).timings.start_grace_s)
+
+
+def _reset_command(service: str) -> str:
+    return clean(shlex.join(["watchdog", "policy", "reset", f"--service={service}"]))
+
+
+def waves(situation: Situation) -> Iterator[Concern]:
+    if situation.wave is None or situation.wave.wide_at is None:
+        return
+    members = [situation.tracks[key] for key in situation.wave.members if key in situation.tracks]
+    services = sorted({track.service for track in members})
+    yield Concern(
+        Incident(
+            key="wave",
+            kind="fleet_stalled",
+            severity="critical",
+            reason="stalled_together",
+            text=f"Replicas of {len(services)} services stalled together ({_listed(services)}). "
+            "Look for a dependency that they share and the watchdog does not probe. "
+            "Where the mode allows, one is healed as a trial, and the rest only if that helps.",
+            evidence={"replicas": [track.name for track in members]},
+            all_clear="The replicas that stalled together are well, or have alerts of their own",
+        )
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_LISTED
+    return ", ".join(names[:_NAMES_LISTED]) + (f" and {more} more" if more > 0 else "")

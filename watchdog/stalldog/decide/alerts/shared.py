@@ -1,0 +1,232 @@
+"""The alerts that blame no replica: dependencies, wait lists, and the watchdog's own troubles."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from stalldog_agent.contract import Problem, WaitList
+
+from ...text import span
+from ..facts import Scope
+from ..verdicts.lock_waits import LockWait
+from ..verdicts.rules import Case, Diagnosis
+from ..verdicts.tracks import Verdict
+from .incidents import Concern, Incident, Situation
+
+
+def dependencies(situation: Situation) -> Iterator[Concern]:
+    seen, timings = situation.ward.seen, situation.ward.rules.default.timings
+    holding = {k: it for k, it in situation.outages.items() if it.holds(seen.now, timings.settle_s)}
+    declared = any(outage.scope is not Scope.HINTED for outage in holding.values())
+    for name, outage in holding.items():
+        lasted_s = seen.now - outage.since
+        # A hinted container is often the very Redis or Postgres that has its own alert.
+        repeats = outage.scope is Scope.HINTED and (
+            declared or not outage.down or lasted_s < timings.frozen_after_s
+        )
+        # What failed only while the watchdog was blind may never have been down.
+        unseen = outage.checked_at <= situation.awake_since + timings.interval_s
+        if unseen or repeats or not timings.confirms(outage.failed_checks, lasted_s):
+            yield from situation.keep(f"dependency:{name}")
+            continue
+        yield Concern(
+            Incident(
+                key=f"dependency:{name}",
+                kind="dependency_down",
+                severity="critical",
+                reason="dependency_down",
+                text=f"{name} is down ({outage.error}). No replica that needs it is "
+                f"healed until it has been back for {span(timings.settle_s)}.",
+                evidence={"dependency": name, "error": outage.error},
+                all_clear=f"{name} is back",
+            )
+        )
+    for name, reading in seen.readings.items():
+        if reading.misconfigured:
+            yield Concern(
+                Incident(
+                    key=f"probe:{name}",
+                    kind="probe_misconfigured",
+                    reason="probe_misconfigured",
+                    text=f"The watchdog's probe of {name} cannot work as configured "
+                    f"({reading.error}). Until that is fixed it goes by the replicas' word.",
+                    evidence={"dependency": name, "error": reading.error},
+                    all_clear=f"The watchdog's probe of {name} works again",
+                )
+            )
+        elif reading.error:
+            yield from situation.keep(f"probe:{name}")
+
+
+def lock_waits(situation: Situation) -> Iterator[Concern]:
+    waits = [
+        (diagnosis, wait)
+        for diagnosis in situation.ward.diagnoses.values()
+        if (wait := diagnosis.track.lock_wait) and not diagnosis.replica.ignored
+        if diagnosis.finding.reason == "lock_wait" or _stops_jobs(wait, diagnosis.case)
+    ]
+    if not waits:
+        known = (it.track.lock_wait for it in situation.ward.diagnoses.values())
+        if any(wait and wait.lock.table for wait in known):
+            yield from situation.keep("lock")  # Between two tries of a job that times out.
+        return
+    names, lock = sorted(diagnosis.replica.name for diagnosis, _ in waits), waits[0][1].lock
+    incident = Incident(
+        key="lock",
+        kind="lock_wait",
+        severity="critical",
+        reason="lock_wait",
+        text=f"Work {'waits' if lock.certain else 'may be waiting'} for {lock.text}. "
+        "No replica is healed while it waits for a lock that somebody else holds.",
+        evidence={"dependency": "postgres", "lock": msgspec.to_builtins(lock), "replicas": names},
+        all_clear="No replica is held up by a lock in Postgres any more",
+    )
+    yield Concern(incident, checks=situation.ward.rules.default.timings.failures)
+
+
+def _stops_jobs(wait: LockWait, case: Case) -> bool:
+    """A replica whose jobs all wait for a table has no fault, and does no work either."""
+    has_jobs = case.health and any(it.in_flight for it in case.health.local.consumers)
+    long = wait.lock.table and wait.last_at - wait.since >= case.timings.stall_after_s
+    return long and (wait.lock.certain or bool(has_jobs))
+
+
+def side_tasks(situation: Situation) -> Iterator[Concern]:
+    """One alert for a service's replicas, which usually all have the same problem."""
+    found: dict[str, Incident] = {}
+    unsure = set()
+    for diagnosis in situation.ward.diagnoses.values():
+        case, replica = diagnosis.case, diagnosis.replica
+        limit_s = case.timings.stall_after_s
+        if replica.ignored:
+            continue
+        # In an outage they all fail, and a new process has yet to find out.
+        if not case.health or min(case.clock_s, case.health.replica.uptime_s) < 2 * limit_s:
+            unsure.add(replica.service)
+            continue
+        for problem in case.health.local.problems:
+            if problem.lasted_s >= limit_s:
+                key = f"problem:{replica.service}"
+                found.setdefault(key, _problem(key, diagnosis, problem))
+    yield from map(Concern, found.values())
+    for key in {f"problem:{service}" for service in unsure} - found.keys():
+        yield from situation.keep(key)
+
+
+def _problem(key: str, diagnosis: Diagnosis, problem: Problem) -> Incident:
+    replica, health = diagnosis.replica, diagnosis.case.health
+    assert health
+    return Incident(
+        key=key,
+        kind="side_task_failing",
+        service=replica.service,
+        replica=replica.name,
+        reason="side_task_failing",
+        text=f"In {replica.name} of {replica.service}, {problem.task} has failed for "
+        f"{span(problem.lasted_s)}: {problem.error}. No replica is healed for that.",
+        evidence={"problems": msgspec.to_builtins(health.local.problems)},
+        all_clear=f"No side task of {replica.service} fails any more",
+    )
+
+
+def own_troubles(situation: Situation) -> Iterator[Concern]:
+    seen, timings = situation.ward.seen, situation.ward.rules.default.timings
+    if blind := situation.blind:
+        incident = Incident(
+            key="blind",
+            kind="watchdog_blind",
+            severity="warning" if blind.reason == "watchdog_late" else "critical",
+            reason=blind.reason,
+            text=f"{blind.text.capitalize()}. It heals nothing on what it could not see.",
+            all_clear="The watchdog can see again",
+        )
+        yield Concern(incident, checks=1 if blind.reason == "watchdog_late" else timings.failures)
+    for runtime, problem in seen.runtime_problems.items():
+        incident = Incident(
+            key=f"runtime:{runtime}",
+            kind="runtime_unavailable",
+            reason="runtime_unavailable",
+            text=f"The watchdog has trouble with {runtime}: {problem}.",
+            all_clear=f"The watchdog's trouble with {runtime} is over",
+        )
+        yield Concern(incident, checks=timings.failures, wait_s=timings.stall_after_s)
+    if seen.store_problem:
+        incident = Incident(
+            key="store",
+            kind="state_unwritable",
+            severity="critical",
+            reason="state_unwritable",
+            text=f"The watchdog cannot write its state: {seen.store_problem}. "
+            "It goes on alerting, and heals nothing that it cannot record.",
+            all_clear="The watchdog can write its state again",
+        )
+        yield Concern(incident, checks=timings.failures)
+
+
+def backlogs(situation: Situation) -> Iterator[Concern]:
+    """An old wait list is a shared signal: it is worth an alert, and never a heal."""
+    readers: defaultdict[tuple[str, str], list[tuple[Diagnosis, WaitList]]] = defaultdict(list)
+    for diagnosis in situation.ward.diagnoses.values():
+        health = diagnosis.case.health
+        if health and diagnosis.finding.verdict is not Verdict.HELD:
+            for wait_list in health.shared.wait_lists:
+                readers[diagnosis.replica.service, wait_list.queue].append((diagnosis, wait_list))
+
+    for (service, queue), readings in readers.items():
+        key, limits = f"backlog:{service}/{queue}", situation.ward.rules.of(service)
+        diagnosis, wait_list = max(readings, key=lambda pair: pair[0].case.checked_at)
+        age_s = 0.0 if wait_list.paused else wait_list.oldest_age_s or 0.0
+        if age_s > limits.backlog_after_s and diagnosis.case.clock_s > limits.backlog_after_s:
+            incident = _backlog(key, wait_list, [it for it, _ in readings], limits.backlog_after_s)
+            yield Concern(incident, checks=limits.timings.failures)
+        elif age_s > limits.backlog_after_s / 2:
+            yield from situation.keep(key)
+
+    # While no replica can say how long the list is, it is not known to have shrunk.
+    unread = {
+        it.replica.service for it in situation.ward.diagnoses.values() if not it.replica.ignored
+    }
+    unread -= {service for service, _ in readers}
+    for key, incident in situation.open.items():
+        if incident.kind == "backlog" and incident.service in unread:
+            yield from situation.keep(key)
+
+
+def _backlog(key: str, wait_list: WaitList, readers: Sequence[Diagnosis], old_s: float) -> Incident:
+    service, queue = readers[0].replica.service, wait_list.queue
+    suspects = [it.replica.name for it in readers if _is_suspect(it, queue, old_s)]
+    advice = (
+        f"Suspect: {', '.join(suspects)}, with a free slot, no recent job and no fetch signal."
+        if suspects
+        else "A long wait list alone restarts nobody; the service may need more replicas."
+    )
+    return Incident(
+        key=key,
+        kind="backlog",
+        service=service,
+        replica=suspects[0] if suspects else None,
+        reason="wait_list_old",
+        text=f"{wait_list.waiting} jobs wait in {queue}, the oldest for "
+        f"{span(wait_list.oldest_age_s or 0)}. {advice}",
+        evidence={
+            "queue": queue,
+            "waiting": wait_list.waiting,
+            "oldest_age_s": wait_list.oldest_age_s,
+            "suspects": suspects,
+        },
+        all_clear=f"The wait list of {queue} is no longer old",
+    )
+
+
+def _is_suspect(diagnosis: Diagnosis, queue: str, old_s: float) -> bool:
+    health = diagnosis.case.health
+    assert health
+    return any(
+        queue in (consumer.queue, *consumer.queue.split(","))
+        and consumer.fetch_silence_s is None
+        and not (consumer.full or consumer.paused)
+        and (health.replica.uptime_s if age_s is None else age_s) > old_s
+        for consumer in health.local.consumers
+        for age_s in [consumer.last_job_taken_age_s]
+    )

@@ -1,0 +1,1 @@
+"""Which heal may start, and how one proceeds."""

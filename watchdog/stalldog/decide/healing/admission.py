@@ -1,0 +1,191 @@
+"""Moves every heal one step on, and asks the governor about each replica that waits for one."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stalldog_agent.contract import GIL_EXIT_CODES, SELF_EXIT_CODE
+from stalldog_agent.values import Mode
+
+from ..facts import Observation, Rules
+from ..policy import Policy
+from ..verdicts.rules import Diagnosis
+from ..verdicts.tracks import Finding, Track, Verdict
+from .govern import Hold, Request, govern
+from .heals import Heal, Method, Outcome, Scene, Stage, advance, offers_grant
+from .wave import Wave
+
+REQUEST_LIFE_S = 10.0
+"""An operator's restart that has not begun by then never does."""
+
+
+class Ward(Struct, frozen=True, kw_only=True):
+    seen: Observation
+    rules: Rules
+    policy: Policy
+    diagnoses: Mapping[str, Diagnosis]
+
+    def mode(self, key: str) -> Mode:
+        replica = self.diagnoses[key].replica
+        return self.policy.layers(self.seen.now, replica.service, replica.label_mode)[0].mode
+
+    def scene(self, heal: Heal) -> Scene:
+        patient = self.diagnoses.get(heal.key)
+        return Scene(
+            seen=self.seen,
+            timings=self.rules.of(heal.service).timings,
+            patient=patient,
+            mode=self.mode(heal.key) if patient else Mode.ALERT_ONLY,
+        )
+
+    def counts(self, heal: Heal) -> bool:
+        """Is it within the budget's window, and made since the last `policy reset`?"""
+        return (
+            heal.outcome is not Outcome.CANCELLED
+            and heal.asked_by is None
+            and self.seen.now - heal.started_at < self.rules.of(heal.service).budget_window_s
+            and heal.started_at > self.policy.reset_at(heal.service)
+        )
+
+    def advance(self, heals: Sequence[Heal], tracks: Mapping[str, Track]) -> list[Heal]:
+        """`tracks` are those from before this round."""
+        moved = []
+        for heal in heals:
+            if heal.outcome is None:
+                heal = self._follow_successor(heal)
+                moved.append(advance(heal, self.scene(heal)))
+            elif self.counts(heal) or self.seen.now - heal.started_at < REQUEST_LIFE_S:
+                moved.append(heal)
+        healing = {heal.key for heal in heals if heal.outcome is None and _has_acted(heal)}
+        for key, track in tracks.items():
+            if key not in healing and (lone := self._lone_exit(key, track.before_closing or track)):
+                moved.append(lone)
+        return moved
+
+    def admit(
+        self, heals: Sequence[Heal], given_up: Mapping[str, float], wave: Wave | None
+    ) -> tuple[list[Heal], dict[str, Hold]]:
+        """The heals with any new ones, and why each other faulty replica is left alone."""
+        heals, holds = self._with_requested(heals), {}
+        healing = {heal.key for heal in heals if heal.outcome is None}
+        services: defaultdict[str, dict[str, Diagnosis]] = defaultdict(dict)
+        for key, diagnosis in self.diagnoses.items():
+            services[diagnosis.replica.service][key] = diagnosis
+        members = set(wave.members) if wave else set()
+        troubled = {
+            it.replica.service for key, it in self.diagnoses.items() if key in members and it.faulty
+        }
+
+        waiting = [it for key, it in self.diagnoses.items() if it.faulty and key not in healing]
+        for patient in sorted(waiting, key=_longest_ailing_first):
+            key, service = patient.replica.key, patient.replica.service
+            own = [heal for heal in heals if heal.service == service]
+            in_wave = wave is not None and key in members
+            answer = govern(
+                Request(
+                    now=self.seen.now,
+                    patient=patient,
+                    mode=self.mode(key),
+                    limits=self.rules.of(service),
+                    can_grant=self.rules.can_grant,
+                    store_problem=self.seen.store_problem,
+                    siblings=services[service],
+                    under_way=[heal for heal in own if heal.outcome is None],
+                    counted=[heal for heal in own if self.counts(heal)],
+                    reset_at=self.policy.reset_at(service),
+                    given_up=service in given_up,
+                    wave_services=len(troubled) if in_wave else 0,
+                    wave_heals=self._of_wave(heals, wave) if wave and in_wave else (),
+                )
+            )
+            if isinstance(answer, Heal):
+                heals.append(answer)
+            else:
+                holds[key] = answer
+        return heals, holds
+
+    def restartable(self) -> frozenset[str]:
+        return frozenset(
+            key
+            for key, it in self.diagnoses.items()
+            if not (it.replica.ignored or it.replica.cannot_restart or it.replica.misconfigured)
+            and self.mode(key).restarts
+        )
+
+    def grants(self, heals: Sequence[Heal]) -> list[Heal]:
+        return [it for it in heals if it.outcome is None and offers_grant(it, self.scene(it))]
+
+    def _with_requested(self, heals: Sequence[Heal]) -> list[Heal]:
+        """Add the restarts that operators have just asked for, still one at a time."""
+        heals, now = list(heals), self.seen.now
+        for change in self.policy.changes:
+            if change.verb != "restart" or now - change.at >= REQUEST_LIFE_S:
+                continue
+            own = [heal for heal in heals if heal.service == change.service]
+            if any(
+                heal.outcome is None
+                or (heal.name == change.replica and heal.started_at >= change.at)
+                for heal in own
+            ):
+                continue
+            for key, it in self.diagnoses.items():
+                if (it.replica.service, it.replica.name) == (change.service, change.replica):
+                    heal = Heal.begin(key, it.track, it.finding, Method.RESTART, now)
+                    heals.append(replace(heal, asked_by=change.who or "an operator"))
+                    break
+        return heals
+
+    def _of_wave(self, heals: Sequence[Heal], wave: Wave) -> list[Heal]:
+        return [
+            heal
+            for heal in heals
+            if heal.key in wave.members
+            and heal.started_at >= wave.since
+            and (heal.outcome is None or self.counts(heal))
+        ]
+
+    def _follow_successor(self, heal: Heal) -> Heal:
+        """Swarm and Kubernetes replace a replica that exits by one with another name."""
+        if heal.incarnation is None and heal.key not in self.diagnoses and _has_acted(heal):
+            for key, it in self.diagnoses.items():
+                is_new = it.track.first_seen_at > heal.started_at and it.track.boot_id
+                if is_new and it.replica.service == heal.service:
+                    return replace(heal, key=key)
+        return heal
+
+    def _lone_exit(self, key: str, before: Track) -> Heal | None:
+        """A process that could ask nobody has left by itself. It is counted like any other."""
+        patient = self.diagnoses.get(key)
+        if patient is None or before.boot_id in (None, patient.track.boot_id):
+            return None
+        now, timings = self.seen.now, patient.case.timings
+        gone_at = before.gone_since or now
+        # A proxy can close a port too. With only an address, the proof is a new process, soon.
+        if before.incarnation is None and (
+            patient.track.boot_id is None or now - gone_at > timings.start_grace_s
+        ):
+            return None
+        if patient.replica.ignored or patient.replica.check or not self.mode(key).exits:
+            return None
+        silent = before.silent if before.hung else None
+        if silent and gone_at - silent.since >= timings.frozen_after_s / 2:
+            fault, codes = Finding(Verdict.FROZEN, "silent", "it fell silent"), GIL_EXIT_CODES
+        elif before.faulty or before.ailment or patient.replica.exit_code == SELF_EXIT_CODE:
+            fault = before.ailment or Finding(Verdict.STALLED, "suspect", "it found itself stalled")
+            codes = {SELF_EXIT_CODE}
+        else:
+            return None
+        if patient.replica.exit_code not in (None, *codes):
+            return None
+        heal = Heal.begin(key, before, fault, Method.SELF_EXIT, now)
+        return replace(heal, stage=Stage.VERIFYING, alone=True)
+
+
+def _has_acted(heal: Heal) -> bool:
+    return heal.stage is not Stage.CHECKING or heal.after_grant
+
+
+def _longest_ailing_first(patient: Diagnosis) -> tuple[float, str]:
+    return patient.track.ailing_since or patient.case.now, patient.replica.key

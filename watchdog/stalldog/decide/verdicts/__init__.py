@@ -1,0 +1,1 @@
+"""What is the matter with each replica, if anything."""

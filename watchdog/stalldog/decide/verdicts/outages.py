@@ -1,0 +1,91 @@
+"""Which shared dependencies are down, or came back too recently to trust."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stalldog_agent.contract import Dependency
+
+from ..facts import Observation, Reading, Scope
+
+
+class Outage(Struct, frozen=True, kw_only=True):
+    """The latest outage of one dependency. One that flaps has a single, long outage."""
+
+    since: float
+    down: bool
+    last_down_at: float
+    failed_checks: int
+    checked_at: float
+    error: str
+    scope: Scope = Scope.SHARED
+    host: str | None = None
+
+    def holds(self, now: float, settle_s: float) -> bool:
+        return self.down or now - self.last_down_at < settle_s
+
+
+def follow_outages(
+    outages: Mapping[str, Outage], seen: Observation, settle_s: float
+) -> dict[str, Outage]:
+    words = _words(seen)
+    readings = {name: _by_every_word(name, said, seen.now) for name, said in words.items()}
+    readings |= own_readings(seen)
+    for name, said in words.items():
+        # Our own probe may have another role, or a slot that is kept for it.
+        refusal = next((word.error for word in said if word.refusing), None)
+        if refusal and not readings[name].error:
+            readings[name] = replace(readings[name], error=f"it refuses a replica: {refusal}")
+    followed = {}
+    for name in sorted({*outages, *readings}):
+        outage, reading = outages.get(name), readings.get(name)
+        if reading and reading.error:
+            followed[name] = _still_down(outage, reading, seen.now, settle_s)
+        elif outage and outage.down:
+            followed[name] = replace(outage, down=False, last_down_at=seen.now)
+        elif outage and (reading or outage.holds(seen.now, settle_s)):
+            followed[name] = outage
+    return followed
+
+
+def own_readings(seen: Observation) -> dict[str, Reading]:
+    """A probe that cannot work as configured says nothing about its dependency."""
+    return {name: reading for name, reading in seen.readings.items() if not reading.misconfigured}
+
+
+def _still_down(outage: Outage | None, reading: Reading, now: float, settle_s: float) -> Outage:
+    if outage and outage.holds(now, settle_s):
+        since, checks = outage.since, outage.failed_checks + (reading.at > outage.checked_at)
+    else:
+        since, checks = reading.at, 1
+    return Outage(
+        since=since,
+        down=True,
+        last_down_at=now,
+        failed_checks=checks,
+        checked_at=reading.at,
+        error=reading.error or "",
+        scope=reading.scope,
+        host=reading.host,
+    )
+
+
+def _words(seen: Observation) -> dict[str, list[Dependency]]:
+    words: defaultdict[str, list[Dependency]] = defaultdict(list)
+    for replica in seen.replicas:
+        sample = seen.samples.get(replica.key)
+        if sample and sample.health and not replica.ignored:
+            for name, dependency in sample.health.shared.dependencies.items():
+                words[name].append(dependency)
+    return words
+
+
+def _by_every_word(name: str, said: list[Dependency], now: float) -> Reading:
+    down = not any(word.ok for word in said)
+    return Reading(
+        now,
+        error=f"every replica says so: {said[0].error or 'no detail'}" if down else None,
+        scope=Scope.SHARED if name in ("redis", "postgres") else Scope.REPORTED,
+    )

@@ -1,0 +1,120 @@
+"""Diagnoses the whole fleet, once it is clear how far the watchdog's own senses can be trusted."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from stalldog_agent.contract import Health, Identity, Local, Shared
+
+from ...text import span
+from ..facts import EngineCheck, Observation, Reading, Replica, Rules, Sample, Scope, Trouble
+from .lock_waits import follow_lock_wait
+from .outages import Outage, own_readings
+from .rules import Case, Diagnosis, diagnose
+from .tracks import Finding, Track, Verdict, remember
+
+
+def lateness(last_round_at: float | None, now: float, interval_s: float) -> Finding | None:
+    if last_round_at is None or now - last_round_at <= 2 * interval_s + 3:
+        return None
+    text = f"the watchdog was blind for {span(now - last_round_at)}: it was suspended or starved"
+    return Finding(Verdict.UNOBSERVABLE, "watchdog_late", text)
+
+
+def blindness(seen: Observation) -> Finding | None:
+    """If nothing at all answers, the fault is likelier the watchdog's own than everyone's."""
+    samples = [
+        sample
+        for replica in seen.replicas
+        if not replica.ignored and (sample := seen.samples.get(replica.key))
+    ]
+    probed = [it for it in seen.readings.values() if not it.by_engine]
+    if any(not reading.error or reading.misconfigured for reading in probed):
+        return None
+    if any(replica.check and not replica.ignored for replica in seen.replicas):
+        return None  # The engine speaks for those.
+    if not samples or any(not it.silent or it.trouble is Trouble.REFUSED for it in samples):
+        return None
+    if len(samples) == 1 and not probed and samples[0].trouble is Trouble.NO_ANSWER:
+        return None  # The only thing there is to reach accepts our connections.
+    text = "the watchdog is blind: it reaches no replica and no dependency"
+    return Finding(Verdict.UNOBSERVABLE, "watchdog_blind", text)
+
+
+def survey(
+    seen: Observation,
+    tracks: Mapping[str, Track],
+    outages: Mapping[str, Outage],
+    rules: Rules,
+    awake_since: float,
+    blind: Finding | None,
+) -> dict[str, Diagnosis]:
+    samples = {replica.key: _current_sample(seen, replica) for replica in seen.replicas}
+    answering = {it.service for it in seen.replicas if (s := samples[it.key]) and not s.silent}
+    readings, diagnoses = own_readings(seen), {}
+    known: dict[str, Outage | Reading] = {**outages, **readings}
+    for replica in seen.replicas:
+        sample, limits = samples[replica.key], rules.of(replica.service)
+        if limits.depends_on:
+            replica = replace(replica, depends_on=replica.depends_on + limits.depends_on)
+        track = remember(tracks.get(replica.key), replica, sample, seen.now)
+        needed = _dependencies_of(replica, track, known)
+        if "postgres" in needed:
+            wait = follow_lock_wait(track.lock_wait, sample, seen.locks, limits.timings.settle_s)
+            track = track if wait is track.lock_wait else replace(track, lock_wait=wait)
+        diagnoses[replica.key] = diagnose(
+            Case(
+                now=seen.now,
+                replica=replica,
+                sample=sample,
+                track=track,
+                timings=limits.timings,
+                outages={name: it for name, it in outages.items() if name in needed},
+                readings={name: it for name, it in readings.items() if name in needed},
+                awake_since=awake_since,
+                blind=blind,
+                heartbeat_fresh=track.boot_id in seen.heartbeats,
+                sibling_answers=replica.service in answering,
+            )
+        )
+    return diagnoses
+
+
+def _dependencies_of(
+    replica: Replica, track: Track, known: Mapping[str, Outage | Reading]
+) -> set[str]:
+    """An outage never excuses the dependency itself, nor Redis's Postgres or the reverse."""
+    names = replica.host_names
+    itself = {name for name, it in known.items() if name in names or it.host in names}
+    shared = {name for name, it in known.items() if it.scope is Scope.SHARED}
+    return {
+        *replica.depends_on,
+        *track.reports,
+        *(shared if shared.isdisjoint(itself) else ()),
+    } - itself
+
+
+def _current_sample(seen: Observation, replica: Replica) -> Sample | None:
+    if replica.check and not replica.exited:
+        return Sample(seen.now, _as_health(replica, replica.check))
+    sample = seen.samples.get(replica.key)
+    if sample is None or sample.incarnation != replica.incarnation:
+        return None  # What was asked of an earlier process says nothing about this one.
+    return None if replica.exited and sample.health else sample
+
+
+def _as_health(replica: Replica, check: EngineCheck) -> Health:
+    """As much of the contract as Docker's word gives: a process, and whether it has started."""
+    identity = Identity(
+        id=replica.name,
+        boot_id=f"{replica.key}@{replica.incarnation}",
+        uptime_s=0,  # Docker has its own start period, and ends it by itself.
+        phase="starting" if check.status == "starting" else "running",
+    )
+    return Health(
+        contract=1,
+        status="unhealthy" if check.status == "unhealthy" else "healthy",
+        replica=identity,
+        local=Local(ok=check.status != "unhealthy", consumers=()),
+        shared=Shared(ok=True),
+    )

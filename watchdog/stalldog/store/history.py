@@ -1,0 +1,199 @@
+"""Writes the history that the report, the page and the counters read. No decision reads it."""
+
+from sqlite3 import Connection
+from typing import NamedTuple
+
+from stalldog_agent.local_fault import excess_silence_s
+from stalldog_agent.text import clean
+
+from ..decide.alerts.incidents import Incident
+from ..decide.healing.heals import Outcome
+from ..decide.healing.news import news_of
+from ..decide.round import Decision
+from ..decide.verdicts.rules import Diagnosis
+from ..decide.verdicts.tracks import FAULTS, Verdict
+from ..status import Status
+from . import records
+from .retention import forget_before
+
+_WELL = frozenset({Verdict.BUSY, Verdict.WORKING, Verdict.IDLE})
+_TIDY_EVERY_S = 3600.0
+
+
+class _Spell(NamedTuple):
+    id: int | None
+    state: str
+    began_at: float
+    mark: str | None
+
+
+class Chronicle:
+    def __init__(self, retention_s: float) -> None:
+        self._retention_s = retention_s
+        self._tidy_at = 0.0
+        self._written_at: float | None = None
+        self._spells: dict[str, _Spell] = {}
+        self._holds: dict[str, str] = {}
+        self._boots: dict[str, str | None] = {}
+        """For each replica with a fault, the process that showed it."""
+
+    def write(self, connection: Connection, decision: Decision, status: Status) -> None:
+        """Part of the round's transaction: after its alerts, and before its snapshots."""
+        now = status.at
+        (last_round_at,) = connection.execute("SELECT max(at) FROM snapshots").fetchone()
+        if last_round_at != self._written_at:  # We have just taken over, or a write has failed.
+            self._resume(connection, last_round_at)
+        self._written_at = now
+        self._write_alerts(connection, decision)
+        self._write_spells(connection, decision, status)
+        self._write_steps(connection, decision, now)
+        records.write_cases(connection, now, (it.case for it in decision.diagnoses.values()))
+        if now >= self._tidy_at and forget_before(connection, now - self._retention_s):
+            self._tidy_at = now + min(_TIDY_EVERY_S, self._retention_s / 4)
+
+    def _resume(self, connection: Connection, last_round_at: float | None) -> None:
+        """What nobody watched stays blank, but a fault or a hold is not begun and counted twice."""
+        connection.execute(
+            "UPDATE spells SET ended_at = ? WHERE ended_at IS NULL"
+            " AND state NOT IN ('stalled', 'frozen', 'isolated', 'held')",
+            [last_round_at],
+        )
+        query = "SELECT key, id, state, began_at, mark FROM spells WHERE ended_at IS NULL"
+        self._spells = {key: _Spell(*rest) for key, *rest in connection.execute(query)}
+
+    def _write_alerts(self, connection: Connection, decision: Decision) -> None:
+        for alert in decision.alerts:
+            it, (topic, _, key) = alert.incident, alert.incident.key.partition(":")
+            diagnosis, which = decision.diagnoses.get(key), "WHERE (opened_at, key) = (?, ?)"
+            if alert.event == "firing":
+                _count(connection, "alerts", it.service, it.kind)
+            if topic == "fault" and alert.event == "firing" and diagnosis:
+                self._boots[key] = diagnosis.track.boot_id
+                update = f"UPDATE incidents SET began_at = ? {which}"
+                connection.execute(update, [_first_sign(diagnosis), it.opened_at, it.key])
+            elif topic == "fault" and alert.event == "resolved":
+                well = diagnosis.track.well if diagnosis else None
+                outcome = _outcome(decision, it, key, self._boots.pop(key, None))
+                connection.execute(
+                    "UPDATE incidents SET outcome = ?,"
+                    f" lasted_s = max(?, opened_at) - coalesce(began_at, opened_at) {which}",
+                    [outcome, well.since if well else alert.at, it.opened_at, it.key],
+                )
+
+    def _write_spells(self, connection: Connection, decision: Decision, status: Status) -> None:
+        now, memory, before, spells = status.at, decision.memory, self._spells, {}
+
+        def turn(
+            key: str, service: str | None, name: str, state: str, text: str, at: float
+        ) -> None:
+            if old := before.get(key):
+                at = max(at, old.began_at)
+                connection.execute("UPDATE spells SET ended_at = ? WHERE id = ?", [at, old.id])
+            row = connection.execute(
+                "INSERT INTO spells (key, service, name, state, text, began_at)"
+                " VALUES (?, ?, ?, ?, ?, ?)",
+                [key, service, name, state, clean(text, 300), at],
+            )
+            spells[key] = _Spell(row.lastrowid, state, at, None)
+
+        def mark(key: str, mark: str) -> None:
+            connection.execute("UPDATE spells SET mark = ? WHERE id = ?", [mark, spells[key].id])
+            spells[key] = spells[key]._replace(mark=mark)
+
+        for key, track in memory.tracks.items():
+            diagnosis, old = decision.diagnoses.get(key), before.get(key)
+            if not (finding := track.ailment or (diagnosis and diagnosis.finding)):
+                continue
+            state = "well" if finding.verdict in _WELL else finding.verdict
+            if old and old.state == state:
+                spells[key] = old
+            elif state in FAULTS:
+                at = _first_sign(diagnosis) if diagnosis else now
+                turn(key, track.service, track.name, state, finding.text, at)
+                _count(connection, "faults", track.service, state)
+                _count(connection, "replica_faults", track.service, track.name)
+                if f"fault:{key}" not in memory.incidents:
+                    mark(key, "grouped")
+            else:
+                at = track.well.since if track.well and old and old.state in FAULTS else now
+                text = "" if state == "well" else finding.text
+                turn(key, track.service, track.name, state, text, at)
+            unmarked = state == "held" and not spells[key].mark
+            if unmarked and diagnosis and _looks_broken(diagnosis, spells[key].began_at):
+                mark(key, "held_back")
+                _count(connection, "held_back", track.service, "")
+
+        for it in status.dependencies:
+            key = f"dependency:{it.name}"
+            if key in before and before[key].state == it.state:
+                spells[key] = before[key]
+            else:
+                turn(key, None, it.name, it.state, it.detail or "", now)
+        gone = [(now, before[key].id) for key in before.keys() - spells.keys()]
+        connection.executemany("UPDATE spells SET ended_at = ? WHERE id = ?", gone)
+        self._spells = spells
+
+    def _write_steps(self, connection: Connection, decision: Decision, now: float) -> None:
+        steps = []
+        for key, hold in decision.holds.items():
+            if self._holds.get(key) != hold.reason:
+                replica = decision.diagnoses[key].replica
+                steps.append((now, replica.service, replica.name, f"left alone: {hold.text}"))
+        self._holds = {key: hold.reason for key, hold in decision.holds.items()}
+        for heal in decision.changed_heals:
+            steps.append((now, heal.service, heal.name, news_of(heal)))
+            if heal.outcome:
+                _count(connection, "heals", heal.service, f"{heal.method} {heal.outcome}")
+        connection.executemany("INSERT INTO steps VALUES (?, ?, ?, ?)", steps)
+
+
+def _count(connection: Connection, name: str, service: str | None, label: str) -> None:
+    connection.execute(
+        "INSERT INTO tallies VALUES (?, ?, ?, 1)"
+        " ON CONFLICT (name, service, label) DO UPDATE SET count = count + 1",
+        [name, service or "", label],
+    )
+
+
+def _first_sign(diagnosis: Diagnosis) -> float:
+    """When the fault began, as far back as the watchdog was watching with no excuse in force."""
+    case, track = diagnosis.case, diagnosis.track
+    signs = [case.now, *(it.since for it in (track.faulty, track.silent) if it)]
+    signs += track.down_since.values()
+    consumers = case.health.local.consumers if case.health else ()
+    signs += (
+        case.checked_at - (it.fetch_silence_s or 0) for it in consumers if excess_silence_s(it)
+    )
+    return min(case.now, max(min(signs), case.checked_at - case.clock_s))
+
+
+def _looks_broken(diagnosis: Diagnosis, held_since: float) -> bool:
+    """Would an ordinary health check have failed it by now, and so have had it restarted?"""
+    case, timings = diagnosis.case, diagnosis.case.timings
+    if case.now - held_since < (timings.failures - 1) * timings.interval_s:
+        return False
+    if case.health and not case.health.local.ok:
+        return True
+    consumers = case.health.local.consumers if case.health else ()
+    return bool(diagnosis.track.silent or diagnosis.track.down_since) or any(
+        not it.running or excess_silence_s(it) > timings.stall_after_s for it in consumers
+    )
+
+
+def _outcome(decision: Decision, incident: Incident, key: str, boot_id: str | None) -> str:
+    diagnosis = decision.diagnoses.get(key)
+    for heal in reversed(decision.memory.heals):
+        if (
+            heal.key == key
+            and heal.outcome is Outcome.CURED
+            and heal.started_at >= incident.opened_at
+        ):
+            return "restarted_by_hand" if heal.asked_by else f"healed_by_{heal.method.name.lower()}"
+    if key in decision.memory.tracks and decision.memory.tracks[key].ailment:
+        return "grouped"
+    if diagnosis is None:
+        return "gone"
+    if diagnosis.replica.ignored:
+        return "stopped"
+    boot_id = boot_id or (incident.evidence.get("health") or {}).get("replica", {}).get("boot_id")
+    return "recovered" if boot_id in (None, diagnosis.track.boot_id) else "restarted_by_hand"

@@ -1,0 +1,1 @@
+"""What the watchdog serves over HTTP. No request changes anything."""

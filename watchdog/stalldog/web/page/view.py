@@ -1,0 +1,118 @@
+"""What the page shows. Times are seconds before now, so the browser's clock does not matter."""
+
+from collections import defaultdict
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from stalldog_agent.text import clean
+
+from ...decide.policy import Policy
+from ...decide.verdicts.tracks import FAULTS
+from ...status import Status
+from ...store import records
+from ...store.database import Database, StoreError
+
+_MOST_ROWS = 200
+_MOST_MARKS = 5000
+
+Row = dict[str, Any]
+
+
+def view(status: Status | None, state: Path, window_s: float) -> dict[str, Any]:
+    if status is None:
+        return {"active": False}
+    policy = Policy(configured=status.configured_mode)
+    history: defaultdict[tuple[str | None, str], Row] = defaultdict(_no_history)
+    with closing(Database(state, patience_s=1)) as database:
+        try:
+            changes = records.read_policy_changes(database)
+            policy = Policy(configured=status.configured_mode, changes=changes)
+            _read_history(database, history, database.clock(), window_s)
+        except StoreError:
+            pass  # An alert says so, and the present is still worth showing.
+        now = database.clock()
+
+    layer = policy.layers(now, None)[0]
+    dependencies = [
+        {"name": clean(it.name), "verdict": it.state, "text": clean(it.detail or "")}
+        | history[None, it.name]
+        for it in status.dependencies
+    ]
+    rows = _replicas(status, history)
+    shown = sorted(rows, key=_least_interesting_last)[:_MOST_ROWS]
+    return {
+        "active": True,
+        "age_s": max(0.0, now - status.at),
+        "interval_s": status.interval_s,
+        "window_s": window_s,
+        "mode": {
+            "name": layer.mode,
+            "source": layer.source,
+            "who": layer.change and layer.change.who,
+            "why": layer.change and layer.change.why,
+            "left_s": layer.until and layer.until - now,
+        },
+        "alerts": status.alerts[:_MOST_ROWS],
+        "receivers": [it for it in status.receivers if it.problem],
+        "dependencies": dependencies,
+        "replicas": sorted(
+            shown, key=lambda it: (it["service"], it["verdict"] == "gone", it["name"])
+        ),
+        "verdicts": [it.verdict for it in status.replicas],
+        "left_out": len(rows) - len(shown),
+    }
+
+
+def _no_history() -> Row:
+    return {"spells": [], "heals": []}
+
+
+def _read_history(
+    database: Database, history: dict[tuple[str | None, str], Row], now: float, window_s: float
+) -> None:
+    spells = database.read(
+        "SELECT service, name, state, text, began_at, ended_at FROM spells"
+        " WHERE ended_at IS NULL OR ended_at > ? ORDER BY ended_at IS NULL DESC, id DESC LIMIT ?",
+        *(now - window_s, _MOST_MARKS),
+    )
+    for service, name, state, text, began_at, ended_at in reversed(spells):
+        until_s = None if ended_at is None else round(now - ended_at, 1)
+        spell = {
+            "state": state,
+            "text": text,
+            "from_s": round(now - began_at, 1),
+            "until_s": until_s,
+        }
+        history[service, name]["spells"].append(spell)
+    for service, name, method, outcome, at in database.read(
+        "SELECT service, replica, method, outcome, started_at FROM heals WHERE started_at > ?"
+        " AND outcome IS NOT 'cancelled' ORDER BY started_at DESC LIMIT ?",
+        *(now - window_s, _MOST_MARKS),
+    ):
+        heal = {"method": method, "outcome": outcome, "ago_s": round(now - at, 1)}
+        history[service, name]["heals"].append(heal)
+
+
+def _replicas(status: Status, history: dict[tuple[str | None, str], Row]) -> list[Row]:
+    rows = [
+        {"service": clean(it.service), "name": clean(it.replica)}
+        | {name: getattr(it, name) for name in ("verdict", "text", "action", "mode", "mode_source")}
+        | {name: getattr(it, name) for name in ("in_flight", "concurrency", "last_job_taken_age_s")}
+        | history.pop((it.service, it.replica), _no_history())
+        for it in status.replicas
+    ]
+    # One that has gone keeps its row only if something happened to it.
+    return rows + [
+        {"service": clean(service), "name": clean(name), "verdict": "gone", "text": "", **past}
+        for (service, name), past in history.items()
+        if service and _eventful(past)
+    ]
+
+
+def _eventful(row: Row) -> bool:
+    return bool(row["heals"]) or any(spell["state"] in FAULTS for spell in row["spells"])
+
+
+def _least_interesting_last(row: Row) -> tuple[bool, bool, bool]:
+    return row["verdict"] not in FAULTS, row["verdict"] != "unobservable", not _eventful(row)

@@ -1,0 +1,80 @@
+"""The watchdog's own `/health`, `/metrics` and page, and its exit when its loop stops turning."""
+
+import faulthandler
+import logging
+import os
+import threading
+import time
+from http import HTTPStatus
+
+import msgspec
+
+from stalldog_agent.contract import SELF_EXIT_CODE
+from stalldog_agent.serve import NOT_FOUND, Request, Response, Server, listen
+from stalldog_agent.values import ConfigError
+
+from ..config import DEFAULT_LISTEN, Config
+from ..status import Status
+from . import page
+from .access import is_exposed, token_guard
+
+log = logging.getLogger("stalldog")
+
+_STEP_S = 1.0
+
+
+class OwnHealth:
+    def __init__(self, config: Config) -> None:
+        self.status: Status | None = None
+        self._role = "standby"
+        self._stuck_after_s = 3 * config.timings.interval_s + 5
+        self._quiet_s = 0.0
+        self._state = config.state
+        routes = {"/health": self._health, "/metrics": self._metrics}
+        routes |= page.routes(config.state, lambda: self.status)
+        guard = token_guard(config.token) if config.token else None
+        if is_exposed(config):
+            log.warning("whoever reaches --listen can read the page; --token would guard it")
+
+        def answer(request: Request) -> Response:
+            refusal = guard(request) if guard else None
+            return refusal or routes.get(request.path, lambda: NOT_FOUND)()
+
+        try:
+            Server(listen(*(config.listen or DEFAULT_LISTEN)), answer)
+        except OSError as error:
+            if config.listen:
+                raise ConfigError(f"--listen: {error}; choose another port") from None
+            log.warning("serving no HTTP: %s", error)
+        threading.Thread(target=self._guard, name="stalldog-guard", daemon=True).start()
+
+    def on_round(self, status: Status) -> None:
+        self._role, self.status, self._quiet_s = "active", status, 0.0
+
+    def on_standby_poll(self) -> None:
+        self._role, self.status, self._quiet_s = "standby", None, 0.0
+
+    def stop_expecting_rounds(self) -> None:
+        self._role = "stopping"
+
+    def _health(self) -> Response:
+        ok = self._quiet_s < self._stuck_after_s
+        body = {"status": "healthy" if ok else "unhealthy", "role": self._role}
+        status = HTTPStatus.OK if ok else HTTPStatus.SERVICE_UNAVAILABLE
+        return Response(status, msgspec.json.encode(body))
+
+    def _metrics(self) -> Response:
+        from .metrics import render
+
+        return render(self.status, self._state)
+
+    def _guard(self) -> None:
+        # It counts its own steps, not the clock, so that time spent suspended is not held against
+        # the loop. `/health` fails first, which leaves a scraper the time to see why.
+        while self._quiet_s < 1.5 * self._stuck_after_s:
+            time.sleep(_STEP_S)
+            self._quiet_s += 0 if self._role == "stopping" else _STEP_S
+        # The loop may be stuck on a write to a full standard error, so the exit must not wait.
+        threading.Timer(1, os._exit, [SELF_EXIT_CODE]).start()
+        os.write(2, b"stalldog: the watchdog's loop has stopped turning; exiting\n")
+        faulthandler.dump_traceback(file=2, all_threads=True)
