@@ -12,7 +12,7 @@ from stalldog.decide.facts import (
     Reading,
     Recheck,
     RestartReport,
-    Rules,
+    ServiceLimits,
     Trouble,
 )
 from stalldog.decide.healing.heals import Stage
@@ -39,7 +39,7 @@ class History:
         self.limits = Limits(timings=TIMINGS, budget=chance.randint(1, 4), budget_window_s=1000)
         self.probes = chance.random() < 0.85
         """Without them there is no Redis either: no grant, no heartbeat and no outage."""
-        self.rules = Rules(default=self.limits, can_grant=self.probes)
+        self.rules = ServiceLimits(default=self.limits, can_grant=self.probes)
         self.policy = Policy(configured=chance.choice(MODES))
         shape = chance.choice([[1], [1], [2], [2], [2], [2], [2], [3], [2, 1], [1, 1, 1]])
         by_address = chance.random() < 0.25
@@ -206,7 +206,7 @@ class History:
             self.round_was_blind = now <= self.blind_until
         elif not (self.rechecking or self.restarting):
             return
-        self._finish_errands()
+        self._finish_tasks()
         self._round()
 
     def _look(self, processes):
@@ -224,7 +224,7 @@ class History:
     def _process(self, heal):
         return next(it for it in self.fleet if heal.key in (it.name, f"{it.service}/{it.name}"))
 
-    def _finish_errands(self):
+    def _finish_tasks(self):
         if self.random.random() < 0.7:  # Otherwise a round comes while the recheck is under way.
             for heal in sorted(self.rechecking, key=lambda heal: heal.key):
                 self._look([self._process(heal)])

@@ -46,7 +46,7 @@ BREAKAGES = {
     "budget": (without(govern.budget_spent), "the budget is never passed", 0),
     "trial": (without(govern.trial_uncured), "others wait", 0),
     "back-off": (without(govern.backing_off), "the back-off grows", 253),
-    "mode": ((admission.Ward, "mode", lambda *_: Mode.AUTO), "is made in alert-only", 0),
+    "mode": ((admission.Admission, "mode", lambda *_: Mode.AUTO), "is made in alert-only", 0),
     "recheck": ((heals, "_rechecked", lambda *_: True), "healed", 505),
     "lateness": ((round, "lateness", lambda *_: None), "only just woken", 0),
     "blindness": ((round, "blindness", lambda *_: None), "no fault of its own", 1610),

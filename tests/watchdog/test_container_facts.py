@@ -8,14 +8,14 @@ import pytest
 from stalldog.autoheal.labels import read_healer_labels
 from stalldog.autoheal.settings import read_autoheal
 from stalldog.config import load
-from stalldog.config.labels import Wishes
+from stalldog.config.labels import LabelSettings
 from stalldog.runtimes.docker import engine
-from stalldog.runtimes.docker.containers import Surroundings, read_container
+from stalldog.runtimes.docker.containers import EngineSnapshot, read_container
 from stalldog.runtimes.docker.neighbours import Neighbours
 from stalldog_agent.values import ConfigError, Mode
 
 
-def replica(wishes=None, *, state=None, ports=None, remote_host=None, own_id=None, **config):
+def replica(settings=None, *, state=None, ports=None, remote_host=None, own_id=None, **config):
     details = {
         "Id": "c" * 64,
         "Name": "/app",
@@ -27,16 +27,16 @@ def replica(wishes=None, *, state=None, ports=None, remote_host=None, own_id=Non
             "Networks": {"a": {"IPAddress": "192.0.2.1"}, "shared": {"IPAddress": "192.0.2.2"}},
         },
     }
-    around = Surroundings(
+    snapshot = EngineSnapshot(
         own_id=own_id, own_networks={"shared"}, remote_host=remote_host, listed={}, watched={}
     )
-    return read_container(details, wishes or Wishes(), around, None, seen_at=0, now=0)
+    return read_container(details, settings or LabelSettings(), snapshot, None, seen_at=0, now=0)
 
 
 @pytest.mark.parametrize("health", [{}, None, {"Status": "", "FailingStreak": 0, "Log": None}])
 def test_podmans_empty_health_is_no_verdict(health):
     assert replica(state={"Health": health}).misconfigured is None
-    judged = replica(Wishes(by_docker=True), state={"Health": health})
+    judged = replica(LabelSettings(by_docker=True), state={"Health": health})
     assert (judged.check, "has none" in judged.misconfigured) == (None, True)
 
 
@@ -56,7 +56,8 @@ def test_a_replica_is_reached_on_a_shared_network_or_else_by_its_published_port(
 )
 def test_the_stop_grace_is_the_labels_then_the_containers_then_the_default(label_s, own_s, grace_s):
     assert (
-        replica(Wishes(stop_s=label_s, default_stop_s=3), StopTimeout=own_s).stop_grace_s == grace_s
+        replica(LabelSettings(stop_s=label_s, default_stop_s=3), StopTimeout=own_s).stop_grace_s
+        == grace_s
     )
 
 
@@ -92,11 +93,11 @@ def test_a_rootless_socket_is_found_where_there_is_no_other(monkeypatch, tmp_pat
 )
 def test_the_healers_labels(scope, labels, outcome):
     autoheal = read_autoheal({"AUTOHEAL_CONTAINER_LABEL": scope})
-    wishes = read_healer_labels(autoheal, {"Labels": labels})
-    if wishes:
-        assert wishes.by_docker
-        wishes = "reported" if wishes.problem else "alert" if wishes.no_restart else "restart"
-    assert wishes == outcome
+    settings = read_healer_labels(autoheal, {"Labels": labels})
+    if settings:
+        assert settings.by_docker
+        settings = "reported" if settings.problem else "alert" if settings.no_restart else "restart"
+    assert settings == outcome
 
 
 def test_autoheals_variables_are_defaults_that_our_own_settings_override():
@@ -125,9 +126,9 @@ def test_dependencies_can_be_declared_for_all_and_for_one_service():
         {"services": ["mail.depends=http://me:secret@smtp.example/up?key=1, container:db"]},
         {"WATCHDOG_DEPENDS": "TCP://search.example:9200", "WATCHDOG_DOCKER": "1"},
     )
-    assert config.rules.of("other").depends_on == ("tcp://search.example:9200",)
+    assert config.limits.of("other").depends_on == ("tcp://search.example:9200",)
     own = ("http://smtp.example/up", "container:db")
-    assert config.rules.of("mail").depends_on == ("tcp://search.example:9200", *own)
+    assert config.limits.of("mail").depends_on == ("tcp://search.example:9200", *own)
     with pytest.raises(ConfigError, match="write tcp://host:port"):
         load({"depends": ["tcp://search.example"]}, {})
 
@@ -135,8 +136,8 @@ def test_dependencies_can_be_declared_for_all_and_for_one_service():
 def test_a_container_on_the_hosts_network_is_not_taken_for_what_else_listens_there():
     details = {"Id": "c", "Name": "/app", "Config": {}, "State": {"Running": True}}
     details["HostConfig"] = {"NetworkMode": "host"}
-    around = Surroundings(own_id=None, own_networks=(), remote_host=None, listed={}, watched={})
-    on_the_host = read_container(details, Wishes(), around, None, seen_at=0, now=0)
+    snapshot = EngineSnapshot(own_id=None, own_networks=(), remote_host=None, listed={}, watched={})
+    on_the_host = read_container(details, LabelSettings(), snapshot, None, seen_at=0, now=0)
     assert on_the_host.endpoint.address == "127.0.0.1"
     assert "127.0.0.1" not in on_the_host.host_names
     assert "192.0.2.1" in replica().host_names
@@ -151,11 +152,15 @@ def test_a_hinted_container_that_ran_to_its_end_holds_nothing(exit_code, stopped
         "app": {"Id": "app", "Labels": {"com.docker.compose.depends_on": "job:service_started"}},
         "job": {"Id": "job", "Names": ["/job"]},
     }
-    around = Surroundings(
-        own_id=None, own_networks=(), remote_host=None, listed=listed, watched={"app": Wishes()}
+    snapshot = EngineSnapshot(
+        own_id=None,
+        own_networks=(),
+        remote_host=None,
+        listed=listed,
+        watched={"app": LabelSettings()},
     )
     neighbours = Neighbours(())
     for state in ({"Running": True}, {"Status": "exited", "ExitCode": exit_code}):
         inspected = {"job": {"Id": "job", "State": state, "HostConfig": {}}}
-        readings = neighbours.read(around, "project", inspected, ["job"] * stopped_by_hand)
+        readings = neighbours.read(snapshot, "project", inspected, ["job"] * stopped_by_hand)
     assert [it.error for it in readings.values()] == ["it is exited"] * holds

@@ -3,7 +3,7 @@
 import pytest
 
 from stalldog.config import load
-from stalldog.config.labels import read_wishes
+from stalldog.config.labels import read_labels
 from stalldog.config.sources import unknown_variables
 from stalldog.config.values import Destination
 from stalldog_agent.values import ConfigError, Mode
@@ -70,16 +70,16 @@ def test_variables_as_people_type_them(from_file, tmp_path):
 
 def test_labels_as_people_type_them():
     labels = {"watchdog.enable": "\ufeff'TRUE'\r", "watchdog.mode": " B ", "watchdog.port": '"81"'}
-    wishes = read_wishes({"Labels": labels})
-    assert (wishes.mode, wishes.port, wishes.problem) == (Mode.SELF_EXIT, 81, None)
+    settings = read_labels({"Labels": labels})
+    assert (settings.mode, settings.port, settings.problem) == (Mode.SELF_EXIT, 81, None)
 
 
 def test_a_service_has_its_own_settings_and_inherits_the_rest(from_file):
     config = from_file(TIDY, WATCHDOG_FAILURES="5", WATCHDOG_SERVICES="b.mode=auto c.d.budget=1")
-    a, b = config.rules.of("a"), config.rules.of("b")
+    a, b = config.limits.of("a"), config.limits.of("b")
     assert (a.timings.stall_after_s, b.timings.stall_after_s) == (90, 300)
     assert (a.backlog_after_s, b.backlog_after_s) == (540, 1800)
-    assert (b.timings.failures, config.rules.of("c.d").budget) == (5, 1)
+    assert (b.timings.failures, config.limits.of("c.d").budget) == (5, 1)
     assert config.service_modes == {"b": Mode.AUTO}
 
 

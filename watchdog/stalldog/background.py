@@ -34,35 +34,35 @@ async def wait_for(event: asyncio.Event, timeout_s: float) -> None:
             await event.wait()
 
 
-class Errands:
+class KeyedTasks:
     """Background tasks, at most one for each key."""
 
     def __init__(self) -> None:
         self.running: dict[str, asyncio.Task[None]] = {}
 
     def start(
-        self, key: str, errand: Callable[[], Coroutine[Any, Any, None]]
+        self, key: str, work: Callable[[], Coroutine[Any, Any, None]]
     ) -> asyncio.Task[None] | None:
         """Returns the new task, or None if the last one for this key is still running."""
         if key in self.running:
             return None
-        self.running[key] = task = asyncio.create_task(self._run(key, errand))
+        self.running[key] = task = asyncio.create_task(self._run(key, work))
         return task
 
     def cancel(self) -> None:
         for task in self.running.values():
             task.cancel()
 
-    async def _run(self, key: str, errand: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    async def _run(self, key: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         try:
-            await errand()
+            await work()
         except Exception:
             log.exception("background work for %s failed", key)
         finally:
             del self.running[key]
 
 
-async def give_time(tasks: Iterable[asyncio.Task[None] | None], patience_s: float) -> None:
+async def wait_briefly(tasks: Iterable[asyncio.Task[None] | None], patience_s: float) -> None:
     """Wait for the tasks, but not long. Those that are slower go on, for a later round."""
     if started := [task for task in tasks if task]:
         await asyncio.wait(started, timeout=patience_s)

@@ -5,7 +5,7 @@ from msgspec import Struct
 from stalldog_agent.text import clean
 from stalldog_agent.values import Mode
 
-from .decide.facts import Observation, Rules
+from .decide.facts import Observation, ServiceLimits
 from .decide.healing.heals import Heal
 from .decide.policy import Policy
 from .decide.round import Decision
@@ -79,9 +79,14 @@ class Status(Struct, frozen=True, kw_only=True):
 
 
 def summarise(
-    decision: Decision, seen: Observation, policy: Policy, rules: Rules, *, can_restart: bool
+    decision: Decision,
+    seen: Observation,
+    policy: Policy,
+    limits: ServiceLimits,
+    *,
+    can_restart: bool,
 ) -> Status:
-    timings, memory = rules.default.timings, decision.memory
+    timings, memory = limits.default.timings, decision.memory
     under_way = {heal.key: heal for heal in memory.heals if heal.outcome is None}
     replicas = [
         _replica(diagnosis, under_way.get(key), decision, policy)
@@ -103,7 +108,7 @@ def summarise(
         interval_s=timings.interval_s,
         configured_mode=policy.configured,
         service_modes=policy.configured_for,
-        can_grant=rules.can_grant,
+        can_grant=limits.can_grant,
         can_restart=can_restart,
         replicas=sorted(replicas, key=lambda it: (it.service, it.replica)),
         dependencies=list(dependencies.values()),
@@ -128,8 +133,8 @@ def _replica(
     replica, finding, health = diagnosis.replica, diagnosis.finding, diagnosis.case.health
     layer = policy.layers(diagnosis.case.now, replica.service, replica.label_mode)[0]
     consumers = health.local.consumers if health else ()
-    hold = decision.holds.get(replica.key)
-    left_alone = clean(f"left alone: {hold.text}") if hold else None
+    refusal = decision.refusals.get(replica.key)
+    left_alone = clean(f"left alone: {refusal.text}") if refusal else None
     endpoint, well = replica.endpoint, diagnosis.track.well
     ages_s = [c.last_job_taken_age_s for c in consumers if c.last_job_taken_age_s is not None]
     silences_s = [c.fetch_silence_s for c in consumers if c.fetch_silence_s is not None]

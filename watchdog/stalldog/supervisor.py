@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from .act.deadman import Deadman
 from .act.healer import Healer
-from .act.log import Journal
+from .act.log import RoundLog
 from .act.outbox import Letter, Outbox
 from .act.receivers import receivers_for
 from .background import wait_for
@@ -27,7 +27,7 @@ from .runtimes import Runtime
 from .status import Status, summarise
 from .store import records
 from .store.database import Database, StoreError
-from .store.history import Chronicle
+from .store.history import History
 from .store.lease import BEAT_S, Lease
 
 _CROSSING_MARGIN_S = 0.05
@@ -54,8 +54,8 @@ class Supervisor:
         self._observer = Observer(runtimes, dependencies, config.timings, clock)
         self._outbox = Outbox(receivers_for(config), database, woken.set)
         self._deadman = Deadman(config.deadman, config.deadman_every_s)
-        self._journal = Journal()
-        self._chronicle = Chronicle(config.retention_s)
+        self._log = RoundLog()
+        self._history = History(config.retention_s)
         self._publisher = None
         farewells = None
         if config.redis:
@@ -63,7 +63,7 @@ class Supervisor:
             from .observe.farewells import read_farewell
 
             farewells = partial(read_farewell, config.redis, config.namespace)
-            self._publisher = Publisher(config.redis, config.namespace, config.rules, clock)
+            self._publisher = Publisher(config.redis, config.namespace, config.limits, clock)
         self._healer = Healer(self._observer, lease, clock, woken.set, farewells)
         self._policy = Policy(configured=config.mode, configured_for=config.service_modes)
         self._memory = Memory()
@@ -124,22 +124,22 @@ class Supervisor:
         self._healer.carry_out(decision)
         if self._publisher:
             self._publisher.announce(decision, self._policy)
-        self._journal.note(decision)
+        self._log.note(decision)
         self._deadman.note_round()
         self._on_round(status)
         return decision
 
     def _decide(self, seen: Observation) -> tuple[Decision, Status]:
-        policy, rules = self._policy, self._config.rules
-        decision = decide(self._memory, seen, policy, rules)
-        status = summarise(decision, seen, policy, rules, can_restart=self._can_restart)
+        policy, limits = self._policy, self._config.limits
+        decision = decide(self._memory, seen, policy, limits)
+        status = summarise(decision, seen, policy, limits, can_restart=self._can_restart)
         return decision, replace(status, receivers=self._outbox.status())
 
     def _record(self, decision: Decision, status: Status, letters: list[Letter]) -> None:
         with self._lease.write() as connection:
             records.write_heals(connection, [*self._unsaved_heals, *decision.changed_heals])
             records.write_alerts(connection, [*self._unsaved_alerts, *decision.alerts])
-            self._chronicle.write(connection, decision, status)
+            self._history.write(connection, decision, status)
             records.write_snapshots(connection, decision.memory, status)
             self._outbox.save(connection, letters)
 

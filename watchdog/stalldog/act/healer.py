@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from stalldog_agent.text import describe
 
-from ..background import Errands, in_thread
+from ..background import KeyedTasks, in_thread
 from ..decide.facts import Cut, Observation, Recheck, Replica, RestartReport
 from ..decide.healing.heals import Heal, Stage
 from ..decide.round import Decision
@@ -39,8 +39,8 @@ class Healer:
         self._lease = lease
         self._clock = clock
         self._wake = wake
-        self._rechecks = Errands()
-        self._restarts = Errands()
+        self._rechecks = KeyedTasks()
+        self._restarts = KeyedTasks()
         self._rechecked: dict[str, Recheck] = {}
         self._reports: dict[str, RestartReport] = {}
 

@@ -34,7 +34,7 @@ def set_up_logging(log_format: str) -> None:
         logging.getLogger().handlers[0].setFormatter(_Json())
 
 
-class Journal:
+class RoundLog:
     def __init__(self) -> None:
         self._said: dict[str, str] = {}
 
@@ -54,15 +54,15 @@ class Journal:
     def _note_verdicts(self, decision: Decision) -> None:
         said = {}
         for key, diagnosis in decision.diagnoses.items():
-            finding, hold = diagnosis.finding, decision.holds.get(key)
-            if hold:
-                gist, news = hold.reason, f"is {finding.verdict} and left alone: {hold.text}"
+            finding, refusal = diagnosis.finding, decision.refusals.get(key)
+            if refusal:
+                gist, news = refusal.reason, f"is {finding.verdict} and left alone: {refusal.text}"
             elif finding.verdict in _NORMAL:
                 gist, news = "well", "is well"
             else:
                 gist, news = finding.verdict, f"is {finding.verdict}: {finding.text}"
             before = self._said.get(key, "")
-            told_elsewhere = not hold and finding.verdict in {*FAULTS, Verdict.STARTING}
+            told_elsewhere = not refusal and finding.verdict in {*FAULTS, Verdict.STARTING}
             in_doubt = gist == "well" and diagnosis.doubtful
             said[key] = before if in_doubt else gist
             if said[key] != before and not told_elsewhere:

@@ -12,7 +12,7 @@ from stalldog_agent.clients.connect import run_script, sync_client
 from stalldog_agent.values import Mode
 
 from ..background import in_thread, wait_for
-from ..decide.facts import Rules
+from ..decide.facts import ServiceLimits
 from ..decide.healing.heals import grant_life_s
 from ..decide.policy import Policy
 from ..decide.round import Decision
@@ -25,10 +25,12 @@ _ALIVE_S = 10.0
 
 
 class Publisher:
-    def __init__(self, url: str, namespace: str, rules: Rules, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, url: str, namespace: str, limits: ServiceLimits, clock: Callable[[], float]
+    ) -> None:
         self._redis = sync_client(url, _TIMEOUT_S)
         self._keys = wire.Keys(namespace)
-        self._rules = rules
+        self._limits = limits
         self._clock = clock
         self._latest: tuple[Decision, Policy] | None = None
         self._deaths: set[str] = set()
@@ -65,7 +67,7 @@ class Publisher:
                 wire.ModeLayer(layer.mode, layer.until and layer.until - now)
                 for layer in policy.layers(now, service, label)
             )
-            timings = self._rules.of(service or "").timings
+            timings = self._limits.of(service or "").timings
             return encode(
                 wire.Orders(
                     modes=modes, may_exit=may_exit, timings=timings, watchdog_alive_s=_ALIVE_S
@@ -89,7 +91,7 @@ class Publisher:
         age_s = now - (decision.memory.last_round_at or now)
         for heal in decision.grants:
             grant = wire.Grant(
-                for_s=grant_life_s(self._rules.of(heal.service).timings) - age_s,
+                for_s=grant_life_s(self._limits.of(heal.service).timings) - age_s,
                 stop_grace_s=decision.diagnoses[heal.key].replica.stop_grace_s,
             )
             fields[wire.grant_field(heal.boot_id or "")] = encode(grant)

@@ -7,24 +7,24 @@ from msgspec.structs import replace
 
 from stalldog_agent.values import ConfigError, as_bool, as_seconds, as_text
 
-from ..config.labels import Wishes, label, read_wishes
+from ..config.labels import LabelSettings, label, read_labels
 from .settings import Autoheal
 
 _SWITCHES = ("autoheal.monitor.enable", "deunhealth.restart.on.unhealthy")
 _ACTIONS = ("restart", "stop", "notify", "none")
 
 
-def read_healer_labels(autoheal: Autoheal, container: dict[str, Any]) -> Wishes | None:
+def read_healer_labels(autoheal: Autoheal, container: dict[str, Any]) -> LabelSettings | None:
     labels = container.get("Labels") or {}
     if labels.get("watchdog.enable", "").strip():
-        return read_wishes(container)
+        return read_labels(container)
     try:
         return _translate(autoheal, labels)
     except ConfigError as error:
-        return Wishes(by_docker=True, problem=str(error))
+        return LabelSettings(by_docker=True, problem=str(error))
 
 
-def _translate(autoheal: Autoheal, labels: Mapping[str, str]) -> Wishes | None:
+def _translate(autoheal: Autoheal, labels: Mapping[str, str]) -> LabelSettings | None:
     everything = autoheal.label.lower() == "all"
     # Under another name, `autoheal=true` is meant for another healer. Its opt-out still counts.
     opt_ins = [label(labels, name, as_bool) for name in (autoheal.label, *_SWITCHES)]
@@ -40,7 +40,7 @@ def _translate(autoheal: Autoheal, labels: Mapping[str, str]) -> Wishes | None:
         no_restart = "it is labelled autoheal.restart.enable=false"
     elif action in ("stop", "notify"):
         no_restart = f"it is labelled autoheal.action={action}, which only alerts here"
-    own = read_wishes({"Labels": {**labels, "watchdog.enable": "true"}})
+    own = read_labels({"Labels": {**labels, "watchdog.enable": "true"}})
     assert own
     return replace(
         own,

@@ -15,7 +15,7 @@ from stalldog_agent.values import (
 from stalldog_agent.wire import DEFAULT_NAMESPACE
 
 from ..autoheal.settings import Autoheal, read_autoheal
-from ..decide.facts import Limits, Rules
+from ..decide.facts import Limits, ServiceLimits
 from .declared import Declared
 from .settings import BY_NAME
 from .sources import from_file, from_flags, from_variables, parse
@@ -49,7 +49,7 @@ class Config(Struct, frozen=True, kw_only=True):
     token: str | None
     mode: Mode
     service_modes: dict[str, Mode]
-    rules: Rules
+    limits: ServiceLimits
     retention_s: float
     log_format: str
     namespace: str
@@ -57,7 +57,7 @@ class Config(Struct, frozen=True, kw_only=True):
 
     @property
     def timings(self) -> Timings:
-        return self.rules.default.timings
+        return self.limits.default.timings
 
 
 def load(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Config:
@@ -107,7 +107,7 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Config:
         token=values.get("token"),
         mode=values.get("mode", Mode.ALERT_ONLY),
         service_modes={name: own["mode"] for name, own in services.items() if "mode" in own},
-        rules=Rules(
+        limits=ServiceLimits(
             default=_limits(values),
             services={name: _limits(values | own) for name, own in services.items()},
             can_grant="redis" in values,

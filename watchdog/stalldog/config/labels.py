@@ -22,7 +22,7 @@ LABELS = (
 )
 
 
-class Wishes(Struct, frozen=True, kw_only=True):
+class LabelSettings(Struct, frozen=True, kw_only=True):
     port: int = DEFAULT_PORT
     mode: Mode | None = None
     by_docker: bool = False
@@ -41,20 +41,20 @@ def label(labels: Mapping[str, str], name: str, parse: Callable[[object], T]) ->
     return setting(f"label {name}", parse, value) if value else None
 
 
-def read_wishes(container: Mapping[str, Any]) -> Wishes | None:
+def read_labels(container: Mapping[str, Any]) -> LabelSettings | None:
     """None for a container that is not to be watched."""
     labels = container.get("Labels") or {}
     try:
         if not label(labels, "watchdog.enable", as_bool):
             return None
-        return Wishes(
+        return LabelSettings(
             port=label(labels, "watchdog.port", as_port) or DEFAULT_PORT,
             mode=label(labels, "watchdog.mode", as_mode),
             by_docker=label(labels, "watchdog.signal", _as_signal) == "docker",
             depends_on=label(labels, "watchdog.depends", _as_dependencies) or (),
         )
     except ConfigError as error:
-        return Wishes(problem=str(error))
+        return LabelSettings(problem=str(error))
 
 
 def _as_signal(value: object) -> str:

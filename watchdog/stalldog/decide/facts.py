@@ -165,7 +165,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     depends_on: tuple[str, ...] = ()
 
 
-class Rules(Struct, frozen=True, kw_only=True):
+class ServiceLimits(Struct, frozen=True, kw_only=True):
     default: Limits = Limits()
     services: dict[str, Limits] = {}
     can_grant: bool = False

@@ -6,11 +6,11 @@ from msgspec import Struct
 
 from .alerts import replicas, shared
 from .alerts.incidents import Alert, Incident, Situation, reconcile
-from .facts import Observation, Rules
-from .healing.admission import Ward
-from .healing.govern import Hold
+from .facts import Observation, ServiceLimits
+from .healing.admission import Admission
+from .healing.govern import Refusal
 from .healing.heals import Heal, Stage
-from .healing.open_faults import follow_ailments
+from .healing.open_faults import follow_open_faults
 from .healing.wave import Wave, follow_wave
 from .policy import Policy
 from .verdicts.identity import identify
@@ -55,7 +55,7 @@ class Decision(Struct, frozen=True, kw_only=True):
 
     memory: Memory
     diagnoses: Mapping[str, Diagnosis]
-    holds: Mapping[str, Hold]
+    refusals: Mapping[str, Refusal]
     changed_heals: tuple[Heal, ...]
     grants: tuple[Heal, ...]
     restartable: frozenset[str]
@@ -74,29 +74,31 @@ class Decision(Struct, frozen=True, kw_only=True):
         ]
 
 
-def decide(memory: Memory, seen: Observation, policy: Policy, rules: Rules) -> Decision:
-    now, timings = seen.now, rules.default.timings
+def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLimits) -> Decision:
+    now, timings = seen.now, limits.default.timings
     seen, names = identify(seen, memory.names)
     late = lateness(memory.last_round_at, now, timings.interval_s)
     blind = late or blindness(seen)
     awake_since = now if blind or memory.last_round_at is None else memory.awake_since
     outages = follow_outages(memory.outages, seen, timings.settle_s)
-    diagnoses = survey(seen, memory.tracks, outages, rules, awake_since, blind)
+    diagnoses = survey(seen, memory.tracks, outages, limits, awake_since, blind)
 
-    ward = Ward(seen=seen, rules=rules, policy=policy, diagnoses=diagnoses)
+    admission = Admission(seen=seen, limits=limits, policy=policy, diagnoses=diagnoses)
     wave = follow_wave(memory.wave, diagnoses, memory.tracks, now, join_s=timings.frozen_after_s)
     given_up = {name: at for name, at in memory.given_up.items() if at > policy.reset_at(name)}
-    heals, holds = ward.admit(ward.advance(memory.heals, memory.tracks), given_up, wave)
-    tracks = follow_ailments(ward, memory.tracks, heals)
-    given_up = _follow_given_up(given_up, holds, tracks, now)
+    heals, refusals = admission.admit(
+        admission.advance(memory.heals, memory.tracks), given_up, wave
+    )
+    tracks = follow_open_faults(admission, memory.tracks, heals)
+    given_up = _follow_given_up(given_up, refusals, tracks, now)
 
     situation = Situation(
-        ward=ward,
+        admission=admission,
         open=memory.incidents,
         tracks=tracks,
         outages=outages,
         heals=heals,
-        holds=holds,
+        refusals=refusals,
         given_up=given_up,
         wave=wave,
         blind=blind,
@@ -120,10 +122,10 @@ def decide(memory: Memory, seen: Observation, policy: Policy, rules: Rules) -> D
             pending=pending,
         ),
         diagnoses=diagnoses,
-        holds=holds,
+        refusals=refusals,
         changed_heals=tuple(heal for heal in heals if heal not in unchanged),
-        grants=tuple(ward.grants(heals)),
-        restartable=ward.restartable() if restarting else frozenset(),
+        grants=tuple(admission.grants(heals)),
+        restartable=admission.restartable() if restarting else frozenset(),
         deaths=_deaths(memory.tracks, diagnoses),
         alerts=tuple(alerts),
     )
@@ -131,12 +133,14 @@ def decide(memory: Memory, seen: Observation, policy: Policy, rules: Rules) -> D
 
 def _follow_given_up(
     given_up: Mapping[str, float],
-    holds: Mapping[str, Hold],
+    refusals: Mapping[str, Refusal],
     tracks: Mapping[str, Track],
     now: float,
 ) -> dict[str, float]:
     """Once the watchdog gives up on a service, only a reset or a recovery arms it again."""
-    spent = {tracks[key].service: now for key, it in holds.items() if it.reason == "budget_spent"}
+    spent = {
+        tracks[key].service: now for key, it in refusals.items() if it.reason == "budget_spent"
+    }
     ailing = {track.service for track in tracks.values() if track.ailment}
     return {service: at for service, at in {**spent, **given_up}.items() if service in ailing}
 

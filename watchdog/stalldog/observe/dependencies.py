@@ -12,7 +12,7 @@ from stalldog_agent.clients.locks import Locks
 from stalldog_agent.text import describe
 from stalldog_agent.values import ConfigError
 
-from ..background import Errands, in_thread
+from ..background import KeyedTasks, in_thread
 from ..config import Config
 from ..config.declared import Declared
 from ..decide.facts import Reading, Scope
@@ -59,7 +59,7 @@ class Dependencies:
         self._make = dict(probes)
         self._kept = {name: make() for name, make in probes.items()}
         self._clock = clock
-        self._errands = Errands()
+        self._tasks = KeyedTasks()
         self._begun_at: dict[str, float] = {}
         self._latest: dict[str, Reading] = {}
         self._untaken_failures: dict[str, Reading] = {}
@@ -76,7 +76,7 @@ class Dependencies:
 
     def start_probes(self) -> list[asyncio.Task[None] | None]:
         return [
-            self._errands.start(name, partial(self._routine, name, probe))
+            self._tasks.start(name, partial(self._routine, name, probe))
             for name, probe in self._kept.items()
         ]
 
@@ -104,7 +104,7 @@ class Dependencies:
         for name, probe in self._kept.items():
             if name not in self._begun_at:  # Not from under a thread that is using it.
                 probe.close()
-        self._errands.cancel()
+        self._tasks.cancel()
 
     async def _routine(self, name: str, probe: Probe) -> None:
         self._begun_at[name] = self._clock()

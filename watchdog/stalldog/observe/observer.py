@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from stalldog_agent.contract import Health, HeldJobs
 from stalldog_agent.local_fault import Timings
 
-from ..background import Errands, give_time
+from ..background import KeyedTasks, wait_briefly
 from ..decide.facts import Cut, Observation, Replica, Sample, Trouble
 from ..runtimes import Runtime
 from .dependencies import Dependencies
@@ -38,8 +38,8 @@ class Observer:
         self._answer_limit_s = answer_limit_s(timings)
         self._patience_s = min(0.5, timings.interval_s / 4)
         self._samples: dict[str, Sample] = {}
-        self._asking = Errands()
-        self._listing = Errands()
+        self._asking = KeyedTasks()
+        self._listing = KeyedTasks()
 
     async def first_look(self) -> None:
         """Give the runtimes longer than usual, so that the first round does not see nobody."""
@@ -52,13 +52,13 @@ class Observer:
             probes = self._dependencies.start_probes()
             await self._list(self._patience_s)
             asks = [self._asking.start(it.key, partial(self._ask, it)) for it in self._replicas()]
-            await give_time([*probes, *asks], self._patience_s)
+            await wait_briefly([*probes, *asks], self._patience_s)
         inspections = [
             self._listing.start(key, partial(runtime.inspect, key))
             for key in inspect
             if (runtime := self.runtime_of(key))
         ]
-        await give_time(inspections, max(0.5, self._patience_s))
+        await wait_briefly(inspections, max(0.5, self._patience_s))
 
         replicas = self._replicas()
         keys = {replica.key for replica in replicas}
@@ -107,7 +107,7 @@ class Observer:
         self._dependencies.close()
 
     async def _list(self, patience_s: float) -> None:
-        await give_time(
+        await wait_briefly(
             [self._listing.start(it.name, it.refresh) for it in self._runtimes], patience_s
         )
 

@@ -55,7 +55,7 @@ class Plan:
             )
         self.environment = {
             **environ,
-            **timing_variables(config.rules.of(self.service).timings),
+            **timing_variables(config.limits.of(self.service).timings),
             "PATH": path,
             "PYTHONUNBUFFERED": "1",
             "WATCHDOG_MODE": config.service_modes.get(self.service, config.mode).value,

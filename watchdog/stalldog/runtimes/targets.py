@@ -6,7 +6,7 @@ from functools import partial
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from ..background import Errands, give_time, in_thread
+from ..background import KeyedTasks, in_thread, wait_briefly
 from ..config.values import Target
 from ..decide.facts import Endpoint, Replica
 from . import Runtime
@@ -23,13 +23,13 @@ class Targets(Runtime):
         self._names = [target for target in targets if not _literal(target)]
         self._found = {it: _replicas(it, [ip]) for it in targets if (ip := _literal(it))}
         self._problems: dict[Target, str] = {}
-        self._lookups = Errands()
+        self._lookups = KeyedTasks()
         self._publish()
 
     async def refresh(self) -> None:
         # One name whose look-up hangs must not keep the others from being looked up again.
         lookups = [self._lookups.start(str(it), partial(self._look_up, it)) for it in self._names]
-        await give_time(lookups, patience_s=1)
+        await wait_briefly(lookups, patience_s=1)
 
     async def close(self) -> None:
         self._lookups.cancel()

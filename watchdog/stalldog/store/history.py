@@ -27,13 +27,13 @@ class _Spell(NamedTuple):
     mark: str | None
 
 
-class Chronicle:
+class History:
     def __init__(self, retention_s: float) -> None:
         self._retention_s = retention_s
         self._tidy_at = 0.0
         self._written_at: float | None = None
         self._spells: dict[str, _Spell] = {}
-        self._holds: dict[str, str] = {}
+        self._refusals: dict[str, str] = {}
         self._boots: dict[str, str | None] = {}
         """For each replica with a fault, the process that showed it."""
 
@@ -135,11 +135,11 @@ class Chronicle:
 
     def _write_steps(self, connection: Connection, decision: Decision, now: float) -> None:
         steps = []
-        for key, hold in decision.holds.items():
-            if self._holds.get(key) != hold.reason:
+        for key, refusal in decision.refusals.items():
+            if self._refusals.get(key) != refusal.reason:
                 replica = decision.diagnoses[key].replica
-                steps.append((now, replica.service, replica.name, f"left alone: {hold.text}"))
-        self._holds = {key: hold.reason for key, hold in decision.holds.items()}
+                steps.append((now, replica.service, replica.name, f"left alone: {refusal.text}"))
+        self._refusals = {key: refusal.reason for key, refusal in decision.refusals.items()}
         for heal in decision.changed_heals:
             steps.append((now, heal.service, heal.name, news_of(heal)))
             if heal.outcome:

@@ -49,7 +49,7 @@ def _replicas(config: Config, state: State) -> Iterator[Note]:
     if config.targets or config.docker:
         seen = asyncio.run(look(config))
         found = [(it, seen.samples.get(it.key)) for it in seen.replicas]
-        problem, can_grant = seen.runtime_problems.get(Targets.name), config.rules.can_grant
+        problem, can_grant = seen.runtime_problems.get(Targets.name), config.limits.can_grant
     elif running:  # Its own flags, or its children, are known only to it.
         found = [(it.replica, it.sample) for it in records.read_cases(state.database)]
         problem, can_grant = None, running.can_grant

@@ -11,7 +11,7 @@ from ...config.labels import LABELS
 from ...decide.facts import Replica
 from ...runtimes.docker.containers import PROJECT_LABEL, name_of
 from ...runtimes.docker.engine import Engine, EngineError
-from ...runtimes.docker.runtime import Brief, own_container
+from ...runtimes.docker.runtime import DockerOptions, own_container
 from ...text import span
 from .note import Note
 
@@ -22,18 +22,20 @@ _SOCKET_FIX = (
 )
 
 
-def check_containers(engine: Engine, brief: Brief, replicas: Sequence[Replica]) -> Iterator[Note]:
+def check_containers(
+    engine: Engine, options: DockerOptions, replicas: Sequence[Replica]
+) -> Iterator[Note]:
     try:
         listed = {it["Id"]: it for it in engine.containers()}
         yield Note("ok", f"the Docker engine at {engine.host} answers")
         own_labels = (own_container(listed) or {}).get("Labels") or {}
-        project = brief.project or own_labels.get(PROJECT_LABEL, "*")
+        project = options.project or own_labels.get(PROJECT_LABEL, "*")
         elsewhere = set()
         for container in listed.values():
             labels = container.get("Labels") or {}
             if project in ("*", labels.get(PROJECT_LABEL)):
                 yield from check_labels(name_of(container), labels)
-            elif brief.read_labels(container):
+            elif options.read_labels(container):
                 elsewhere.add(labels.get(PROJECT_LABEL, "(none)"))
         if elsewhere and not replicas:
             others = ", ".join(sorted(elsewhere))
@@ -60,9 +62,9 @@ def check_labels(name: str, labels: Mapping[str, str]) -> Iterator[Note]:
             mistyped = True
             text = f"{name} has the label {label!r}, which nothing reads"
             yield Note("problem", text, f"Rename it to watchdog.{near[0]}.")
-    settings = labels.keys() & set(LABELS)
-    if settings and not mistyped and "watchdog.enable" not in labels:
-        text = f"{name} has the label {min(settings)}, but is not watched"
+    known = labels.keys() & set(LABELS)
+    if known and not mistyped and "watchdog.enable" not in labels:
+        text = f"{name} has the label {min(known)}, but is not watched"
         yield Note("warning", text, "Add the label watchdog.enable=true.")
 
 

@@ -39,8 +39,8 @@ async def look(config: Config) -> Observation:
         [Targets(config.targets, clock, lambda: None)] if config.targets else []
     )
     if config.docker:
-        engine, brief = set_up_docker(config)
-        runtimes.append(Docker(engine, replace(brief, start_delay_s=0), clock, lambda: None))
+        engine, options = set_up_docker(config)
+        runtimes.append(Docker(engine, replace(options, start_delay_s=0), clock, lambda: None))
     observer = Observer(runtimes, Dependencies({}, clock), config.timings, clock)
     try:
         listings = [asyncio.create_task(it.refresh()) for it in runtimes]
@@ -62,7 +62,7 @@ def check_found(config: Config, replicas: Sequence[Replica], problem: str | None
             fix = 'Give each worker the label watchdog.enable: "true", and start it.'
         yield Note("problem", "no replica is found", fix)
     services = {replica.service for replica in replicas}
-    for name in sorted(config.rules.services.keys() - services) if services else ():
+    for name in sorted(config.limits.services.keys() - services) if services else ():
         text = f"there are settings for a service {name}, and no replica of it"
         yield Note("warning", text, f"The services are: {', '.join(sorted(services))}.")
 

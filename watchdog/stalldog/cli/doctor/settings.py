@@ -14,9 +14,9 @@ from .note import Note
 
 
 def check_timings(config: Config) -> Iterator[Note]:
-    notes = list(_contradictions(config.rules.default))
+    notes = list(_contradictions(config.limits.default))
     common = set(notes)
-    for service, limits in config.rules.services.items():
+    for service, limits in config.limits.services.items():
         own = (note for note in _contradictions(limits) if note not in common)
         notes += (note._replace(text=f"for {service}, {note.text}") for note in own)
     if config.deadman and config.deadman_every_s < config.timings.interval_s:

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from stalldog_agent.text import clean
 
 from ...text import span
-from ..healing.admission import Ward
-from ..healing.govern import Hold
+from ..healing.admission import Admission
+from ..healing.govern import Refusal
 from ..healing.heals import Heal, Outcome
 from ..healing.news import cut_evidence, cut_text
 from ..healing.wave import Wave
@@ -53,12 +53,12 @@ class Concern(Struct, frozen=True):
 
 
 class Situation(Struct, frozen=True, kw_only=True):
-    ward: Ward
+    admission: Admission
     open: Mapping[str, Incident]
     tracks: Mapping[str, Track]
     outages: Mapping[str, Outage]
     heals: Sequence[Heal]
-    holds: Mapping[str, Hold]
+    refusals: Mapping[str, Refusal]
     given_up: Mapping[str, float]
     wave: Wave | None
     blind: Finding | None
@@ -73,7 +73,7 @@ def reconcile(
     situation: Situation, concerns: Sequence[Concern], pending: Mapping[str, Streak]
 ) -> tuple[dict[str, Incident], dict[str, Streak], list[Alert]]:
     """The open incidents, the concerns not yet old enough, and the alerts to send."""
-    now, was_open = situation.ward.seen.now, situation.open
+    now, was_open = situation.admission.seen.now, situation.open
     now_open, still_pending, alerts = {}, {}, []
     for concern in concerns:
         key = concern.incident.key
@@ -91,10 +91,10 @@ def reconcile(
 
 
 def _resolve(situation: Situation, incident: Incident) -> Alert:
-    ward, text = situation.ward, incident.all_clear
+    now, text = situation.admission.seen.now, incident.all_clear
     topic, _, key = incident.key.partition(":")
     if topic in ("fault", "unobservable", "heal"):
-        diagnosis = ward.diagnoses.get(key)
+        diagnosis = situation.admission.diagnoses.get(key)
         cures = [it for it in situation.heals if it.key == key and it.outcome is Outcome.CURED]
         if diagnosis is None:
             text = f"{incident.replica} is gone"
@@ -108,5 +108,5 @@ def _resolve(situation: Situation, incident: Incident) -> Alert:
         if heal.started_at >= incident.opened_at
         and ((topic, key) == ("fault", heal.key) or topic == "wave")
     ]
-    text += f". The alert was open for {span(ward.seen.now - incident.opened_at)}.{cut_text(heals)}"
-    return Alert("resolved", ward.seen.now, clean(text), incident, cut_evidence(heals))
+    text += f". The alert was open for {span(now - incident.opened_at)}.{cut_text(heals)}"
+    return Alert("resolved", now, clean(text), incident, cut_evidence(heals))

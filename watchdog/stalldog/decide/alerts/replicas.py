@@ -15,25 +15,27 @@ from ..verdicts.rules import Diagnosis
 from .incidents import Concern, Incident, Situation
 
 _NAMES_LISTED = 20
-_BRIEF_HOLDS = ("waiting_turn", "backing_off")
+_BRIEF_REFUSALS = ("waiting_turn", "backing_off")
 
 
 def replica_faults(situation: Situation) -> Iterator[Concern]:
     grouped = set(situation.wave.members) if situation.wave else set()
     for key, track in situation.tracks.items():
-        fault, diagnosis = track.ailment, situation.ward.diagnoses.get(key)
+        fault, diagnosis = track.ailment, situation.admission.diagnoses.get(key)
         if fault is None:
             continue
         if f"fault:{key}" in situation.open or key in grouped or diagnosis is None:
             yield from situation.keep(f"fault:{key}")
             continue
-        hold, health = situation.holds.get(key), diagnosis.case.health
-        command = restart_command(situation, key) if hold else None
+        refusal, health = situation.refusals.get(key), diagnosis.case.health
+        command = restart_command(situation, key) if refusal else None
         yield Concern(
             Incident(
                 key=f"fault:{key}",
                 kind=f"replica_{fault.verdict}",
-                severity="critical" if hold and hold.reason not in _BRIEF_HOLDS else "warning",
+                severity="critical"
+                if refusal and refusal.reason not in _BRIEF_REFUSALS
+                else "warning",
                 service=track.service,
                 replica=track.name,
                 reason=fault.reason,
@@ -42,8 +44,8 @@ def replica_faults(situation: Situation) -> Iterator[Concern]:
                 + (f" To restart it: {command}" if command else ""),
                 command=command,
                 evidence={
-                    "mode": situation.ward.mode(key).value,
-                    "not_healed": hold.reason if hold else None,
+                    "mode": situation.admission.mode(key).value,
+                    "not_healed": refusal.reason if refusal else None,
                     "would": _would(situation, diagnosis) if diagnosis.faulty else {},
                     "health": msgspec.to_builtins(health),
                 },
@@ -52,9 +54,11 @@ def replica_faults(situation: Situation) -> Iterator[Concern]:
         )
 
 
-def _would(situation: Situation, patient: Diagnosis) -> dict[str, str]:
+def _would(situation: Situation, diagnosis: Diagnosis) -> dict[str, str]:
     """For each mode, the method that it would use here, or the reason why it has none."""
-    choices = {mode: choose_method(patient, mode, situation.ward.rules.can_grant) for mode in Mode}
+    choices = {
+        mode: choose_method(diagnosis, mode, situation.admission.limits.can_grant) for mode in Mode
+    }
     return {
         mode.value: choice.value if isinstance(choice, Method) else choice.reason
         for mode, choice in choices.items()
@@ -62,7 +66,7 @@ def _would(situation: Situation, patient: Diagnosis) -> dict[str, str]:
 
 
 def restart_command(situation: Situation, key: str) -> str:
-    replica = situation.ward.diagnoses[key].replica
+    replica = situation.admission.diagnoses[key].replica
     # With only an address to go by: in a container the id is the host name, which Docker takes.
     dashes = ["--"] if replica.name.startswith("-") else []
     return clean(
@@ -71,8 +75,8 @@ def restart_command(situation: Situation, key: str) -> str:
 
 
 def _response(situation: Situation, key: str) -> str:
-    if hold := situation.holds.get(key):
-        return f"It is left alone: {hold.text}."
+    if refusal := situation.refusals.get(key):
+        return f"It is left alone: {refusal.text}."
     heal = next((it for it in situation.heals if it.key == key and it.outcome is None), None)
     if heal is None:
         return "Nothing is done for now."
@@ -86,7 +90,7 @@ def heal_problems(situation: Situation) -> Iterator[Concern]:
         track = situation.tracks.get(key)
         if track is None or track.ailing_since is None or heal.started_at < track.ailing_since:
             continue
-        command = restart_command(situation, key) if key in situation.ward.diagnoses else None
+        command = restart_command(situation, key) if key in situation.admission.diagnoses else None
         yield Concern(
             Incident(
                 key=f"heal:{key}",
@@ -109,7 +113,7 @@ def heal_problems(situation: Situation) -> Iterator[Concern]:
 
 
 def unobservable_replicas(situation: Situation) -> Iterator[Concern]:
-    for key, diagnosis in situation.ward.diagnoses.items():
+    for key, diagnosis in situation.admission.diagnoses.items():
         case, streak, finding = diagnosis.case, diagnosis.track.unobservable, diagnosis.finding
         timings, replica = case.timings, diagnosis.replica
         # A process that has just frozen still has a fresh heartbeat.
@@ -140,7 +144,9 @@ def services_given_up(situation: Situation) -> Iterator[Concern]:
             for key, track in situation.tracks.items()
             if track.service == service and track.ailment
         ]
-        why = next((situation.holds[key].text for key, _ in ailing if key in situation.holds), "")
+        why = next(
+            (situation.refusals[key].text for key, _ in ailing if key in situation.refusals), ""
+        )
         command = _reset_command(service)
         heals = [heal for heal in situation.heals if heal.service == service]
         yield Concern(
@@ -162,10 +168,12 @@ def services_given_up(situation: Situation) -> Iterator[Concern]:
 
 def services_blocked(situation: Situation) -> Iterator[Concern]:
     """A trial that is neither cured nor being tried again keeps its siblings waiting for good."""
-    tracks, holds = situation.tracks, situation.holds
+    tracks, refusals = situation.tracks, situation.refusals
     moving = {heal.service for heal in situation.heals if heal.outcome is None}
-    moving |= {tracks[key].service for key, it in holds.items() if it.reason == "backing_off"}
-    waiting = {tracks[key].service: it for key, it in holds.items() if it.reason == "trial_uncured"}
+    moving |= {tracks[key].service for key, it in refusals.items() if it.reason == "backing_off"}
+    waiting = {
+        tracks[key].service: it for key, it in refusals.items() if it.reason == "trial_uncured"
+    }
     for service in sorted(waiting.keys() - moving):
         command = _reset_command(service)
         incident = Incident(
@@ -179,7 +187,7 @@ def services_blocked(situation: Situation) -> Iterator[Concern]:
             command=command,
             all_clear=f"No replica of {service} waits on a trial any more",
         )
-        yield Concern(incident, wait_s=situation.ward.rules.of(service).timings.start_grace_s)
+        yield Concern(incident, wait_s=situation.admission.limits.of(service).timings.start_grace_s)
 
 
 def _reset_command(service: str) -> str:

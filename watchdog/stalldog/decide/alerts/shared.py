@@ -16,7 +16,7 @@ from .incidents import Concern, Incident, Situation
 
 
 def dependencies(situation: Situation) -> Iterator[Concern]:
-    seen, timings = situation.ward.seen, situation.ward.rules.default.timings
+    seen, timings = situation.admission.seen, situation.admission.limits.default.timings
     holding = {k: it for k, it in situation.outages.items() if it.holds(seen.now, timings.settle_s)}
     declared = any(outage.scope is not Scope.HINTED for outage in holding.values())
     for name, outage in holding.items():
@@ -62,12 +62,12 @@ def dependencies(situation: Situation) -> Iterator[Concern]:
 def lock_waits(situation: Situation) -> Iterator[Concern]:
     waits = [
         (diagnosis, wait)
-        for diagnosis in situation.ward.diagnoses.values()
+        for diagnosis in situation.admission.diagnoses.values()
         if (wait := diagnosis.track.lock_wait) and not diagnosis.replica.ignored
         if diagnosis.finding.reason == "lock_wait" or _stops_jobs(wait, diagnosis.case)
     ]
     if not waits:
-        known = (it.track.lock_wait for it in situation.ward.diagnoses.values())
+        known = (it.track.lock_wait for it in situation.admission.diagnoses.values())
         if any(wait and wait.lock.table for wait in known):
             yield from situation.keep("lock")  # Between two tries of a job that times out.
         return
@@ -82,7 +82,7 @@ def lock_waits(situation: Situation) -> Iterator[Concern]:
         evidence={"dependency": "postgres", "lock": msgspec.to_builtins(lock), "replicas": names},
         all_clear="No replica is held up by a lock in Postgres any more",
     )
-    yield Concern(incident, checks=situation.ward.rules.default.timings.failures)
+    yield Concern(incident, checks=situation.admission.limits.default.timings.failures)
 
 
 def _stops_jobs(wait: LockWait, case: Case) -> bool:
@@ -96,7 +96,7 @@ def side_tasks(situation: Situation) -> Iterator[Concern]:
     """One alert for a service's replicas, which usually all have the same problem."""
     found: dict[str, Incident] = {}
     unsure = set()
-    for diagnosis in situation.ward.diagnoses.values():
+    for diagnosis in situation.admission.diagnoses.values():
         case, replica = diagnosis.case, diagnosis.replica
         limit_s = case.timings.stall_after_s
         if replica.ignored:
@@ -131,7 +131,7 @@ def _problem(key: str, diagnosis: Diagnosis, problem: Problem) -> Incident:
 
 
 def own_troubles(situation: Situation) -> Iterator[Concern]:
-    seen, timings = situation.ward.seen, situation.ward.rules.default.timings
+    seen, timings = situation.admission.seen, situation.admission.limits.default.timings
     if blind := situation.blind:
         incident = Incident(
             key="blind",
@@ -167,14 +167,14 @@ def own_troubles(situation: Situation) -> Iterator[Concern]:
 def backlogs(situation: Situation) -> Iterator[Concern]:
     """An old wait list is a shared signal: it is worth an alert, and never a heal."""
     readers: defaultdict[tuple[str, str], list[tuple[Diagnosis, WaitList]]] = defaultdict(list)
-    for diagnosis in situation.ward.diagnoses.values():
+    for diagnosis in situation.admission.diagnoses.values():
         health = diagnosis.case.health
         if health and diagnosis.finding.verdict is not Verdict.HELD:
             for wait_list in health.shared.wait_lists:
                 readers[diagnosis.replica.service, wait_list.queue].append((diagnosis, wait_list))
 
     for (service, queue), readings in readers.items():
-        key, limits = f"backlog:{service}/{queue}", situation.ward.rules.of(service)
+        key, limits = f"backlog:{service}/{queue}", situation.admission.limits.of(service)
         diagnosis, wait_list = max(readings, key=lambda pair: pair[0].case.checked_at)
         age_s = 0.0 if wait_list.paused else wait_list.oldest_age_s or 0.0
         if age_s > limits.backlog_after_s and diagnosis.case.clock_s > limits.backlog_after_s:
@@ -185,7 +185,9 @@ def backlogs(situation: Situation) -> Iterator[Concern]:
 
     # While no replica can say how long the list is, it is not known to have shrunk.
     unread = {
-        it.replica.service for it in situation.ward.diagnoses.values() if not it.replica.ignored
+        it.replica.service
+        for it in situation.admission.diagnoses.values()
+        if not it.replica.ignored
     }
     unread -= {service for service, _ in readers}
     for key, incident in situation.open.items():

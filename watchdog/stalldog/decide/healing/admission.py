@@ -9,21 +9,21 @@ from msgspec.structs import replace
 from stalldog_agent.contract import GIL_EXIT_CODES, SELF_EXIT_CODE
 from stalldog_agent.values import Mode
 
-from ..facts import Observation, Rules
+from ..facts import Observation, ServiceLimits
 from ..policy import Policy
 from ..verdicts.rules import Diagnosis
 from ..verdicts.tracks import Finding, Track, Verdict
-from .govern import Hold, Request, govern
-from .heals import Heal, Method, Outcome, Scene, Stage, advance, offers_grant
+from .govern import Refusal, Request, govern
+from .heals import Heal, HealContext, Method, Outcome, Stage, advance, offers_grant
 from .wave import Wave
 
 REQUEST_LIFE_S = 10.0
 """An operator's restart that has not begun by then never does."""
 
 
-class Ward(Struct, frozen=True, kw_only=True):
+class Admission(Struct, frozen=True, kw_only=True):
     seen: Observation
-    rules: Rules
+    limits: ServiceLimits
     policy: Policy
     diagnoses: Mapping[str, Diagnosis]
 
@@ -31,13 +31,13 @@ class Ward(Struct, frozen=True, kw_only=True):
         replica = self.diagnoses[key].replica
         return self.policy.layers(self.seen.now, replica.service, replica.label_mode)[0].mode
 
-    def scene(self, heal: Heal) -> Scene:
-        patient = self.diagnoses.get(heal.key)
-        return Scene(
+    def context(self, heal: Heal) -> HealContext:
+        diagnosis = self.diagnoses.get(heal.key)
+        return HealContext(
             seen=self.seen,
-            timings=self.rules.of(heal.service).timings,
-            patient=patient,
-            mode=self.mode(heal.key) if patient else Mode.ALERT_ONLY,
+            timings=self.limits.of(heal.service).timings,
+            diagnosis=diagnosis,
+            mode=self.mode(heal.key) if diagnosis else Mode.ALERT_ONLY,
         )
 
     def counts(self, heal: Heal) -> bool:
@@ -45,7 +45,7 @@ class Ward(Struct, frozen=True, kw_only=True):
         return (
             heal.outcome is not Outcome.CANCELLED
             and heal.asked_by is None
-            and self.seen.now - heal.started_at < self.rules.of(heal.service).budget_window_s
+            and self.seen.now - heal.started_at < self.limits.of(heal.service).budget_window_s
             and heal.started_at > self.policy.reset_at(heal.service)
         )
 
@@ -55,7 +55,7 @@ class Ward(Struct, frozen=True, kw_only=True):
         for heal in heals:
             if heal.outcome is None:
                 heal = self._follow_successor(heal)
-                moved.append(advance(heal, self.scene(heal)))
+                moved.append(advance(heal, self.context(heal)))
             elif self.counts(heal) or self.seen.now - heal.started_at < REQUEST_LIFE_S:
                 moved.append(heal)
         healing = {heal.key for heal in heals if heal.outcome is None and _has_acted(heal)}
@@ -66,9 +66,9 @@ class Ward(Struct, frozen=True, kw_only=True):
 
     def admit(
         self, heals: Sequence[Heal], given_up: Mapping[str, float], wave: Wave | None
-    ) -> tuple[list[Heal], dict[str, Hold]]:
+    ) -> tuple[list[Heal], dict[str, Refusal]]:
         """The heals with any new ones, and why each other faulty replica is left alone."""
-        heals, holds = self._with_requested(heals), {}
+        heals, refusals = self._with_requested(heals), {}
         healing = {heal.key for heal in heals if heal.outcome is None}
         services: defaultdict[str, dict[str, Diagnosis]] = defaultdict(dict)
         for key, diagnosis in self.diagnoses.items():
@@ -79,17 +79,17 @@ class Ward(Struct, frozen=True, kw_only=True):
         }
 
         waiting = [it for key, it in self.diagnoses.items() if it.faulty and key not in healing]
-        for patient in sorted(waiting, key=_longest_ailing_first):
-            key, service = patient.replica.key, patient.replica.service
+        for diagnosis in sorted(waiting, key=_oldest_fault_first):
+            key, service = diagnosis.replica.key, diagnosis.replica.service
             own = [heal for heal in heals if heal.service == service]
             in_wave = wave is not None and key in members
             answer = govern(
                 Request(
                     now=self.seen.now,
-                    patient=patient,
+                    diagnosis=diagnosis,
                     mode=self.mode(key),
-                    limits=self.rules.of(service),
-                    can_grant=self.rules.can_grant,
+                    limits=self.limits.of(service),
+                    can_grant=self.limits.can_grant,
                     store_problem=self.seen.store_problem,
                     siblings=services[service],
                     under_way=[heal for heal in own if heal.outcome is None],
@@ -103,8 +103,8 @@ class Ward(Struct, frozen=True, kw_only=True):
             if isinstance(answer, Heal):
                 heals.append(answer)
             else:
-                holds[key] = answer
-        return heals, holds
+                refusals[key] = answer
+        return heals, refusals
 
     def restartable(self) -> frozenset[str]:
         return frozenset(
@@ -115,7 +115,7 @@ class Ward(Struct, frozen=True, kw_only=True):
         )
 
     def grants(self, heals: Sequence[Heal]) -> list[Heal]:
-        return [it for it in heals if it.outcome is None and offers_grant(it, self.scene(it))]
+        return [it for it in heals if it.outcome is None and offers_grant(it, self.context(it))]
 
     def _with_requested(self, heals: Sequence[Heal]) -> list[Heal]:
         """Add the restarts that operators have just asked for, still one at a time."""
@@ -157,27 +157,27 @@ class Ward(Struct, frozen=True, kw_only=True):
 
     def _lone_exit(self, key: str, before: Track) -> Heal | None:
         """A process that could ask nobody has left by itself. It is counted like any other."""
-        patient = self.diagnoses.get(key)
-        if patient is None or before.boot_id in (None, patient.track.boot_id):
+        diagnosis = self.diagnoses.get(key)
+        if diagnosis is None or before.boot_id in (None, diagnosis.track.boot_id):
             return None
-        now, timings = self.seen.now, patient.case.timings
+        now, timings = self.seen.now, diagnosis.case.timings
         gone_at = before.gone_since or now
         # A proxy can close a port too. With only an address, the proof is a new process, soon.
         if before.incarnation is None and (
-            patient.track.boot_id is None or now - gone_at > timings.start_grace_s
+            diagnosis.track.boot_id is None or now - gone_at > timings.start_grace_s
         ):
             return None
-        if patient.replica.ignored or patient.replica.check or not self.mode(key).exits:
+        if diagnosis.replica.ignored or diagnosis.replica.check or not self.mode(key).exits:
             return None
         silent = before.silent if before.hung else None
         if silent and gone_at - silent.since >= timings.frozen_after_s / 2:
             fault, codes = Finding(Verdict.FROZEN, "silent", "it fell silent"), GIL_EXIT_CODES
-        elif before.faulty or before.ailment or patient.replica.exit_code == SELF_EXIT_CODE:
+        elif before.faulty or before.ailment or diagnosis.replica.exit_code == SELF_EXIT_CODE:
             fault = before.ailment or Finding(Verdict.STALLED, "suspect", "it found itself stalled")
             codes = {SELF_EXIT_CODE}
         else:
             return None
-        if patient.replica.exit_code not in (None, *codes):
+        if diagnosis.replica.exit_code not in (None, *codes):
             return None
         heal = Heal.begin(key, before, fault, Method.SELF_EXIT, now)
         return replace(heal, stage=Stage.VERIFYING, alone=True)
@@ -187,5 +187,5 @@ def _has_acted(heal: Heal) -> bool:
     return heal.stage is not Stage.CHECKING or heal.after_grant
 
 
-def _longest_ailing_first(patient: Diagnosis) -> tuple[float, str]:
-    return patient.track.ailing_since or patient.case.now, patient.replica.key
+def _oldest_fault_first(diagnosis: Diagnosis) -> tuple[float, str]:
+    return diagnosis.track.ailing_since or diagnosis.case.now, diagnosis.replica.key

@@ -19,7 +19,7 @@ _MIN_BUDGET = 5
 _SPARE_HEALS = 3
 
 
-class Hold(Struct, frozen=True):
+class Refusal(Struct, frozen=True):
     """Why a replica with a confirmed fault is left alone."""
 
     reason: str
@@ -30,7 +30,7 @@ class Request(Struct, frozen=True, kw_only=True):
     """One faulty replica, asking to be healed."""
 
     now: float
-    patient: Diagnosis
+    diagnosis: Diagnosis
     mode: Mode
     limits: Limits
     can_grant: bool
@@ -58,15 +58,15 @@ class Request(Struct, frozen=True, kw_only=True):
 
     @property
     def own_heals(self) -> list[Heal]:
-        return [heal for heal in self.counted if heal.key == self.patient.replica.key]
+        return [heal for heal in self.counted if heal.key == self.diagnosis.replica.key]
 
 
-def choose_method(patient: Diagnosis, mode: Mode, can_grant: bool) -> Method | Hold:
-    replica, finding = patient.replica, patient.finding
+def choose_method(diagnosis: Diagnosis, mode: Mode, can_grant: bool) -> Method | Refusal:
+    replica, finding = diagnosis.replica, diagnosis.finding
     if mode is Mode.ALERT_ONLY:
-        return Hold("alert_only", "the mode is alert-only")
+        return Refusal("alert_only", "the mode is alert-only")
     if finding.reason == "isolated_unverified":
-        return Hold("unverified", "only a probe of the watchdog's own can justify a restart")
+        return Refusal("unverified", "only a probe of the watchdog's own can justify a restart")
 
     if finding.verdict is not Verdict.STALLED or finding.reason.endswith("_overrun"):
         no_exit: str | None = "a process in this state does not exit on a grant"
@@ -79,66 +79,66 @@ def choose_method(patient: Diagnosis, mode: Mode, can_grant: bool) -> Method | H
     if mode.restarts and not replica.cannot_restart:
         return Method.RESTART
     if not mode.restarts:
-        return Hold("cannot_exit", f"the mode is {mode}, and {no_exit}")
+        return Refusal("cannot_exit", f"the mode is {mode}, and {no_exit}")
     obstacles = [no_exit if mode.exits else None, replica.cannot_restart]
-    return Hold("cannot_restart", ", and ".join(filter(None, obstacles)))
+    return Refusal("cannot_restart", ", and ".join(filter(None, obstacles)))
 
 
-def unrecorded(request: Request) -> Hold | None:
+def unrecorded(request: Request) -> Refusal | None:
     if request.store_problem:
-        return Hold("cannot_record", f"no heal can be recorded: {request.store_problem}")
+        return Refusal("cannot_record", f"no heal can be recorded: {request.store_problem}")
     return None
 
 
-def one_at_a_time(request: Request) -> Hold | None:
+def one_at_a_time(request: Request) -> Refusal | None:
     for heal in [*request.under_way, *request.wave_heals]:
         if heal.outcome is None:
-            return Hold("waiting_turn", f"{heal.name} is being healed first")
+            return Refusal("waiting_turn", f"{heal.name} is being healed first")
     return None
 
 
-def isolated_once(request: Request) -> Hold | None:
-    if request.patient.finding.verdict is not Verdict.ISOLATED:
+def isolated_once(request: Request) -> Refusal | None:
+    if request.diagnosis.finding.verdict is not Verdict.ISOLATED:
         return None
     for sibling in request.siblings.values():
         if (sibling.track.isolation_restart_at or LONG_AGO) > request.reset_at:
             text = f"a restart of {sibling.replica.name} did not end its isolation"
-            return Hold("isolated_once", text)
+            return Refusal("isolated_once", text)
     return None
 
 
-def wave_trial_failed(request: Request) -> Hold | None:
+def wave_trial_failed(request: Request) -> Refusal | None:
     failed = [heal for heal in request.wave_heals if heal.outcome in UNCURED]
     if failed and request.wave_services >= MIN_SERVICES:
         text = f"the trial heal of {failed[0].name} did not help, so the cause is likely shared"
-        return Hold("wave_trial_failed", text)
+        return Refusal("wave_trial_failed", text)
     return None
 
 
-def budget_spent(request: Request) -> Hold | None:
+def budget_spent(request: Request) -> Refusal | None:
     window = span(request.limits.budget_window_s)
     if len(request.own_heals) >= request.tries < request.budget:
-        name = request.patient.replica.name
-        return Hold("budget_spent", f"{name} has had its {request.tries} heals in {window}")
+        name = request.diagnosis.replica.name
+        return Refusal("budget_spent", f"{name} has had its {request.tries} heals in {window}")
     if request.given_up or len(request.counted) >= request.budget:
-        return Hold("budget_spent", f"the budget of {request.budget} heals in {window} is spent")
+        return Refusal("budget_spent", f"the budget of {request.budget} heals in {window} is spent")
     return None
 
 
-def trial_uncured(request: Request) -> Hold | None:
+def trial_uncured(request: Request) -> Refusal | None:
     """While a heal has not cured its replica, no other replica is touched."""
     last = request.counted[-1] if request.counted else None
-    if last is None or last.outcome not in UNCURED or last.key == request.patient.replica.key:
+    if last is None or last.outcome not in UNCURED or last.key == request.diagnosis.replica.key:
         return None
     trial = request.siblings.get(last.key)
     if not (trial.track.ailment if trial else last.outcome is Outcome.LOST):
         return None  # It has recovered, or an operator has replaced it.
     if last.fault.verdict is Verdict.ISOLATED:
         return None  # It will not be tried again, so the others would wait for good.
-    return Hold("trial_uncured", f"the heal of {last.name} has not cured it")
+    return Refusal("trial_uncured", f"the heal of {last.name} has not cured it")
 
 
-def backing_off(request: Request) -> Hold | None:
+def backing_off(request: Request) -> Refusal | None:
     if not (own := request.own_heals):
         return None
     # Waits that outgrew the window would keep the budget from ever being spent.
@@ -147,11 +147,13 @@ def backing_off(request: Request) -> Hold | None:
     wait_s = min(first_s * 2.0 ** min(len(own) - 1, 16), longest_s)
     left_s = (own[-1].ended_at or request.now) + wait_s - request.now
     if left_s > 0:
-        return Hold("backing_off", f"heal {len(own) + 1} of this replica waits {span(left_s)} more")
+        return Refusal(
+            "backing_off", f"heal {len(own) + 1} of this replica waits {span(left_s)} more"
+        )
     return None
 
 
-GUARDS: tuple[Callable[[Request], Hold | None], ...] = (
+GUARDS: tuple[Callable[[Request], Refusal | None], ...] = (
     unrecorded,
     one_at_a_time,
     isolated_once,
@@ -162,12 +164,14 @@ GUARDS: tuple[Callable[[Request], Hold | None], ...] = (
 )
 
 
-def govern(request: Request) -> Heal | Hold:
-    method = choose_method(request.patient, request.mode, request.can_grant)
-    if isinstance(method, Hold):
+def govern(request: Request) -> Heal | Refusal:
+    method = choose_method(request.diagnosis, request.mode, request.can_grant)
+    if isinstance(method, Refusal):
         return method
     for guard in GUARDS:
-        if hold := guard(request):
-            return hold
-    patient = request.patient
-    return Heal.begin(patient.replica.key, patient.track, patient.finding, method, request.now)
+        if refusal := guard(request):
+            return refusal
+    diagnosis = request.diagnosis
+    return Heal.begin(
+        diagnosis.replica.key, diagnosis.track, diagnosis.finding, method, request.now
+    )

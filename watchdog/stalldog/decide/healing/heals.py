@@ -105,12 +105,12 @@ class Heal(Struct, frozen=True, kw_only=True):
         return replace(self, outcome=outcome, ended_at=now, ending=ending)
 
 
-class Scene(Struct, frozen=True, kw_only=True):
+class HealContext(Struct, frozen=True, kw_only=True):
     """What a heal's next step depends on."""
 
     seen: Observation
     timings: Timings
-    patient: Diagnosis | None
+    diagnosis: Diagnosis | None
     """None if the replica has vanished."""
     mode: Mode
 
@@ -123,195 +123,201 @@ def grant_life_s(timings: Timings) -> float:
     return max(2.0, 1.5 * timings.interval_s)
 
 
-def offers_grant(heal: Heal, scene: Scene) -> bool:
+def offers_grant(heal: Heal, context: HealContext) -> bool:
     """A grant is short-lived, and is published again only while its grounds hold."""
-    patient = scene.patient
+    diagnosis = context.diagnosis
     return (
         heal.outcome is None
         and heal.stage is Stage.GRANTED
-        and scene.now - heal.stage_at < grant_life_s(scene.timings)
-        and scene.mode.exits
-        and scene.seen.store_problem is None
-        and patient is not None
-        and patient.finding.verdict is Verdict.STALLED
+        and context.now - heal.stage_at < grant_life_s(context.timings)
+        and context.mode.exits
+        and context.seen.store_problem is None
+        and diagnosis is not None
+        and diagnosis.finding.verdict is Verdict.STALLED
     )
 
 
-def advance(heal: Heal, scene: Scene) -> Heal:
+def advance(heal: Heal, context: HealContext) -> Heal:
     if heal.stage is Stage.VERIFYING and heal.cut is None:
-        heal = replace(heal, cut=scene.seen.cuts.get(heal.boot_id or ""))
-    return _STEPS[heal.stage](heal, scene)
+        heal = replace(heal, cut=context.seen.cuts.get(heal.boot_id or ""))
+    return _STEPS[heal.stage](heal, context)
 
 
-def _checking(heal: Heal, scene: Scene) -> Heal:
-    if heal.after_grant and scene.patient and _process_ended(heal, scene.patient):
-        return replace(heal.enter(Stage.VERIFYING, scene.now), method=Method.SELF_EXIT)
-    if why := _grounds_gone(heal, scene):
-        return heal.end(Outcome.DECLINED if heal.after_grant else Outcome.CANCELLED, scene.now, why)
-    assert scene.patient
-    if not _rechecked(heal, scene.patient, scene):
+def _checking(heal: Heal, context: HealContext) -> Heal:
+    if heal.after_grant and context.diagnosis and _process_ended(heal, context.diagnosis):
+        return replace(heal.enter(Stage.VERIFYING, context.now), method=Method.SELF_EXIT)
+    if why := _grounds_gone(heal, context):
+        return heal.end(
+            Outcome.DECLINED if heal.after_grant else Outcome.CANCELLED, context.now, why
+        )
+    assert context.diagnosis
+    if not _rechecked(heal, context.diagnosis, context):
         return heal
     stage = Stage.GRANTED if heal.method is Method.SELF_EXIT else Stage.RESTARTING
-    return replace(heal.enter(stage, scene.now), stop_s=_stop_s(heal, scene.patient))
+    return replace(heal.enter(stage, context.now), stop_s=_stop_s(heal, context.diagnosis))
 
 
-def _grounds_gone(heal: Heal, scene: Scene) -> str | None:
-    patient = scene.patient
-    if patient is None or _process_ended(heal, patient):
+def _grounds_gone(heal: Heal, context: HealContext) -> str | None:
+    diagnosis = context.diagnosis
+    if diagnosis is None or _process_ended(heal, diagnosis):
         return "the process had gone by the last check"
-    if patient.replica.ignored or not (
-        heal.asked_by or patient.finding.verdict is heal.fault.verdict
+    if diagnosis.replica.ignored or not (
+        heal.asked_by or diagnosis.finding.verdict is heal.fault.verdict
     ):
-        return f"by the last check it was {patient.finding.verdict}: {patient.finding.text}"
-    allowed = scene.mode.exits if heal.method is Method.SELF_EXIT else scene.mode.restarts
+        return f"by the last check it was {diagnosis.finding.verdict}: {diagnosis.finding.text}"
+    allowed = context.mode.exits if heal.method is Method.SELF_EXIT else context.mode.restarts
     if not (allowed or heal.asked_by):
-        return f"the mode changed to {scene.mode}"
-    if scene.now - heal.stage_at > _CHECK_LIMIT_S:
+        return f"the mode changed to {context.mode}"
+    if context.now - heal.stage_at > _CHECK_LIMIT_S:
         return "the last check did not end in time"
-    replica = patient.replica
+    replica = diagnosis.replica
     obstacle = replica.cannot_exit if heal.method is Method.SELF_EXIT else replica.cannot_restart
-    return scene.seen.store_problem or obstacle
+    return context.seen.store_problem or obstacle
 
 
-def _rechecked(heal: Heal, patient: Diagnosis, scene: Scene) -> bool:
+def _rechecked(heal: Heal, diagnosis: Diagnosis, context: HealContext) -> bool:
     """Is everything that the verdict rests on newer than the decision to heal?"""
-    case, decided_at = patient.case, heal.stage_at
-    recheck = scene.seen.rechecked.get(heal.key)
+    case, decided_at = diagnosis.case, heal.stage_at
+    recheck = context.seen.rechecked.get(heal.key)
     if recheck is None or recheck.begun_at < decided_at:
         return False
     inspect_from = recheck.ended_at  # The runtime is asked last: it alone knows of an operator.
     if heal.method is Method.RESTART:  # Which would undo a stop, so its answer must not age.
-        inspect_from = max(inspect_from, scene.now - max(1.0, scene.timings.interval_s))
+        inspect_from = max(inspect_from, context.now - max(1.0, context.timings.interval_s))
     return (
         case.checked_at >= decided_at
         and all(it.at >= decided_at for name, it in case.readings.items() if case.needs(name))
-        and (patient.replica.incarnation is None or patient.replica.seen_at >= inspect_from)
+        and (diagnosis.replica.incarnation is None or diagnosis.replica.seen_at >= inspect_from)
     )
 
 
-def _stop_s(heal: Heal, patient: Diagnosis) -> float:
+def _stop_s(heal: Heal, diagnosis: Diagnosis) -> float:
     """Wait for jobs that may yet finish. With none, a parked worker's shutdown may only hang."""
-    health, grace_s = patient.case.health, patient.replica.stop_grace_s
+    health, grace_s = diagnosis.case.health, diagnosis.replica.stop_grace_s
     if grace_s is None:
-        hurried = patient.replica.check or heal.asked_by
+        hurried = diagnosis.replica.check or heal.asked_by
         grace_s = DOCKER_STOP_GRACE_S if hurried else UNTIMED_JOB_GRACE_S
-    if patient.replica.check:
+    if diagnosis.replica.check:
         return grace_s  # Nothing is known of what it is doing.
     can_finish = (
         health is not None
-        and patient.finding.reason != "drain_overrun"
+        and diagnosis.finding.reason != "drain_overrun"
         and any(consumer.in_flight > consumer.overdue for consumer in health.local.consumers)
     )
     return grace_s if can_finish else min(grace_s, _IDLE_STOP_S)
 
 
-def _granted(heal: Heal, scene: Scene) -> Heal:
-    patient = scene.patient
-    if patient is None or _process_ended(heal, patient):
-        return heal.enter(Stage.VERIFYING, scene.now)
-    if patient.finding.verdict is Verdict.DRAINING:
-        return heal.enter(Stage.LEAVING, scene.now)
-    if patient.replica.ignored:
-        return heal.end(Outcome.OVERTAKEN, scene.now, patient.finding.text)
+def _granted(heal: Heal, context: HealContext) -> Heal:
+    diagnosis = context.diagnosis
+    if diagnosis is None or _process_ended(heal, diagnosis):
+        return heal.enter(Stage.VERIFYING, context.now)
+    if diagnosis.finding.verdict is Verdict.DRAINING:
+        return heal.enter(Stage.LEAVING, context.now)
+    if diagnosis.replica.ignored:
+        return heal.end(Outcome.OVERTAKEN, context.now, diagnosis.finding.text)
     # The last grant published must have run out, and the replica have been looked at since.
-    lapsed_at = heal.stage_at + 2 * grant_life_s(scene.timings) + 0.5
-    if (patient.case.checked_at if patient.case.sample else scene.now) < lapsed_at:
+    lapsed_at = heal.stage_at + 2 * grant_life_s(context.timings) + 0.5
+    if (diagnosis.case.checked_at if diagnosis.case.sample else context.now) < lapsed_at:
         return heal
-    if patient.case.health is None:  # It may have begun to exit, unseen.
-        return _leaving(heal, scene)
-    if not patient.faulty or not scene.mode.exits:
-        return heal.end(Outcome.CANCELLED, scene.now, "its grant was withdrawn")
-    return _escalate(heal, patient, scene, "it did not take up its grant to exit")
+    if diagnosis.case.health is None:  # It may have begun to exit, unseen.
+        return _leaving(heal, context)
+    if not diagnosis.faulty or not context.mode.exits:
+        return heal.end(Outcome.CANCELLED, context.now, "its grant was withdrawn")
+    return _escalate(heal, diagnosis, context, "it did not take up its grant to exit")
 
 
-def _leaving(heal: Heal, scene: Scene) -> Heal:
-    patient = scene.patient
-    if patient is None or _process_ended(heal, patient):
-        return heal.enter(Stage.VERIFYING, scene.now)
-    if patient.faulty:
-        return _escalate(heal, patient, scene, "it was granted an exit and never made it")
-    if patient.track.well or patient.replica.ignored:
-        return heal.end(Outcome.OVERTAKEN, scene.now, patient.finding.text)
-    if _unseen_too_long(patient, scene):
-        return heal.end(Outcome.DECLINED, scene.now, patient.finding.text)
+def _leaving(heal: Heal, context: HealContext) -> Heal:
+    diagnosis = context.diagnosis
+    if diagnosis is None or _process_ended(heal, diagnosis):
+        return heal.enter(Stage.VERIFYING, context.now)
+    if diagnosis.faulty:
+        return _escalate(heal, diagnosis, context, "it was granted an exit and never made it")
+    if diagnosis.track.well or diagnosis.replica.ignored:
+        return heal.end(Outcome.OVERTAKEN, context.now, diagnosis.finding.text)
+    if _unseen_too_long(diagnosis, context):
+        return heal.end(Outcome.DECLINED, context.now, diagnosis.finding.text)
     return heal
 
 
-def _escalate(heal: Heal, patient: Diagnosis, scene: Scene, why: str) -> Heal:
-    if scene.mode is Mode.AUTO and not patient.replica.cannot_restart:
-        checking = heal.enter(Stage.CHECKING, scene.now)
-        return replace(checking, method=Method.RESTART, fault=patient.finding, after_grant=True)
-    return replace(heal.end(Outcome.DECLINED, scene.now, why), problem=why)
+def _escalate(heal: Heal, diagnosis: Diagnosis, context: HealContext, why: str) -> Heal:
+    if context.mode is Mode.AUTO and not diagnosis.replica.cannot_restart:
+        checking = heal.enter(Stage.CHECKING, context.now)
+        return replace(checking, method=Method.RESTART, fault=diagnosis.finding, after_grant=True)
+    return replace(heal.end(Outcome.DECLINED, context.now, why), problem=why)
 
 
-def _restarting(heal: Heal, scene: Scene) -> Heal:
-    seen, patient = scene.seen, scene.patient
+def _restarting(heal: Heal, context: HealContext) -> Heal:
+    seen, diagnosis = context.seen, context.diagnosis
     if report := seen.reports.get(heal.key):
         heal = replace(heal, problem=report.error or report.note)
         if report.restarted:
-            return heal.enter(Stage.VERIFYING, scene.now)
-        stopped = patient is not None and patient.replica.exited
-        return heal.end(Outcome.LOST if stopped else Outcome.REFUSED, scene.now, report.error or "")
+            return heal.enter(Stage.VERIFYING, context.now)
+        stopped = diagnosis is not None and diagnosis.replica.exited
+        return heal.end(
+            Outcome.LOST if stopped else Outcome.REFUSED, context.now, report.error or ""
+        )
     if heal.key in seen.restarting:
         return heal
     # Another watchdog process made the call, or died about to. It is never made twice.
-    if patient is None or (_process_ended(heal, patient) and not patient.replica.exited):
-        return heal.enter(Stage.VERIFYING, scene.now)
-    if scene.now - heal.stage_at < heal.stop_s + min(_CALL_MARGIN_S, scene.timings.start_grace_s):
+    if diagnosis is None or (_process_ended(heal, diagnosis) and not diagnosis.replica.exited):
+        return heal.enter(Stage.VERIFYING, context.now)
+    if context.now - heal.stage_at < heal.stop_s + min(
+        _CALL_MARGIN_S, context.timings.start_grace_s
+    ):
         return heal
     why = "the watchdog stopped during the restart call, which did not bring a new process"
-    outcome = Outcome.LOST if patient.replica.exited else Outcome.REFUSED
-    return replace(heal.end(outcome, scene.now, why), problem=why)
+    outcome = Outcome.LOST if diagnosis.replica.exited else Outcome.REFUSED
+    return replace(heal.end(outcome, context.now, why), problem=why)
 
 
-def _verifying(heal: Heal, scene: Scene) -> Heal:
-    patient, now, grace_s = scene.patient, scene.now, scene.timings.start_grace_s
-    removed = patient is None and heal.incarnation is not None
-    if removed and not scene.seen.runtime_problems:
+def _verifying(heal: Heal, context: HealContext) -> Heal:
+    diagnosis, now, grace_s = context.diagnosis, context.now, context.timings.start_grace_s
+    removed = diagnosis is None and heal.incarnation is not None
+    if removed and not context.seen.runtime_problems:
         return heal.end(Outcome.OVERTAKEN, now, "it was removed")
-    if patient is None or _stayed_down(heal, patient):
+    if diagnosis is None or _stayed_down(heal, diagnosis):
         if now - heal.stage_at < grace_s:
             return heal
         why = f"no new process came within {span(grace_s)}; does it have a restart policy?"
         return replace(heal.end(Outcome.LOST, now, why), problem=why)
-    if patient.replica.ignored:
-        return heal.end(Outcome.OVERTAKEN, now, patient.finding.text)
-    if not _process_ended(heal, patient) and now - heal.stage_at < grace_s:
+    if diagnosis.replica.ignored:
+        return heal.end(Outcome.OVERTAKEN, now, diagnosis.finding.text)
+    if not _process_ended(heal, diagnosis) and now - heal.stage_at < grace_s:
         return heal  # Our facts are still about the old process.
-    if _steady(patient, scene.timings):
+    if _steady(diagnosis, context.timings):
         return heal.end(Outcome.CURED, now, "the new process fetches steadily")
-    if patient.faulty or _unseen_too_long(patient, scene):
-        return heal.end(Outcome.FAILED, now, f"it did not help: {patient.finding.text}")
-    unexcused_s = now - max(heal.stage_at, patient.track.excused_at)
-    if not patient.track.well and unexcused_s > _UNSTEADY_GRACES * grace_s:
+    if diagnosis.faulty or _unseen_too_long(diagnosis, context):
+        return heal.end(Outcome.FAILED, now, f"it did not help: {diagnosis.finding.text}")
+    unexcused_s = now - max(heal.stage_at, diagnosis.track.excused_at)
+    if not diagnosis.track.well and unexcused_s > _UNSTEADY_GRACES * grace_s:
         return heal.end(Outcome.FAILED, now, "the new process never ran steadily")
     return heal
 
 
-def _stayed_down(heal: Heal, patient: Diagnosis) -> bool:
-    replica = patient.replica
+def _stayed_down(heal: Heal, diagnosis: Diagnosis) -> bool:
+    replica = diagnosis.replica
     ours = heal.method is Method.SELF_EXIT and replica.exit_code == SELF_EXIT_CODE
     return replica.ignored == "stopped" and ours
 
 
-def _process_ended(heal: Heal, patient: Diagnosis) -> bool:
-    track = patient.track
+def _process_ended(heal: Heal, diagnosis: Diagnosis) -> bool:
+    track = diagnosis.track
     if heal.boot_id is None:  # An operator may restart a process that never answered.
         return track.incarnation != heal.incarnation
     return track.boot_id != heal.boot_id
 
 
-def _unseen_too_long(patient: Diagnosis, scene: Scene) -> bool:
-    streak = patient.track.unobservable
-    if streak is None or patient.case.blind:
+def _unseen_too_long(diagnosis: Diagnosis, context: HealContext) -> bool:
+    streak = diagnosis.track.unobservable
+    if streak is None or diagnosis.case.blind:
         return False
-    never = patient.finding.reason == "never_answered"  # That verdict has had its grace already.
-    return never or streak.lasted_s > scene.timings.start_grace_s
+    never = diagnosis.finding.reason == "never_answered"  # That verdict has had its grace already.
+    return never or streak.lasted_s > context.timings.start_grace_s
 
 
-def _steady(patient: Diagnosis, timings: Timings) -> bool:
+def _steady(diagnosis: Diagnosis, timings: Timings) -> bool:
     """Well for `stall_after`, and each loop has had a reply late in that time, and on time."""
-    well, health = patient.track.well, patient.case.health
+    well, health = diagnosis.track.well, diagnosis.case.health
     if well is None or health is None or well.lasted_s < timings.stall_after_s:
         return False
     return all(
@@ -321,7 +327,7 @@ def _steady(patient: Diagnosis, timings: Timings) -> bool:
     )
 
 
-_STEPS: dict[Stage, Callable[[Heal, Scene], Heal]] = {
+_STEPS: dict[Stage, Callable[[Heal, HealContext], Heal]] = {
     Stage.CHECKING: _checking,
     Stage.GRANTED: _granted,
     Stage.LEAVING: _leaving,

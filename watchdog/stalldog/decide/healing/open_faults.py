@@ -6,28 +6,29 @@ from msgspec.structs import replace
 
 from ..verdicts.rules import Diagnosis
 from ..verdicts.tracks import Track
-from .admission import Ward
+from .admission import Admission
 from .heals import Heal, Outcome, Stage
 
 
-def follow_ailments(
-    ward: Ward, before: Mapping[str, Track], heals: Sequence[Heal]
+def follow_open_faults(
+    admission: Admission, before: Mapping[str, Track], heals: Sequence[Heal]
 ) -> dict[str, Track]:
     """This round's tracks, with those of vanished replicas that are not yet to be forgotten."""
     latest = {heal.key: heal for heal in heals if heal.outcome is not Outcome.CANCELLED}
     tracks = {
-        key: _follow(ward, diagnosis, latest.get(key)) for key, diagnosis in ward.diagnoses.items()
+        key: _follow(admission, diagnosis, latest.get(key))
+        for key, diagnosis in admission.diagnoses.items()
     }
     for key, track in before.items():
         if key not in tracks and track.ailment:
-            gone = replace(track, gone_since=track.gone_since or ward.seen.now)
-            if _still_missed(ward, gone, latest.get(key)):
+            gone = replace(track, gone_since=track.gone_since or admission.seen.now)
+            if _still_missed(admission, gone, latest.get(key)):
                 tracks[key] = gone
     return tracks
 
 
-def _follow(ward: Ward, diagnosis: Diagnosis, heal: Heal | None) -> Track:
-    track, now = diagnosis.track, ward.seen.now
+def _follow(admission: Admission, diagnosis: Diagnosis, heal: Heal | None) -> Track:
+    track, now = diagnosis.track, admission.seen.now
     under_way = heal is not None and heal.outcome is None
     if heal and heal.stage is Stage.VERIFYING and under_way and heal.fault.reason == "isolated":
         track = replace(track, isolation_restart_at=heal.started_at)
@@ -47,15 +48,15 @@ def _recovered(diagnosis: Diagnosis) -> bool:
     return well is not None and well.checks >= diagnosis.case.timings.failures
 
 
-def _still_missed(ward: Ward, track: Track, heal: Heal | None) -> bool:
+def _still_missed(admission: Admission, track: Track, heal: Heal | None) -> bool:
     assert track.gone_since is not None
-    if ward.seen.runtime_problems or (heal and heal.outcome is None):
+    if admission.seen.runtime_problems or (heal and heal.outcome is None):
         return True
     if heal and heal.outcome is Outcome.LOST and track.incarnation is None:
         return not any(
             it.replica.service == track.service and it.track.first_seen_at > heal.started_at
-            for it in ward.diagnoses.values()
+            for it in admission.diagnoses.values()
         )
     # A name drops out of DNS for a moment while its container restarts.
-    timings = ward.rules.of(track.service).timings
-    return ward.seen.now - track.gone_since < timings.failures * timings.interval_s
+    timings = admission.limits.of(track.service).timings
+    return admission.seen.now - track.gone_since < timings.failures * timings.interval_s

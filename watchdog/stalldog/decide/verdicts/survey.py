@@ -7,7 +7,16 @@ from msgspec.structs import replace
 from stalldog_agent.contract import Health, Identity, Local, Shared
 
 from ...text import span
-from ..facts import EngineCheck, Observation, Reading, Replica, Rules, Sample, Scope, Trouble
+from ..facts import (
+    EngineCheck,
+    Observation,
+    Reading,
+    Replica,
+    Sample,
+    Scope,
+    ServiceLimits,
+    Trouble,
+)
 from .lock_waits import follow_lock_wait
 from .outages import Outage, own_readings
 from .rules import Case, Diagnosis, diagnose
@@ -45,7 +54,7 @@ def survey(
     seen: Observation,
     tracks: Mapping[str, Track],
     outages: Mapping[str, Outage],
-    rules: Rules,
+    limits: ServiceLimits,
     awake_since: float,
     blind: Finding | None,
 ) -> dict[str, Diagnosis]:
@@ -54,13 +63,13 @@ def survey(
     readings, diagnoses = own_readings(seen), {}
     known: dict[str, Outage | Reading] = {**outages, **readings}
     for replica in seen.replicas:
-        sample, limits = samples[replica.key], rules.of(replica.service)
-        if limits.depends_on:
-            replica = replace(replica, depends_on=replica.depends_on + limits.depends_on)
+        sample, own = samples[replica.key], limits.of(replica.service)
+        if own.depends_on:
+            replica = replace(replica, depends_on=replica.depends_on + own.depends_on)
         track = remember(tracks.get(replica.key), replica, sample, seen.now)
         needed = _dependencies_of(replica, track, known)
         if "postgres" in needed:
-            wait = follow_lock_wait(track.lock_wait, sample, seen.locks, limits.timings.settle_s)
+            wait = follow_lock_wait(track.lock_wait, sample, seen.locks, own.timings.settle_s)
             track = track if wait is track.lock_wait else replace(track, lock_wait=wait)
         diagnoses[replica.key] = diagnose(
             Case(
@@ -68,7 +77,7 @@ def survey(
                 replica=replica,
                 sample=sample,
                 track=track,
-                timings=limits.timings,
+                timings=own.timings,
                 outages={name: it for name, it in outages.items() if name in needed},
                 readings={name: it for name, it in readings.items() if name in needed},
                 awake_since=awake_since,

@@ -11,7 +11,7 @@ from msgspec import Struct
 from stalldog_agent.settings import DOCKER_STOP_GRACE_S
 from stalldog_agent.text import clean
 
-from ...config.labels import Wishes
+from ...config.labels import LabelSettings
 from ...decide.facts import Endpoint, EngineCheck, Replica
 from .engine import Json
 
@@ -41,13 +41,13 @@ class Signalled(Struct, frozen=True):
     seen_at: float
 
 
-class Surroundings(Struct, frozen=True, kw_only=True):
+class EngineSnapshot(Struct, frozen=True, kw_only=True):
     own_id: str | None
     own_networks: Collection[str]
     remote_host: str | None
     listed: Mapping[str, Json]
     """Every container on the engine, by id."""
-    watched: Mapping[str, Wishes]
+    watched: Mapping[str, LabelSettings]
 
 
 def name_of(listed: Json) -> str:
@@ -74,61 +74,61 @@ def network_guests(container_id: str, listed: Mapping[str, Json]) -> list[Json]:
 
 def read_container(
     details: Json,
-    wishes: Wishes,
-    around: Surroundings,
+    settings: LabelSettings,
+    snapshot: EngineSnapshot,
     signalled: Signalled | None,
     seen_at: float,
     now: float,
 ) -> Replica:
     config, state, container_id = details["Config"], details["State"], details["Id"]
     labels, name = config.get("Labels") or {}, details["Name"].lstrip("/")
-    grace_s = stop_grace_s(details, wishes)
-    check = _engine_check(details) if wishes.by_docker else None
-    misconfigured = wishes.problem
-    if wishes.by_docker and check is None:
+    grace_s = stop_grace_s(details, settings)
+    check = _engine_check(details) if settings.by_docker else None
+    misconfigured = settings.problem
+    if settings.by_docker and check is None:
         misconfigured = misconfigured or "it is to be judged by a health check, and has none"
 
     if signalled and signalled.engine_time_s < _unix_s(state.get("StartedAt", "")):
         signalled = None  # It was meant for an earlier process.
     told_to_stop = signalled is not None and signalled.number in _stop_signals(config)
     stopping = signalled and told_to_stop and now - signalled.seen_at < grace_s + _STOP_MARGIN_S
-    cannot_restart = off_limits(container_id, labels, around.own_id) or wishes.no_restart
+    cannot_restart = off_limits(container_id, labels, snapshot.own_id) or settings.no_restart
     if told_to_stop:
         cannot_restart = "somebody has told it to stop, and a restart would undo that"
 
-    addresses = _addresses(details, around)
+    addresses = _addresses(details, snapshot)
     return Replica(
         key=container_id,
         service=labels.get(SERVICE_LABEL) or labels.get("com.docker.swarm.service.name") or name,
         name=name,
-        endpoint=_endpoint(details, addresses, wishes.port, around),
+        endpoint=_endpoint(details, addresses, settings.port, snapshot),
         other_addresses=tuple(addresses[1:]),
         incarnation=state.get("StartedAt") or container_id,
         seen_at=seen_at,
         ignored=_ignored(labels, state) or ("stopping" if stopping else None),
         exited=bool(state.get("Restarting")) or not (state.get("Running") or state.get("Paused")),
         exit_code=state.get("ExitCode") or None,
-        label_mode=wishes.mode,
+        label_mode=settings.mode,
         misconfigured=misconfigured,
         cannot_exit="it is judged by Docker's health check, and knows nothing of grants"
-        if wishes.by_docker
-        else _cannot_exit(details, labels, signalled, around),
+        if settings.by_docker
+        else _cannot_exit(details, labels, signalled, snapshot),
         cannot_restart=cannot_restart,
-        stop_grace_s=_stated_grace_s(details, wishes),
+        stop_grace_s=_stated_grace_s(details, settings),
         restart_command=shlex.join(["docker", "restart", name]),
         check=check,
-        depends_on=tuple(it.name for it in wishes.depends_on),
+        depends_on=tuple(it.name for it in settings.depends_on),
         host_names=tuple(host_names(details)),
     )
 
 
-def stop_grace_s(details: Json, wishes: Wishes) -> float:
-    stated_s = _stated_grace_s(details, wishes)
+def stop_grace_s(details: Json, settings: LabelSettings) -> float:
+    stated_s = _stated_grace_s(details, settings)
     return DOCKER_STOP_GRACE_S if stated_s is None else stated_s
 
 
-def _stated_grace_s(details: Json, wishes: Wishes) -> float | None:
-    for grace_s in (wishes.stop_s, details["Config"].get("StopTimeout"), wishes.default_stop_s):
+def _stated_grace_s(details: Json, settings: LabelSettings) -> float | None:
+    for grace_s in (settings.stop_s, details["Config"].get("StopTimeout"), settings.default_stop_s):
         if grace_s is not None:
             return _ENDLESS_GRACE_S if grace_s < 0 else float(grace_s)
     return None
@@ -174,7 +174,7 @@ def _ignored(labels: Mapping[str, str], state: Json) -> str | None:
 
 
 def _cannot_exit(
-    details: Json, labels: Mapping[str, str], signalled: Signalled | None, around: Surroundings
+    details: Json, labels: Mapping[str, str], signalled: Signalled | None, snapshot: EngineSnapshot
 ) -> str | None:
     if not _MANAGERS.keys().isdisjoint(labels):
         return None  # Its manager is its restart policy.
@@ -186,7 +186,7 @@ def _cannot_exit(
         return "its restart policy has no retries left, so it would stay down"
     if signalled:
         return "a docker kill has cancelled its restart policy, so it would stay down"
-    if guests := network_guests(details["Id"], around.listed):
+    if guests := network_guests(details["Id"], snapshot.listed):
         return f"{name_of(guests[0])} shares its network, and would be left with none"
     return None
 
@@ -204,13 +204,13 @@ def _network_host(container: Json, listed: Mapping[str, Json]) -> Json | None:
     return listed.get(host) or next(named, None)
 
 
-def _addresses(details: Json, around: Surroundings) -> list[str]:
+def _addresses(details: Json, snapshot: EngineSnapshot) -> list[str]:
     """Those on a network that the watchdog shares come first."""
-    owner = _network_host(details, around.listed) or details
+    owner = _network_host(details, snapshot.listed) or details
     if (owner.get("HostConfig") or {}).get("NetworkMode") == "host":
-        return [around.remote_host or "127.0.0.1"]
+        return [snapshot.remote_host or "127.0.0.1"]
     networks = (owner.get("NetworkSettings") or {}).get("Networks") or {}
-    names = sorted(networks, key=lambda name: (name not in around.own_networks, name))
+    names = sorted(networks, key=lambda name: (name not in snapshot.own_networks, name))
     found = (
         networks[name].get("IPAddress") or networks[name].get("GlobalIPv6Address") for name in names
     )
@@ -218,16 +218,16 @@ def _addresses(details: Json, around: Surroundings) -> list[str]:
 
 
 def _endpoint(
-    details: Json, addresses: Sequence[str], port: int, around: Surroundings
+    details: Json, addresses: Sequence[str], port: int, snapshot: EngineSnapshot
 ) -> Endpoint | None:
     address = addresses[0] if addresses else None
     published = ((details.get("NetworkSettings") or {}).get("Ports") or {}).get(f"{port}/tcp")
-    if published and around.own_id is None:
+    if published and snapshot.own_id is None:
         # From outside the engine's containers, a published port is the way in that always works:
         # a remote or rootless engine's own addresses are out of reach.
         bound = published[0].get("HostIp")
         local = "127.0.0.1" if bound in (None, "", "0.0.0.0", "::") else bound
-        address, port = around.remote_host or local, int(published[0]["HostPort"])
+        address, port = snapshot.remote_host or local, int(published[0]["HostPort"])
     if address is None:
         return None
     host = f"[{address}]" if ":" in address else address

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from ...config.declared import Declared
 from ...decide.facts import Reading, Scope
-from .containers import PROJECT_LABEL, SERVICE_LABEL, Surroundings, name_of
+from .containers import PROJECT_LABEL, SERVICE_LABEL, EngineSnapshot, name_of
 from .engine import Json
 
 _PREFIX = "container:"
@@ -25,27 +25,27 @@ class Neighbours:
         self._configured = list(configured)
         self._seen_running: set[str] = set()
 
-    def find(self, around: Surroundings, project: str) -> dict[str, list[str]]:
+    def find(self, snapshot: EngineSnapshot, project: str) -> dict[str, list[str]]:
         """For each such dependency, the ids of its containers."""
-        hinted = {name for key in around.watched for name in hints(around.listed[key], project)}
+        hinted = {name for key in snapshot.watched for name in hints(snapshot.listed[key], project)}
         return {
             name: [
                 key
-                for key, container in around.listed.items()
+                for key, container in snapshot.listed.items()
                 if name.removeprefix(_PREFIX) in _names(container, project)
             ]
-            for name in self._declared(around) | hinted
+            for name in self._declared(snapshot) | hinted
         }
 
     def read(
         self,
-        around: Surroundings,
+        snapshot: EngineSnapshot,
         project: str,
         inspected: Mapping[str, Json],
         signalled: Collection[str],
     ) -> dict[str, Reading]:
-        declared, readings = self._declared(around), {}
-        for name, keys in self.find(around, project).items():
+        declared, readings = self._declared(snapshot), {}
+        for name, keys in self.find(snapshot, project).items():
             found = [inspected[key] for key in keys if key in inspected]
             if any(details["State"].get("Running") for details in found):
                 self._seen_running.add(name)
@@ -63,8 +63,8 @@ class Neighbours:
             )
         return readings
 
-    def _declared(self, around: Surroundings) -> set[str]:
-        labelled = (it for wishes in around.watched.values() for it in wishes.depends_on)
+    def _declared(self, snapshot: EngineSnapshot) -> set[str]:
+        labelled = (it for settings in snapshot.watched.values() for it in settings.depends_on)
         return {it.name for it in (*self._configured, *labelled) if it.container}
 
 

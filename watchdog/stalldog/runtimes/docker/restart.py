@@ -6,7 +6,7 @@ from collections.abc import Collection
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_fixed
 
 from ...decide.facts import Replica, RestartReport
-from .containers import Surroundings, name_of, network_guests, stop_grace_s
+from .containers import EngineSnapshot, name_of, network_guests, stop_grace_s
 from .engine import Engine, EngineError, Json
 
 
@@ -14,7 +14,7 @@ def restart_container(
     engine: Engine,
     replica: Replica,
     stop_s: float,
-    around: Surroundings,
+    snapshot: EngineSnapshot,
     may_follow: Collection[str],
 ) -> RestartReport:
     error = None
@@ -31,8 +31,8 @@ def restart_container(
     notes = [
         f"{name_of(guest)} shares its network and has none until it is restarted too, but {why}"
         f"; run: docker restart {name_of(guest)}"
-        for guest in network_guests(replica.key, around.listed)
-        if (why := _restart_guest(engine, guest, around, may_follow))
+        for guest in network_guests(replica.key, snapshot.listed)
+        if (why := _restart_guest(engine, guest, snapshot, may_follow))
     ]
     return RestartReport(error, note="; ".join(notes) or None)
 
@@ -55,11 +55,11 @@ def _ensure_started(engine: Engine, replica: Replica) -> bool:
 
 
 def _restart_guest(
-    engine: Engine, guest: Json, around: Surroundings, may_follow: Collection[str]
+    engine: Engine, guest: Json, snapshot: EngineSnapshot, may_follow: Collection[str]
 ) -> str | None:
     """Returns why not, if it was not restarted."""
-    wishes = around.watched.get(guest["Id"])
-    if wishes is None or guest["Id"] not in may_follow:
+    settings = snapshot.watched.get(guest["Id"])
+    if settings is None or guest["Id"] not in may_follow:
         return "its labels, its state or its mode do not let the watchdog do that"
     try:
         details = engine.inspect(guest["Id"])
@@ -67,7 +67,7 @@ def _restart_guest(
             return None
         if details["State"].get("Paused"):
             return "an operator has paused it"
-        engine.restart(guest["Id"], math.ceil(stop_grace_s(details, wishes)))
+        engine.restart(guest["Id"], math.ceil(stop_grace_s(details, settings)))
     except EngineError as error:
         return str(error)
     return None

@@ -19,10 +19,10 @@ from stalldog_agent.text import redact
 
 from ...background import in_thread
 from ...config.declared import Declared
-from ...config.labels import Wishes, read_wishes
+from ...config.labels import LabelSettings, read_labels
 from ...decide.facts import Replica, RestartReport
 from .. import LOG_LINES, Runtime
-from .containers import PROJECT_LABEL, Signalled, Surroundings, read_container
+from .containers import PROJECT_LABEL, EngineSnapshot, Signalled, read_container
 from .engine import Engine, EngineError, Json
 from .neighbours import Neighbours, hints
 from .restart import restart_container
@@ -33,12 +33,12 @@ _FULL_LIST_EVERY_S = 30.0
 _RECONNECT_S = 1.0
 
 
-class Brief(Struct, frozen=True, kw_only=True):
+class DockerOptions(Struct, frozen=True, kw_only=True):
     """What to watch, and how."""
 
     project: str | None = None
     depends_on: tuple[Declared, ...] = ()
-    read_labels: Callable[[Json], Wishes | None] = read_wishes
+    read_labels: Callable[[Json], LabelSettings | None] = read_labels
     start_delay_s: float = 0.0
     after_restart: Callable[[Replica, float], object] | None = None
 
@@ -49,17 +49,17 @@ class Docker(Runtime):
     def __init__(
         self,
         engine: Engine,
-        brief: Brief,
+        options: DockerOptions,
         clock: Callable[[], float],
         wake: Callable[[], object],
     ) -> None:
         super().__init__(clock, wake)
         self._engine = engine
-        self._brief = brief
-        self._neighbours = Neighbours(brief.depends_on)
-        self._watch_from = clock() + brief.start_delay_s
+        self._options = options
+        self._neighbours = Neighbours(options.depends_on)
+        self._watch_from = clock() + options.start_delay_s
         self._loop = asyncio.get_running_loop()
-        self._around = Surroundings(
+        self._snapshot = EngineSnapshot(
             own_id=None, own_networks=(), remote_host=None, listed={}, watched={}
         )
         self._project = "*"
@@ -102,15 +102,15 @@ class Docker(Runtime):
         self._restarting.add(replica.key)
         try:
             call = partial(
-                restart_container, self._engine, replica, stop_s, self._around, may_follow
+                restart_container, self._engine, replica, stop_s, self._snapshot, may_follow
             )
             return await in_thread(call)
         finally:
             await self._read({replica.key})
             self._restarting.discard(replica.key)
             self._publish()
-            if self._brief.after_restart:
-                self._brief.after_restart(replica, stop_s)
+            if self._options.after_restart:
+                self._options.after_restart(replica, stop_s)
 
     async def close(self) -> None:
         self._closed.set()
@@ -121,58 +121,60 @@ class Docker(Runtime):
         async with self._reading:  # So that an older picture never replaces a newer one.
             at = self._clock()
             try:
-                self._around, self._details = await in_thread(lambda: self._fetch(changed))
+                self._snapshot, self._details = await in_thread(lambda: self._fetch(changed))
                 self._engine_problem = None
                 self._listed_at = at if changed is None else self._listed_at
             except EngineError as error:
                 self._engine_problem = str(error)
             self._signalled = {
-                key: it for key, it in self._signalled.items() if key in self._around.listed
+                key: it for key, it in self._signalled.items() if key in self._snapshot.listed
             }
             self._publish()
 
     def _fetch(
         self, changed: Collection[str] | None
-    ) -> tuple[Surroundings, dict[str, tuple[Json, float]]]:
+    ) -> tuple[EngineSnapshot, dict[str, tuple[Json, float]]]:
         listed = {container["Id"]: container for container in self._engine.containers()}
         own = own_container(listed) or {}
-        self._project = self._brief.project or (own.get("Labels") or {}).get(PROJECT_LABEL, "*")
-        around = Surroundings(
+        self._project = self._options.project or (own.get("Labels") or {}).get(PROJECT_LABEL, "*")
+        snapshot = EngineSnapshot(
             own_id=own.get("Id"),
             own_networks=set((own.get("NetworkSettings") or {}).get("Networks") or ()),
             remote_host=self._engine.remote_host,
             listed=listed,
             watched={
-                key: wishes
+                key: settings
                 for key, container in listed.items()
                 if self._project in ("*", (container.get("Labels") or {}).get(PROJECT_LABEL))
-                and (wishes := self._brief.read_labels(container))
+                and (settings := self._options.read_labels(container))
             },
         )
         needed = {
-            key for keys in self._neighbours.find(around, self._project).values() for key in keys
+            key for keys in self._neighbours.find(snapshot, self._project).values() for key in keys
         }
         details = {}
-        for key in {*around.watched, *needed}:
+        for key in {*snapshot.watched, *needed}:
             at = self._clock()
             if changed is not None and key in self._details and key not in {*changed, *needed}:
                 details[key] = self._details[key]
             elif found := self._engine.inspect(key):
                 details[key] = found, at
-        return around, details
+        return snapshot, details
 
     def _publish(self) -> None:
-        now, around, replicas = self._clock(), self._around, {}
-        for key, wishes in around.watched.items() if now >= self._watch_from else ():
+        now, snapshot, replicas = self._clock(), self._snapshot, {}
+        for key, settings in snapshot.watched.items() if now >= self._watch_from else ():
             if key not in self._details:
                 continue
             details, seen_at = self._details[key]
-            if wishes.only_with_check and not (details["State"].get("Health") or {}).get("Status"):
+            if settings.only_with_check and not (details["State"].get("Health") or {}).get(
+                "Status"
+            ):
                 continue
             replica = read_container(
-                details, wishes, around, self._signalled.get(key), seen_at, now
+                details, settings, snapshot, self._signalled.get(key), seen_at, now
             )
-            hinted = tuple(hints(around.listed[key], self._project))
+            hinted = tuple(hints(snapshot.listed[key], self._project))
             replica = replace(
                 replica,
                 depends_on=replica.depends_on + hinted,
@@ -184,12 +186,12 @@ class Docker(Runtime):
                 # Its restart policy is the engine's too, so an exit is no safer than a restart.
                 replica = replace(replica, cannot_restart=problem, cannot_exit=problem)
             replicas[key] = replica
-        self.replicas = _apart_by_project(replicas, around)
+        self.replicas = _apart_by_project(replicas, snapshot)
         self.problem = self._engine_problem
-        declared = {it for wishes in around.watched.values() for it in wishes.depends_on}
+        declared = {it for settings in snapshot.watched.values() for it in settings.depends_on}
         self.declared = {it for it in declared if it.container is None}
         inspected = {key: details for key, (details, _) in self._details.items()}
-        self.readings = self._neighbours.read(around, self._project, inspected, self._signalled)
+        self.readings = self._neighbours.read(snapshot, self._project, inspected, self._signalled)
 
     def _follow_events(self) -> None:
         reported = None
@@ -244,9 +246,11 @@ class Docker(Runtime):
                 self._wake()
 
 
-def _apart_by_project(replicas: dict[str, Replica], around: Surroundings) -> dict[str, Replica]:
+def _apart_by_project(replicas: dict[str, Replica], snapshot: EngineSnapshot) -> dict[str, Replica]:
     """Two projects' services of one name must not share a budget, or wait for each other."""
-    project = {key: (around.listed[key].get("Labels") or {}).get(PROJECT_LABEL) for key in replicas}
+    project = {
+        key: (snapshot.listed[key].get("Labels") or {}).get(PROJECT_LABEL) for key in replicas
+    }
     namesakes = Counter(
         name for name, _ in {(it.service, project[key]) for key, it in replicas.items()}
     )
