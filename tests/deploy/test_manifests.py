@@ -70,7 +70,7 @@ def test_the_watchdog_finds_every_pod_ready_or_not(objects):
     _, container, environment = pod_of(objects["StatefulSet", "watchdog"])
     settings = config.load({}, environment)
     port = pod_of(workers)[1]["ports"][0]["containerPort"]
-    assert [it.url for it in settings.targets] == [f"http://worker:{port}/health"]
+    assert [it.url for it in settings.target] == [f"http://worker:{port}/health"]
     assert settings.listen == ("0.0.0.0", container["ports"][0]["containerPort"])
     assert settings.mode == "alert-only"
 
@@ -87,5 +87,5 @@ def test_the_swarm_stack_leaves_the_replacing_to_swarm():
     assert grace_s == as_duration(worker["stop_grace_period"])
 
     settings = config.load({}, {name: it or "" for name, it in watchdog["environment"].items()})
-    assert [it.url for it in settings.targets] == ["http://tasks.worker:4002/health"]
+    assert [it.url for it in settings.target] == ["http://tasks.worker:4002/health"]
     assert (settings.mode, settings.docker) == ("alert-only", False)

@@ -36,7 +36,9 @@ MODES = [Mode.ALERT_ONLY, Mode.SELF_EXIT, Mode.RESTART, Mode.RESTART, Mode.AUTO,
 class History:
     def __init__(self, seed):
         self.random = chance = random.Random(seed)
-        self.limits = Limits(timings=TIMINGS, budget=chance.randint(1, 4), budget_window_s=1000)
+        self.limits = Limits(
+            timings=TIMINGS, budget=chance.randint(1, 4), budget_window_s=1000, backlog_after_s=60
+        )
         self.probes = chance.random() < 0.85
         """Without them there is no Redis either: no grant, no heartbeat and no outage."""
         self.rules = ServiceLimits(default=self.limits, can_grant=self.probes)

@@ -5,14 +5,17 @@ import tempfile
 
 import pytest
 
-from stalldog.autoheal.labels import read_healer_labels
-from stalldog.autoheal.settings import read_autoheal
-from stalldog.config import load
-from stalldog.config.labels import LabelSettings
+from stalldog.autoheal import translate
+from stalldog.config import load as load_over
+from stalldog.config.docker import LabelSettings
 from stalldog.runtimes.docker import engine
 from stalldog.runtimes.docker.containers import EngineSnapshot, read_container
 from stalldog.runtimes.docker.neighbours import Neighbours
 from stalldog_agent.values import ConfigError, Mode
+
+
+def load(flags, variables):
+    return load_over(flags, variables, **translate(variables))
 
 
 def replica(settings=None, *, state=None, ports=None, remote_host=None, own_id=None, **config):
@@ -92,8 +95,7 @@ def test_a_rootless_socket_is_found_where_there_is_no_other(monkeypatch, tmp_pat
     ],
 )
 def test_the_healers_labels(scope, labels, outcome):
-    autoheal = read_autoheal({"AUTOHEAL_CONTAINER_LABEL": scope})
-    settings = read_healer_labels(autoheal, {"Labels": labels})
+    settings = load({}, {"AUTOHEAL_CONTAINER_LABEL": scope}).docker_options.read_labels(labels)
     if settings:
         assert settings.by_docker
         settings = "reported" if settings.problem else "alert" if settings.no_restart else "restart"
@@ -103,7 +105,8 @@ def test_the_healers_labels(scope, labels, outcome):
 def test_autoheals_variables_are_defaults_that_our_own_settings_override():
     config = load({}, {"AUTOHEAL_INTERVAL": "30", "DOCKER_SOCK": "tcps://engine.example:2376"})
     assert (config.docker, config.project, config.mode) == (True, "*", Mode.RESTART)
-    assert (config.autoheal.docker_host, config.autoheal.tls) == ("tcp://engine.example:2376", True)
+    assert config.docker_options.host == "tcp://engine.example:2376"
+    assert config.docker_options.tls_files[0] == "/certs/ca.pem"
     assert config.timings.interval_s == 30
     assert load({"mode": "A"}, {"AUTOHEAL_INTERVAL": "30"}).mode is Mode.ALERT_ONLY
     with pytest.raises(ConfigError, match="AUTOHEAL_START_PERIOD: cannot use 'soon'"):
@@ -116,7 +119,7 @@ def test_autoheals_variables_are_defaults_that_our_own_settings_override():
 )
 def test_a_variable_that_anybody_may_own_does_not_turn_restarts_on(flags, name):
     config = load(flags, {name: "5"})
-    assert (config.autoheal, config.docker, config.mode) == (None, False, Mode.ALERT_ONLY)
+    assert (config.text_hooks, config.docker, config.mode) == ((), False, Mode.ALERT_ONLY)
     config = load(flags, {name: "5", "AUTOHEAL_INTERVAL": "5"})
     assert (config.docker, config.project, config.mode) == (True, "*", Mode.RESTART)
 

@@ -10,13 +10,15 @@ from msgspec.structs import replace
 
 import stalldog.decide
 from simulation.fleet import Process
-from stalldog.decide.facts import Observation, Reading, Recheck, Sample, ServiceLimits, Trouble
+from stalldog.config import load
+from stalldog.decide.facts import Observation, Reading, Recheck, Sample, Trouble
 from stalldog.decide.healing.heals import Heal, Method, Outcome, Stage
 from stalldog.decide.policy import Change, Policy
 from stalldog.decide.round import Memory, decide
 from stalldog_agent.contract import Dependency, WaitList
 from stalldog_agent.values import Mode
 
+LIMITS = load({"redis": "redis://unused"}, {}).limits
 CORE = Path(stalldog.decide.__file__).parent
 
 
@@ -39,7 +41,7 @@ class Watch:
                 samples={it.key: self.edit(it.answer(self.now, None)) for it in self.fleet},
                 readings={"redis": Reading(self.now, "down" if self.down else None)},
             )
-            self.decision = decide(self.memory, seen, self.policy, ServiceLimits(can_grant=True))
+            self.decision = decide(self.memory, seen, self.policy, LIMITS)
             self.memory = self.decision.memory
             self.alerts += [f"{it.event} {it.incident.kind}" for it in self.decision.alerts]
         return [(it.finding.verdict, it.finding.reason) for it in self.decision.diagnoses.values()]
@@ -165,7 +167,7 @@ def test_a_heal_waits_for_an_inspection_that_follows_the_recheck(
         readings={"redis": Reading(decided_at + 0.4)},
         rechecked={replica.key: Recheck(decided_at + begun_s, decided_at + 0.5)},
     )
-    (heal,) = decide(watch.memory, seen, watch.policy, ServiceLimits(can_grant=True)).memory.heals
+    (heal,) = decide(watch.memory, seen, watch.policy, LIMITS).memory.heals
     assert (heal.stage is not Stage.CHECKING, heal.outcome) == (mode in allowed, None)
 
 

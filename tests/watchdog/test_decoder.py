@@ -6,7 +6,8 @@ import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stalldog.decide.facts import Endpoint, Observation, Replica, Sample, ServiceLimits, Trouble
+from stalldog.config import load
+from stalldog.decide.facts import Endpoint, Observation, Replica, Sample, Trouble
 from stalldog.decide.policy import Policy
 from stalldog.decide.round import Memory, decide
 from stalldog.observe.health import MAX_ANSWER_BYTES, decode
@@ -88,7 +89,7 @@ def test_whatever_the_decoder_accepts_the_core_can_judge_and_store(path, value):
     memory = Memory()
     for now in range(0, 24, 4) if isinstance(answer, Health) else ():
         seen = Observation(now=now, replicas=(replica,), samples={"k": Sample(now, answer)})
-        decision = decide(memory, seen, Policy(), ServiceLimits())
+        decision = decide(memory, seen, Policy(), load({}, {}).limits)
         assert all(alert.text.isprintable() for alert in decision.alerts)
         memory = msgspec.json.decode(msgspec.json.encode(decision.memory), type=Memory)
 

@@ -101,12 +101,12 @@ def test_flag_over_variable_over_file(tmp_path):
 
     timings = config.timings
     assert (timings.interval_s, timings.settle_s, timings.stall_after_s) == (7, 8, 9)
-    assert (config.mode, config.targets) == (Mode.ALERT_ONLY, [Target("a", "http://a:1/health")])
+    assert (config.mode, config.target) == (Mode.ALERT_ONLY, [Target("a", "http://a:1/health")])
 
 
 def test_one_variable_can_hold_several_targets():
     config = load({}, {"WATCHDOG_TARGET": "a=http://a/h?x=1,2, b=http://b/h c=https://c/h"})
-    assert [it.url for it in config.targets] == ["http://a/h?x=1,2", "http://b/h", "https://c/h"]
+    assert [it.url for it in config.target] == ["http://a/h?x=1,2", "http://b/h", "https://c/h"]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,12 @@
 """The file, the variables and the labels give one result, however they are typed."""
 
+from pathlib import Path
+
 import pytest
 
 from stalldog.config import load
-from stalldog.config.labels import read_labels
+from stalldog.config.docker import read_labels
+from stalldog.config.settings import OPTIONS
 from stalldog.config.sources import unknown_variables
 from stalldog.config.values import Destination
 from stalldog_agent.values import ConfigError, Mode
@@ -70,7 +73,7 @@ def test_variables_as_people_type_them(from_file, tmp_path):
 
 def test_labels_as_people_type_them():
     labels = {"watchdog.enable": "\ufeff'TRUE'\r", "watchdog.mode": " B ", "watchdog.port": '"81"'}
-    settings = read_labels({"Labels": labels})
+    settings = read_labels(labels)
     assert (settings.mode, settings.port, settings.problem) == (Mode.SELF_EXIT, 81, None)
 
 
@@ -139,3 +142,16 @@ def test_other_programs_variables_are_left_alone():
     variables = {f"WATCHDOG_{name}": "1" for name in names}
     assert load({}, variables) == load({}, {})
     assert list(unknown_variables(variables)) == ["WATCHDOG_COLOUR"]
+
+
+def test_the_help_and_the_docs_give_each_default(stack):
+    shown = " ".join(stack.cli("run", "--help").stdout.split())
+    page = (Path(__file__).parents[2] / "docs/watchdog.md").read_text()
+    rows = [line.split("|")[1:3] for line in page.splitlines() if line.startswith("| `")]
+    defaults = [option for option in OPTIONS if option.default]
+    assert len(defaults) > 10
+    for option in defaults:
+        assert f"(default {option.default})" in shown
+        assert any(
+            f"`{option.name}`" in names and f"`{option.default}`" in said for names, said in rows
+        ), option.name

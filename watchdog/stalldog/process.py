@@ -22,15 +22,14 @@ from .act.receivers import receivers_for
 from .config import Config
 from .config.sources import unknown_variables
 from .observe.dependencies import probes_for
-from .runtimes import Runtime
+from .runtimes import RuntimeContext
+from .runtimes.choose import RuntimeMaker, runtime_makers
 from .store.database import Database, StoreError
 from .store.lease import Lease, LeaseLost
 from .supervisor import Supervisor
 from .web.server import OwnHealth
 
 log = logging.getLogger("stalldog")
-
-RuntimeMaker = Callable[[Callable[[], float], Callable[[], object]], Runtime]
 
 _STANDBY_POLL_S = 0.2
 _STORE_PATIENCE_S = 0.25
@@ -39,7 +38,10 @@ _STORE_PATIENCE_S = 0.25
 def run(config: Config) -> None:
     """Raises `ConfigError` before anything has started, or returns after SIGTERM or SIGINT."""
     set_up_logging(config.log_format)
-    makers = _runtime_makers(config)
+    if not (makers := runtime_makers(config)):
+        raise ConfigError(
+            "nothing to watch; give --target SERVICE=URL, --docker or --spawn COMMAND"
+        )
     for make_probe in probes_for(config).values():
         make_probe().close()
     receivers_for(config)
@@ -55,28 +57,6 @@ def run(config: Config) -> None:
     gc.freeze()
     gc.set_threshold(20_000)
     uvloop.run(_until_signalled(partial(_serve, config, makers, own_health)))
-
-
-def _runtime_makers(config: Config) -> list[RuntimeMaker]:
-    makers: list[RuntimeMaker] = []
-    if config.targets:
-        from .runtimes.targets import Targets
-
-        makers.append(partial(Targets, config.targets))
-    if config.docker:
-        from .runtimes.docker.runtime import Docker
-        from .runtimes.docker.setup import set_up_docker
-
-        makers.append(partial(Docker, *set_up_docker(config)))
-    if config.spawn:
-        from .runtimes.spawn import Plan, Spawner
-
-        makers.append(partial(Spawner, Plan(config, os.environ)))
-    if not makers:
-        raise ConfigError(
-            "nothing to watch; give --target SERVICE=URL, --docker or --spawn COMMAND"
-        )
-    return makers
 
 
 async def _until_signalled(serve: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -103,7 +83,7 @@ async def _serve(config: Config, makers: list[RuntimeMaker], own_health: OwnHeal
         await _stand_by(lease, own_health)
         log.info("watching, in mode %s unless a policy or a label says otherwise", config.mode)
         woken = asyncio.Event()
-        runtimes = [make(database.clock, woken.set) for make in makers]
+        runtimes = [make(RuntimeContext(database.clock, woken.set)) for make in makers]
         try:
             await Supervisor(config, lease, database, runtimes, woken, own_health.on_round).run()
         except* LeaseLost:

@@ -15,7 +15,7 @@ from stalldog_agent.values import ConfigError
 
 from ..background import in_thread
 from ..config import Config
-from ..config.values import Destination
+from ..config.values import Destination, TextHook
 from ..decide.alerts.incidents import Severity
 from ..text import inert
 from .http import NEVER_ACCEPTABLE, Remote, Undelivered
@@ -55,14 +55,12 @@ def receivers_for(config: Config) -> dict[str, Receiver]:
     # Alertmanager forgets an alert that is not repeated, and does its own reminding.
     refresh_s = min(60.0, 15 * config.timings.interval_s)
     kinds: dict[str, list[Receiver]] = {
-        "webhook": [Webhook(it, config.remind_every_s) for it in config.webhooks],
-        "alertmanager": [Alertmanager(it, refresh_s) for it in config.alertmanagers],
+        "webhook": [Webhook(it, config.remind_every_s) for it in config.webhook],
+        "alertmanager": [Alertmanager(it, refresh_s) for it in config.alertmanager],
         "apprise": [Apprise(it, config.remind_every_s) for it in config.apprise],
     }
-    if config.autoheal:
-        from ..autoheal.notify import autoheal_receivers
-
-        kinds["autoheal"] = autoheal_receivers(config.autoheal)
+    for hook in config.text_hooks:
+        kinds.setdefault(hook.family, []).append(TextWebhook(hook))
     return {f"{kind}-{n}": it for kind, all_ in kinds.items() for n, it in enumerate(all_, 1)}
 
 
@@ -91,6 +89,15 @@ class Webhook(Receiver):
 
     async def send(self, body: bytes) -> None:
         await self._remote.request(body)
+
+
+class TextWebhook(Webhook):
+    def __init__(self, hook: TextHook) -> None:
+        self.kind, self._hook = hook.kind, hook
+        super().__init__(Destination(hook.url), remind_every_s=0)
+
+    def body(self, notice: Notice) -> bytes:
+        return encode({**self._hook.beside, self._hook.key: notice.text})
 
 
 class Alertmanager(Webhook):

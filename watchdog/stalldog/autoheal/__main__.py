@@ -1,10 +1,7 @@
-"""The image's `autoheal` command."""
+"""The image's `autoheal` command: `watchdog run`, with the drop-in turned on."""
 
 import os
 import sys
 
-from ..cli import main
-
 os.environ["AUTOHEAL_CONTAINER_LABEL"] = os.environ.get("AUTOHEAL_CONTAINER_LABEL") or "autoheal"
-sys.argv[1:1] = ["run"]
-main()
+os.execv(sys.executable, [sys.executable, "-m", "stalldog", "run", *sys.argv[1:]])

@@ -1,33 +1,33 @@
 """The labels of autoheal and of the other healers. Any opt-out wins over any opt-in."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from msgspec.structs import replace
 
 from stalldog_agent.values import ConfigError, as_bool, as_seconds, as_text
 
-from ..config.labels import LabelSettings, label, read_labels
-from .settings import Autoheal
+from ..config.docker import LabelSettings, label, read_labels
 
 _SWITCHES = ("autoheal.monitor.enable", "deunhealth.restart.on.unhealthy")
 _ACTIONS = ("restart", "stop", "notify", "none")
 
 
-def read_healer_labels(autoheal: Autoheal, container: dict[str, Any]) -> LabelSettings | None:
-    labels = container.get("Labels") or {}
+def read_healer_labels(
+    opt_in: str, stop_s: float, labels: Mapping[str, str]
+) -> LabelSettings | None:
+    """`opt_in` is the label that opts a container in, or `all`."""
     if labels.get("watchdog.enable", "").strip():
-        return read_labels(container)
+        return read_labels(labels)
     try:
-        return _translate(autoheal, labels)
+        return _translate(opt_in, stop_s, labels)
     except ConfigError as error:
         return LabelSettings(by_docker=True, problem=str(error))
 
 
-def _translate(autoheal: Autoheal, labels: Mapping[str, str]) -> LabelSettings | None:
-    everything = autoheal.label.lower() == "all"
+def _translate(opt_in: str, stop_s: float, labels: Mapping[str, str]) -> LabelSettings | None:
+    everything = opt_in.lower() == "all"
     # Under another name, `autoheal=true` is meant for another healer. Its opt-out still counts.
-    opt_ins = [label(labels, name, as_bool) for name in (autoheal.label, *_SWITCHES)]
+    opt_ins = [label(labels, name, as_bool) for name in (opt_in, *_SWITCHES)]
     action = label(labels, "autoheal.action", _as_action)
     chosen = any(opt_ins) or action in ("restart", "stop", "notify")
     if not (chosen or everything):
@@ -40,14 +40,14 @@ def _translate(autoheal: Autoheal, labels: Mapping[str, str]) -> LabelSettings |
         no_restart = "it is labelled autoheal.restart.enable=false"
     elif action in ("stop", "notify"):
         no_restart = f"it is labelled autoheal.action={action}, which only alerts here"
-    own = read_labels({"Labels": {**labels, "watchdog.enable": "true"}})
+    own = read_labels({**labels, "watchdog.enable": "true"})
     assert own
     return replace(
         own,
         by_docker=True,
         no_restart=no_restart,
         stop_s=label(labels, "autoheal.stop.timeout", as_seconds),
-        default_stop_s=autoheal.default_stop_s,
+        default_stop_s=stop_s,
         only_with_check=not chosen,
     )
 

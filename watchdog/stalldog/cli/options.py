@@ -10,6 +10,7 @@ import typer
 
 from stalldog_agent.values import as_bool
 
+from .. import autoheal
 from ..config import load
 from ..config.settings import OPTIONS, Option
 from .completion import replicas, services
@@ -34,7 +35,7 @@ def with_config(*names: str) -> Callable[[Command], Command]:
         @functools.wraps(command)
         def wrapper(**arguments: Any) -> None:
             flags = {option.name: arguments.pop(option.name) for option in options}
-            command(load(flags, os.environ), **arguments)
+            command(load(flags, os.environ, **autoheal.translate(os.environ)), **arguments)
 
         own = list(inspect.signature(command).parameters.values())[1:]
         parameters = [*own, *map(_parameter, options)]
@@ -47,10 +48,11 @@ def with_config(*names: str) -> Callable[[Command], Command]:
 
 def _parameter(option: Option) -> inspect.Parameter:
     kind: Any = list[str] | None if option.many else str | None
-    flag = typer.Option(option.flag, metavar=option.metavar, help=option.help, show_default=False)
+    help = option.help + (f" (default {option.default})." if option.default else ".")
+    flag = typer.Option(option.flag, metavar=option.metavar, help=help, show_default=False)
     if option.parse is as_bool:
         both = f"{option.flag}/--no-{option.flag[2:]}"
-        kind, flag = bool | None, typer.Option(both, help=option.help, show_default=False)
+        kind, flag = bool | None, typer.Option(both, help=help, show_default=False)
     return inspect.Parameter(
         option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, flag]
     )

@@ -1,10 +1,17 @@
-"""Every setting of the watchdog. Each is a flag, a `WATCHDOG_` variable and a key of the file."""
+"""Every setting, with its default. Each is a flag, a `WATCHDOG_` variable and a key of the file."""
 
-from collections.abc import Callable
+# ruff: noqa: RUF009 (the calls in `Config` make fields, or values that cannot change)
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from stalldog_agent.local_fault import Timings
 from stalldog_agent.urls import as_http_url, as_postgres_url, as_redis_url
 from stalldog_agent.values import (
+    Mode,
     as_bool,
     as_count,
     as_duration,
@@ -13,9 +20,16 @@ from stalldog_agent.values import (
     as_seconds,
     as_text,
 )
+from stalldog_agent.wire import DEFAULT_NAMESPACE
 
-from .declared import as_declared
+from ..decide.facts import Limits, ServiceLimits
+from ..decide.healing.govern import MIN_BUDGET, SPARE_HEALS
+from .declared import Declared, as_declared
+from .docker import DockerOptions
 from .values import (
+    Destination,
+    Target,
+    TextHook,
     as_address,
     as_alertmanager,
     as_apprise,
@@ -27,15 +41,33 @@ from .values import (
     as_webhook,
 )
 
+# These two may be missing or taken where they are only defaults, and not where they are given.
+DEFAULT_LISTEN = "127.0.0.1:4003"
+DEFAULT_FILE = "watchdog.toml"
+_BACKLOG_STALLS = 6
+_RECEIVER = "[critical=]URL"
+_BUDGET = f"replicas + {SPARE_HEALS}, at least {MIN_BUDGET}"
+
+PER_SERVICE = (
+    *("mode", "failures", "stall_after", "frozen_after", "settle", "start_grace"),
+    *("backlog_after", "budget", "budget_window", "depends"),
+)
+SECRET = ("webhook", "alertmanager", "apprise", "deadman", "token")
+"""Their values are never shown, even in an error."""
+
 
 class Option(NamedTuple):
-    name: str
+    field: str
     parse: Callable[[object], Any]
     metavar: str
     help: str
-    many: bool = False
-    secret: bool = False
-    """Its value is never shown, even in an error."""
+    default: str
+    """As an operator would type it. Empty for none."""
+    many: bool
+
+    @property
+    def name(self) -> str:
+        return self.field.removesuffix("_s")
 
     @property
     def flag(self) -> str:
@@ -46,44 +78,93 @@ class Option(NamedTuple):
         return f"WATCHDOG_{self.name.upper()}"
 
 
-_RECEIVER = "[critical=]URL"
-OPTIONS = (
-    Option("target", as_target, "SERVICE=URL", "Watch the replicas at this /health.", many=True),
-    Option("docker", as_bool, "", "Watch the containers labelled watchdog.enable=true."),
-    Option("project", as_name, "NAME", "With --docker: the Compose project, or * for all."),
-    Option("spawn", as_command, "COMMAND", "Run the replicas as local processes."),
-    Option("replicas", as_count, "N", "With --spawn: how many (default 2)."),
-    Option("stop_grace", as_duration, "TIME", "With --spawn: how long a replica has to stop."),
-    Option("redis", as_redis_url, "URL", "Probe this Redis, and reach the replicas through it."),
-    Option("postgres", as_postgres_url, "URL", "Probe this Postgres."),
-    Option("depends", as_declared, "URL", "Also tcp://, http:// or container:NAME.", many=True),
-    Option("webhook", as_webhook, _RECEIVER, "POST each alert here.", many=True, secret=True),
-    Option("alertmanager", as_alertmanager, _RECEIVER, "An Alertmanager.", many=True, secret=True),
-    Option("apprise", as_apprise, _RECEIVER, "Chat, pager or e-mail.", many=True, secret=True),
-    Option("remind_every", as_seconds, "TIME", "Repeat open alerts (default 4h; 0 for never)."),
-    Option("deadman", as_http_url, "URL", "GET this for as long as rounds end.", secret=True),
-    Option("deadman_every", as_duration, "TIME", "Between those pings (default 1m)."),
-    Option("listen", as_address, "HOST:PORT", "Serve HTTP here (default 127.0.0.1:4003)."),
-    Option("token", as_token, "TEXT", "A password for the page and /metrics.", secret=True),
-    Option("mode", as_mode, "MODE", "alert-only (default), self-exit, restart or auto."),
-    Option("interval", as_duration, "TIME", "Between rounds of checks (default 2s)."),
-    Option("failures", as_count, "N", "Checks in a row before a fault counts (default 3)."),
-    Option("stall_after", as_duration, "TIME", "Fetch silence beyond normal (default 10s)."),
-    Option("frozen_after", as_duration, "TIME", "Silence on /health (default 20s)."),
-    Option("settle", as_seconds, "TIME", "The hold after an outage ends (default 15s)."),
-    Option("start_grace", as_duration, "TIME", "The time to start in (default 45s)."),
-    Option("backlog_after", as_duration, "TIME", "Wait-list age to alert at (6 x stall-after)."),
-    Option("budget", as_count, "N", "Heals for a service in a window (replicas + 3, at least 5)."),
-    Option("budget_window", as_duration, "TIME", "The budget's window (default 1h)."),
-    Option("services", as_text, "NAME.KEY=VALUE", "A setting for one service only.", many=True),
-    Option("retention", as_duration, "TIME", "How long history is kept (default 90d)."),
-    Option("log_format", as_log_format, "FORMAT", "text (default) or json."),
-    Option("namespace", as_name, "NAME", "The prefix of our Redis keys (default stalldog)."),
-    Option("state", as_path, "FOLDER", "The state folder (default ~/.local/state/stalldog)."),
-    Option("config", as_path, "FILE", "The settings file (default ./watchdog.toml, if there)."),
-)
+def _one(parse: Callable[[object], Any], metavar: str, help: str, default: object = "") -> Any:
+    typed = f"{default:g}s" if isinstance(default, float) else str(default)
+    return field(metadata={"option": (parse, metavar, help, typed, False)})
+
+
+def _many(parse: Callable[[object], Any], metavar: str, help: str) -> Any:
+    return field(metadata={"option": (parse, metavar, help, "", True)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """The timings' defaults are the agent's, since a replica with no watchdog uses them too."""
+
+    target: Sequence[Target] = _many(as_target, "SERVICE=URL", "Watch the replicas at this /health")
+    docker: bool = _one(as_bool, "", "Watch the containers labelled watchdog.enable=true", "off")
+    project: str | None = _one(as_name, "NAME", "With --docker: the Compose project, or * for all")
+    spawn: list[str] | None = _one(as_command, "COMMAND", "Run the replicas as local processes")
+    replicas: int = _one(as_count, "N", "With --spawn: how many", 2)
+    stop_grace_s: float | None = _one(as_duration, "TIME", "With --spawn: a replica's time to stop")
+    redis: str | None = _one(as_redis_url, "URL", "Probe this Redis, and put orders there too")
+    postgres: str | None = _one(as_postgres_url, "URL", "Probe this Postgres")
+    depends: Sequence[Declared] = _many(
+        as_declared, "URL", "Also tcp://, http:// or container:NAME"
+    )
+    webhook: Sequence[Destination] = _many(as_webhook, _RECEIVER, "POST each alert here")
+    alertmanager: Sequence[Destination] = _many(as_alertmanager, _RECEIVER, "An Alertmanager")
+    apprise: Sequence[Destination] = _many(as_apprise, _RECEIVER, "Chat, pager or e-mail")
+    remind_every_s: float = _one(as_seconds, "TIME", "Repeat open alerts; 0 for never", "4h")
+    deadman: str | None = _one(as_http_url, "URL", "GET this for as long as rounds end")
+    deadman_every_s: float = _one(as_duration, "TIME", "Between those pings", "1m")
+    listen: tuple[str, int] | None = _one(
+        as_address, "HOST:PORT", f"Serve HTTP here (default {DEFAULT_LISTEN})"
+    )
+    token: str | None = _one(as_token, "TEXT", "A password for the page, /metrics and /orders")
+    mode: Mode = _one(as_mode, "MODE", ", ".join(Mode), Mode.ALERT_ONLY.value)
+    interval_s: float = _one(as_duration, "TIME", "Between rounds of checks", Timings.interval_s)
+    failures: int = _one(as_count, "N", "Checks in a row before a fault counts", Timings.failures)
+    stall_after_s: float = _one(as_duration, "TIME", "Excess fetch silence", Timings.stall_after_s)
+    frozen_after_s: float = _one(as_duration, "TIME", "Silence on /health", Timings.frozen_after_s)
+    settle_s: float = _one(as_seconds, "TIME", "The hold after an outage ends", Timings.settle_s)
+    start_grace_s: float = _one(as_duration, "TIME", "The time to start in", Timings.start_grace_s)
+    backlog_after_s: float | None = _one(
+        as_duration, "TIME", f"Wait-list age to alert at ({_BACKLOG_STALLS} x stall-after)"
+    )
+    budget: int | None = _one(as_count, "N", f"Heals for a service in a window ({_BUDGET})")
+    budget_window_s: float = _one(as_duration, "TIME", "The budget's window", "1h")
+    services: Mapping[str, Mapping[str, Any]] = _many(as_text, "NAME.KEY=VALUE", "For one service")
+    retention_s: float = _one(as_duration, "TIME", "How long history is kept", "90d")
+    log_format: str = _one(as_log_format, "FORMAT", "text or json", "text")
+    namespace: str = _one(as_name, "NAME", "The prefix of our Redis keys", DEFAULT_NAMESPACE)
+    state: Path = _one(as_path, "FOLDER", "The state folder", "~/.local/state/stalldog")
+    config: Path | None = _one(as_path, "FILE", f"The settings file (default ./{DEFAULT_FILE})")
+
+    # No operator sets these. They are for a stand-in for another tool to fill in.
+    docker_options: DockerOptions = DockerOptions()
+    text_hooks: Sequence[TextHook] = ()
+
+    def of(self, service: str) -> "Config":
+        return replace(self, **self.services.get(service, {}))
+
+    @property
+    def declared(self) -> list[Declared]:
+        """Of every service."""
+        return [it for each in (self, *map(self.of, self.services)) for it in each.depends]
+
+    @property
+    def service_modes(self) -> dict[str, Mode]:
+        return {service: own["mode"] for service, own in self.services.items() if "mode" in own}
+
+    @property
+    def timings(self) -> Timings:
+        return Timings(**{timing.name: getattr(self, timing.name) for timing in fields(Timings)})
+
+    @cached_property
+    def limits(self) -> ServiceLimits:
+        own = {service: self.of(service)._limits() for service in self.services}
+        return ServiceLimits(default=self._limits(), services=own, can_grant=bool(self.redis))
+
+    def _limits(self) -> Limits:
+        return Limits(
+            timings=self.timings,
+            backlog_after_s=self.backlog_after_s or _BACKLOG_STALLS * self.stall_after_s,
+            budget=self.budget,
+            budget_window_s=self.budget_window_s,
+            depends_on=tuple(declared.name for declared in self.depends),
+        )
+
+
+OPTIONS = [Option(each.name, *each.metadata["option"]) for each in fields(Config) if each.metadata]
 BY_NAME = {option.name: option for option in OPTIONS}
-PER_SERVICE = (
-    *("mode", "failures", "stall_after", "frozen_after", "settle", "start_grace"),
-    *("backlog_after", "budget", "budget_window", "depends"),
-)

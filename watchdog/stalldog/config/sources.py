@@ -6,19 +6,12 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from stalldog_agent.values import (
-    ConfigError,
-    as_name,
-    as_text,
-    setting,
-    variable,
-)
+from stalldog_agent.values import ConfigError, as_name, as_text, setting, variable
 
 from .file import ConfigFile
-from .settings import BY_NAME, OPTIONS, PER_SERVICE, Option
+from .settings import BY_NAME, DEFAULT_FILE, OPTIONS, PER_SERVICE, SECRET, Option
 
 FILE_VERSION = 1
-DEFAULT_FILE = "watchdog.toml"
 _NOT_OURS = re.compile(r"service|heartbeat_lease|usec|pid|port|(service|port)_.*")
 """WATCHDOG_ variables that belong to a replica, to systemd or to Kubernetes."""
 
@@ -30,7 +23,7 @@ def parse(option: Option, place: str, value: object) -> Any:
         one = option._replace(many=False)
         start = r"(?:[^\s,=]+\s*=\s*)?\w+://|container:"
         return [parse(one, place, it) for it in _items(value, start)]
-    return setting(place, option.parse, value, secret=option.secret)
+    return setting(place, option.parse, value, secret=option.name in SECRET)
 
 
 def _items(value: object, start: str) -> list[object]:

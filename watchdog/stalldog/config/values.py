@@ -56,6 +56,17 @@ class Destination(NamedTuple):
     least: Severity = "warning"
 
 
+class TextHook(NamedTuple):
+    """A webhook that takes only an alert's text, under `key` in an object with `beside`."""
+
+    family: str
+    """Its name in the status and the metrics is this and a number."""
+    kind: str
+    url: str
+    key: str
+    beside: dict[str, str]
+
+
 def as_webhook(value: object) -> Destination:
     url, least = _as_destination(value)
     return Destination(as_http_url(url), least)

@@ -157,16 +157,16 @@ class Observation(Struct, frozen=True, kw_only=True):
 class Limits(Struct, frozen=True, kw_only=True):
     """The numbers that one service is judged and governed by."""
 
-    timings: Timings = Timings()
-    backlog_after_s: float = 60.0
-    budget: int | None = None
-    """Heals for each window. None: three more than the service has replicas, and at least five."""
-    budget_window_s: float = 3600.0
+    timings: Timings
+    backlog_after_s: float
+    budget: int | None
+    """Heals for each window. None: by the number of its replicas."""
+    budget_window_s: float
     depends_on: tuple[str, ...] = ()
 
 
 class ServiceLimits(Struct, frozen=True, kw_only=True):
-    default: Limits = Limits()
+    default: Limits
     services: dict[str, Limits] = {}
     can_grant: bool = False
     """Whether there is a Redis through which to reach the replicas."""

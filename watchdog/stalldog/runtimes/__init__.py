@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from ..config.declared import Declared
 from ..decide.facts import Reading, Replica, RestartReport
@@ -9,11 +10,19 @@ from ..decide.facts import Reading, Replica, RestartReport
 LOG_LINES = 100
 
 
+class RuntimeContext(NamedTuple):
+    """What the watchdog's process lends to each runtime."""
+
+    clock: Callable[[], float]
+    wake: Callable[[], object] = lambda: None
+    """Brings the next round forward."""
+
+
 class Runtime(ABC):
     name: str
     can_restart = True
 
-    def __init__(self, clock: Callable[[], float], wake: Callable[[], object]) -> None:
+    def __init__(self, context: RuntimeContext) -> None:
         self.replicas: dict[str, Replica] = {}
         """The latest that is known, by key."""
         self.problem: str | None = None
@@ -21,9 +30,7 @@ class Runtime(ABC):
         """The TCP and HTTP dependencies that its replicas declare."""
         self.readings: dict[str, Reading] = {}
         """The present state of each dependency that is a container."""
-        self._clock = clock
-        self._wake = wake
-        """Brings the next round forward."""
+        self._clock, self._wake = context.clock, context.wake
 
     @abstractmethod
     async def refresh(self) -> None:

@@ -25,7 +25,7 @@ from stalldog_agent.values import ConfigError, as_name, as_port, setting, variab
 from ..background import in_thread
 from ..config import Config
 from ..decide.facts import Endpoint, Replica, RestartReport
-from . import LOG_LINES, Runtime
+from . import LOG_LINES, Runtime, RuntimeContext
 
 log = logging.getLogger("stalldog")
 
@@ -71,8 +71,8 @@ class Plan:
 class Spawner(Runtime):
     name = "--spawn"
 
-    def __init__(self, plan: Plan, clock: Callable[[], float], wake: Callable[[], object]) -> None:
-        super().__init__(clock, wake)
+    def __init__(self, plan: Plan, context: RuntimeContext) -> None:
+        super().__init__(context)
         self._plan = plan
         self._slots = {f"{plan.service}-{n + 1}": n for n in range(plan.config.replicas)}
         self._processes: dict[str, subprocess.Popen[bytes]] = {}

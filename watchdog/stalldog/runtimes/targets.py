@@ -1,7 +1,7 @@
 """`--target`: replicas known only by address. No socket is needed, and none can be restarted."""
 
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -9,17 +9,15 @@ from urllib.parse import urlsplit
 from ..background import KeyedTasks, in_thread, wait_briefly
 from ..config.values import Target
 from ..decide.facts import Endpoint, Replica
-from . import Runtime
+from . import Runtime, RuntimeContext
 
 
 class Targets(Runtime):
     name = "--target"
     can_restart = False
 
-    def __init__(
-        self, targets: Sequence[Target], clock: Callable[[], float], wake: Callable[[], object]
-    ) -> None:
-        super().__init__(clock, wake)
+    def __init__(self, targets: Sequence[Target], context: RuntimeContext) -> None:
+        super().__init__(context)
         self._names = [target for target in targets if not _literal(target)]
         self._found = {it: _replicas(it, [ip]) for it in targets if (ip := _literal(it))}
         self._problems: dict[Target, str] = {}

@@ -13,7 +13,9 @@ from stalldog_agent.contract import SELF_EXIT_CODE
 from stalldog_agent.serve import NOT_FOUND, Request, Response, Server, listen
 from stalldog_agent.values import ConfigError
 
-from ..config import DEFAULT_LISTEN, Config
+from ..config import Config
+from ..config.settings import DEFAULT_LISTEN
+from ..config.values import as_address
 from ..status import Status
 from . import page
 from .access import is_exposed, token_guard
@@ -41,7 +43,7 @@ class OwnHealth:
             return refusal or routes.get(request.path, lambda: NOT_FOUND)()
 
         try:
-            Server(listen(*(config.listen or DEFAULT_LISTEN)), answer)
+            Server(listen(*(config.listen or as_address(DEFAULT_LISTEN))), answer)
         except OSError as error:
             if config.listen:
                 raise ConfigError(f"--listen: {error}; choose another port") from None

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 from collections import Counter
 from collections.abc import Iterator
 
@@ -12,8 +11,7 @@ from stalldog_agent.text import clean
 
 from ...act.receivers import receivers_for
 from ...config import Config
-from ...runtimes.docker.setup import set_up_docker
-from ...runtimes.spawn import Plan
+from ...runtimes.choose import runtime_makers
 from ...runtimes.targets import Targets
 from ...store import records
 from ..output import counted, paint, say
@@ -44,9 +42,8 @@ def examine(config: Config) -> int:
 
 def _replicas(config: Config, state: State) -> Iterator[Note]:
     running = state.status if state.running else None
-    if config.spawn:
-        Plan(config, os.environ)
-    if config.targets or config.docker:
+    runtime_makers(config)  # It refuses what `run` would.
+    if config.target or config.docker:
         seen = asyncio.run(look(config))
         found = [(it, seen.samples.get(it.key)) for it in seen.replicas]
         problem, can_grant = seen.runtime_problems.get(Targets.name), config.limits.can_grant
@@ -68,10 +65,10 @@ def _replicas(config: Config, state: State) -> Iterator[Note]:
     found = [(replica, sample) for replica, sample in found if not replica.ignored]
     replicas = [replica for replica, _ in found]
     if config.docker:
-        yield from check_containers(*set_up_docker(config), replicas)
+        yield from check_containers(config, replicas)
     yield from check_found(config, replicas, problem)
     policy = state.policy
-    if config.targets or config.docker:
+    if config.target or config.docker:
         policy = replace(policy, configured=config.mode, configured_for=config.service_modes)
     for replica, sample in found:
         yield check_answer(replica, sample)

@@ -1,41 +1,41 @@
 """What only the Docker socket shows: labels, and each container's own variables."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from stalldog_agent.settings import DOCKER_STOP_GRACE_S
 from stalldog_agent.values import ConfigError, as_duration, as_text, setting
 
-from ...config.labels import LABELS
+from ...config import Config
+from ...config.docker import LABELS
 from ...decide.facts import Replica
 from ...runtimes.docker.containers import PROJECT_LABEL, name_of
 from ...runtimes.docker.engine import Engine, EngineError
-from ...runtimes.docker.runtime import DockerOptions, own_container
+from ...runtimes.docker.runtime import own_container
 from ...text import span
 from .note import Note
 
-_LABELS = [label.removeprefix("watchdog.") for label in LABELS]
 _SOCKET_FIX = (
     "Mount the engine's socket at /var/run/docker.sock, as compose/socket.yaml does, or set "
     "DOCKER_HOST. Without a socket, use --target in place of --docker."
 )
 
 
-def check_containers(
-    engine: Engine, options: DockerOptions, replicas: Sequence[Replica]
-) -> Iterator[Note]:
+def check_containers(config: Config, replicas: Sequence[Replica]) -> Iterator[Note]:
+    engine = Engine(os.environ, config.docker_options)
     try:
         listed = {it["Id"]: it for it in engine.containers()}
         yield Note("ok", f"the Docker engine at {engine.host} answers")
         own_labels = (own_container(listed) or {}).get("Labels") or {}
-        project = options.project or own_labels.get(PROJECT_LABEL, "*")
+        project = config.project or own_labels.get(PROJECT_LABEL, "*")
         elsewhere = set()
         for container in listed.values():
             labels = container.get("Labels") or {}
             if project in ("*", labels.get(PROJECT_LABEL)):
                 yield from check_labels(name_of(container), labels)
-            elif options.read_labels(container):
+            elif config.docker_options.read_labels(labels):
                 elsewhere.add(labels.get(PROJECT_LABEL, "(none)"))
         if elsewhere and not replicas:
             others = ", ".join(sorted(elsewhere))
@@ -57,12 +57,12 @@ def check_labels(name: str, labels: Mapping[str, str]) -> Iterator[Note]:
     for label in labels:
         words = re.split(r"[._:=\s-]+", label.strip().lower())
         ours = difflib.get_close_matches(words[0], ["watchdog", "stalldog"], cutoff=0.8)
-        near = ours and difflib.get_close_matches("".join(words[1:2]), _LABELS, 1, cutoff=0.7)
+        near = ours and difflib.get_close_matches("".join(words[1:2]), LABELS, 1, cutoff=0.7)
         if near and label != f"watchdog.{near[0]}":
             mistyped = True
             text = f"{name} has the label {label!r}, which nothing reads"
             yield Note("problem", text, f"Rename it to watchdog.{near[0]}.")
-    known = labels.keys() & set(LABELS)
+    known = labels.keys() & {f"watchdog.{word}" for word in LABELS}
     if known and not mistyped and "watchdog.enable" not in labels:
         text = f"{name} has the label {min(known)}, but is not watched"
         yield Note("warning", text, "Add the label watchdog.enable=true.")

@@ -3,8 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator, Sequence
-
-from msgspec.structs import replace
+from dataclasses import replace
 
 from stalldog_agent.values import Mode
 
@@ -13,10 +12,8 @@ from ...decide.facts import Observation, Replica, Sample, Trouble
 from ...decide.verdicts.identity import identify
 from ...observe.dependencies import Dependencies
 from ...observe.observer import Observer
-from ...runtimes import Runtime
-from ...runtimes.docker.runtime import Docker
-from ...runtimes.docker.setup import set_up_docker
-from ...runtimes.targets import Targets
+from ...runtimes import RuntimeContext
+from ...runtimes.choose import runtime_makers
 from .note import Note
 
 _LISTING_LIMIT_S = 15.0
@@ -33,14 +30,11 @@ _FIXES = {
 
 
 async def look(config: Config) -> Observation:
-    """Find and ask the replicas once, as a round does."""
+    """Find and ask the replicas once, as a round does. It spawns none."""
     clock = time.monotonic
-    runtimes: list[Runtime] = (
-        [Targets(config.targets, clock, lambda: None)] if config.targets else []
-    )
-    if config.docker:
-        engine, options = set_up_docker(config)
-        runtimes.append(Docker(engine, replace(options, start_delay_s=0), clock, lambda: None))
+    at_once = config.docker_options._replace(start_delay_s=0)
+    makers = runtime_makers(replace(config, spawn=None, docker_options=at_once))
+    runtimes = [make(RuntimeContext(clock)) for make in makers]
     observer = Observer(runtimes, Dependencies({}, clock), config.timings, clock)
     try:
         listings = [asyncio.create_task(it.refresh()) for it in runtimes]

@@ -15,8 +15,8 @@ from .wave import MIN_SERVICES
 
 UNCURED = frozenset({Outcome.FAILED, Outcome.LOST, Outcome.DECLINED, Outcome.REFUSED})
 
-_MIN_BUDGET = 5
-_SPARE_HEALS = 3
+MIN_BUDGET = 5
+SPARE_HEALS = 3
 
 
 class Refusal(Struct, frozen=True):
@@ -49,12 +49,12 @@ class Request(Struct, frozen=True, kw_only=True):
 
     @property
     def budget(self) -> int:
-        return self.limits.budget or max(_MIN_BUDGET, len(self.siblings) + _SPARE_HEALS)
+        return self.limits.budget or max(MIN_BUDGET, len(self.siblings) + SPARE_HEALS)
 
     @property
     def tries(self) -> int:
         """For any one replica. A large fleet's budget is for healing each of many once."""
-        return self.limits.budget or _MIN_BUDGET
+        return self.limits.budget or MIN_BUDGET
 
     @property
     def own_heals(self) -> list[Heal]:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from stalldog_agent.settings import DOCKER_STOP_GRACE_S
 from stalldog_agent.text import clean
 
-from ...config.labels import LabelSettings
+from ...config.docker import LabelSettings
 from ...decide.facts import Endpoint, EngineCheck, Replica
 from .engine import Json
 

@@ -5,7 +5,7 @@ Every method blocks, and raises only `EngineError`.
 
 import os
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,9 +18,12 @@ from docker.utils import kwargs_from_env, parse_host
 from stalldog_agent.text import clean, describe
 from stalldog_agent.values import ConfigError
 
+from ...config.docker import DockerOptions
+
 Json = dict[str, Any]
 
 _DEFAULT_SOCKET = "/var/run/docker.sock"
+_USUAL = DockerOptions()
 _EVENTS = [
     *("start", "die", "kill", "stop", "pause", "unpause"),
     *("destroy", "rename", "update", "health_status"),
@@ -45,14 +48,12 @@ class _Client(docker.APIClient):
 
 
 class Engine:
-    def __init__(
-        self, environ: Mapping[str, str], timeout_s: float = 10, tls_files: Sequence[str] = ()
-    ) -> None:
-        """`tls_files` are the CA, the client's certificate and its key, in place of the usual."""
+    def __init__(self, environ: Mapping[str, str], options: DockerOptions = _USUAL) -> None:
+        environ = {**environ, "DOCKER_HOST": options.host} if options.host else dict(environ)
         try:
-            self._options: Json = {**kwargs_from_env(dict(environ)), "timeout": timeout_s}
-            if tls_files:
-                authority, certificate, key = tls_files
+            self._options: Json = {**kwargs_from_env(environ), "timeout": options.timeout_s}
+            if options.tls_files:
+                authority, certificate, key = options.tls_files
                 self._options["tls"] = TLSConfig((certificate, key), authority, verify=True)
             self.host: str = self._options.setdefault("base_url", _default_host(environ))
             parse_host(self.host)

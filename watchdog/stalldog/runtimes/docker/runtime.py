@@ -12,16 +12,14 @@ from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from stalldog_agent.text import redact
 
 from ...background import in_thread
-from ...config.declared import Declared
-from ...config.labels import LabelSettings, read_labels
+from ...config import Config
 from ...decide.facts import Replica, RestartReport
-from .. import LOG_LINES, Runtime
+from .. import LOG_LINES, Runtime, RuntimeContext
 from .containers import PROJECT_LABEL, EngineSnapshot, Signalled, read_container
 from .engine import Engine, EngineError, Json
 from .neighbours import Neighbours, hints
@@ -33,31 +31,15 @@ _FULL_LIST_EVERY_S = 30.0
 _RECONNECT_S = 1.0
 
 
-class DockerOptions(Struct, frozen=True, kw_only=True):
-    """What to watch, and how."""
-
-    project: str | None = None
-    depends_on: tuple[Declared, ...] = ()
-    read_labels: Callable[[Json], LabelSettings | None] = read_labels
-    start_delay_s: float = 0.0
-    after_restart: Callable[[Replica, float], object] | None = None
-
-
 class Docker(Runtime):
     name = "Docker"
 
-    def __init__(
-        self,
-        engine: Engine,
-        options: DockerOptions,
-        clock: Callable[[], float],
-        wake: Callable[[], object],
-    ) -> None:
-        super().__init__(clock, wake)
+    def __init__(self, engine: Engine, config: Config, context: RuntimeContext) -> None:
+        super().__init__(context)
         self._engine = engine
-        self._options = options
-        self._neighbours = Neighbours(options.depends_on)
-        self._watch_from = clock() + options.start_delay_s
+        self._config, self._options = config, config.docker_options
+        self._neighbours = Neighbours(config.declared)
+        self._watch_from = self._clock() + self._options.start_delay_s
         self._loop = asyncio.get_running_loop()
         self._snapshot = EngineSnapshot(
             own_id=None, own_networks=(), remote_host=None, listed={}, watched={}
@@ -136,7 +118,7 @@ class Docker(Runtime):
     ) -> tuple[EngineSnapshot, dict[str, tuple[Json, float]]]:
         listed = {container["Id"]: container for container in self._engine.containers()}
         own = own_container(listed) or {}
-        self._project = self._options.project or (own.get("Labels") or {}).get(PROJECT_LABEL, "*")
+        self._project = self._config.project or (own.get("Labels") or {}).get(PROJECT_LABEL, "*")
         snapshot = EngineSnapshot(
             own_id=own.get("Id"),
             own_networks=set((own.get("NetworkSettings") or {}).get("Networks") or ()),
@@ -146,7 +128,7 @@ class Docker(Runtime):
                 key: settings
                 for key, container in listed.items()
                 if self._project in ("*", (container.get("Labels") or {}).get(PROJECT_LABEL))
-                and (settings := self._options.read_labels(container))
+                and (settings := self._options.read_labels(container.get("Labels") or {}))
             },
         )
         needed = {

@@ -1,25 +1,21 @@
-"""What a container asks of the watchdog, in its labels."""
+"""The settings of `--docker`: those in each container's labels, and how to use the engine."""
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from stalldog_agent.contract import DEFAULT_PORT
 from stalldog_agent.values import ConfigError, Mode, as_bool, as_mode, as_port, as_text, setting
 
+from ..decide.facts import Replica
 from .declared import Declared, as_declared
 
 T = TypeVar("T")
 
-LABELS = (
-    "watchdog.enable",
-    "watchdog.port",
-    "watchdog.mode",
-    "watchdog.signal",
-    "watchdog.depends",
-)
+LABELS = ("enable", "port", "mode", "signal", "depends")
+"""Each has `watchdog.` before it."""
 
 
 class LabelSettings(Struct, frozen=True, kw_only=True):
@@ -41,9 +37,8 @@ def label(labels: Mapping[str, str], name: str, parse: Callable[[object], T]) ->
     return setting(f"label {name}", parse, value) if value else None
 
 
-def read_labels(container: Mapping[str, Any]) -> LabelSettings | None:
+def read_labels(labels: Mapping[str, str]) -> LabelSettings | None:
     """None for a container that is not to be watched."""
-    labels = container.get("Labels") or {}
     try:
         if not label(labels, "watchdog.enable", as_bool):
             return None
@@ -55,6 +50,17 @@ def read_labels(container: Mapping[str, Any]) -> LabelSettings | None:
         )
     except ConfigError as error:
         return LabelSettings(problem=str(error))
+
+
+class DockerOptions(NamedTuple):
+    host: str | None = None
+    """In place of DOCKER_HOST."""
+    timeout_s: float = 10.0
+    tls_files: tuple[str, ...] = ()
+    """The CA, the client's certificate and its key, in place of the usual."""
+    read_labels: Callable[[Mapping[str, str]], LabelSettings | None] = read_labels
+    start_delay_s: float = 0.0
+    after_restart: Callable[[Replica, float], object] | None = None
 
 
 def _as_signal(value: object) -> str:
