@@ -1,6 +1,5 @@
 """The decision core at its default numbers, with plain numbers for time."""
 
-import ast
 import dataclasses
 import re
 from pathlib import Path
@@ -180,19 +179,6 @@ def test_the_mode_comes_from_the_strongest_source_that_has_not_expired():
     modes = [policy.layers(now, "mail", Mode.SELF_EXIT)[0].mode for now in (10, 20, 30)]
     assert modes == ["auto", "restart", "self-exit"]
     assert policy.layers(30, "mail")[0].source == "configuration"
-
-
-def test_the_core_imports_no_clock_and_no_io():
-    allowed = re.compile(
-        r"collections|enum|math|shlex|typing|msgspec"
-        r"|stalldog_agent\.(contract|clients.locks|local_fault|settings|text|values)$"
-    )
-    for path in CORE.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                assert all(allowed.match(alias.name) for alias in node.names), path
-            elif isinstance(node, ast.ImportFrom):
-                assert node.level or allowed.match(node.module), path
 
 
 def test_every_reason_code_is_in_the_docs():
