@@ -36,12 +36,18 @@ MODES = [Mode.ALERT_ONLY, Mode.SELF_EXIT, Mode.RESTART, Mode.RESTART, Mode.AUTO,
 class History:
     def __init__(self, seed):
         self.random = chance = random.Random(seed)
-        self.limits = Limits(
-            timings=TIMINGS, budget=chance.randint(1, 4), budget_window_s=1000, backlog_after_s=60
-        )
+        budget = chance.randint(1, 4)
         self.probes = chance.random() < 0.85
         """Without them there is no Redis either: no grant, no heartbeat and no outage."""
-        self.rules = ServiceLimits(default=self.limits, can_grant=self.probes)
+        servers = {name: name for name in DEPENDENCIES if self.probes}
+        self.limits = Limits(
+            timings=TIMINGS,
+            backlog_after_s=60,
+            budget=budget,
+            budget_window_s=1000,
+            servers=servers,
+        )
+        self.rules = ServiceLimits(default=self.limits)
         self.policy = Policy(configured=chance.choice(MODES))
         shape = chance.choice([[1], [1], [2], [2], [2], [2], [2], [3], [2, 1], [1, 1, 1]])
         by_address = chance.random() < 0.25

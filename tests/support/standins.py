@@ -21,7 +21,7 @@ class StubReplica(HttpStub):
         super().__init__(lambda request: request.reply(200, json.dumps(self.health).encode()))
         self.name, self.queue = name, queue
         self.phase, self.postgres_ok, self.drain_left_s = "running", True, None
-        self.consumer = {}
+        self.consumer, self.identity, self.dependencies = {}, {}, {}
 
     def stall(self):
         self.consumer = {"fetch_silence_s": 41.2, "last_job_taken_age_s": 41.2}
@@ -53,9 +53,13 @@ class StubReplica(HttpStub):
                 "boot_id": f"b{self.port}",
                 "uptime_s": 5,
                 "phase": self.phase,
+                **self.identity,
             },
             "local": {"ok": True, "consumers": [consumer]},
-            "shared": {"ok": self.postgres_ok, "dependencies": {"postgres": postgres}},
+            "shared": {
+                "ok": self.postgres_ok,
+                "dependencies": {"postgres": postgres, **self.dependencies},
+            },
         }
 
 

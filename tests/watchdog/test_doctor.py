@@ -62,7 +62,7 @@ def test_with_no_settings_it_goes_by_the_running_watchdog(stack):
     assert_finds(
         stack.cli("doctor"),
         ("takes no alerts (HTTP 404)", "alerts test"),
-        ("no Redis through which to grant an exit", "WATCHDOG_REDIS"),
+        ("no grant to exit reaches worker-1", "WATCHDOG_URL"),
     )
 
 

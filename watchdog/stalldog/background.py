@@ -28,7 +28,7 @@ async def in_thread(call: Callable[[], T]) -> T:
     return await asyncio.wrap_future(future)
 
 
-async def wait_for(event: asyncio.Event, timeout_s: float) -> None:
+async def wait_for(event: asyncio.Event, timeout_s: float | None) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(timeout_s):
             await event.wait()

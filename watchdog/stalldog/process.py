@@ -27,7 +27,7 @@ from .runtimes.choose import RuntimeMaker, runtime_makers
 from .store.database import Database, StoreError
 from .store.lease import Lease, LeaseLost
 from .supervisor import Supervisor
-from .web.server import OwnHealth
+from .web.server import OwnServer
 
 log = logging.getLogger("stalldog")
 
@@ -49,14 +49,14 @@ def run(config: Config) -> None:
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
         )
-    own_health = OwnHealth(config)
+    server = OwnServer(config)
     for name in unknown_variables(os.environ):
         log.warning("the variable %s is not a setting of the watchdog's", clean(name))
     # A round over a large fleet makes many short-lived objects. At the default, each few hundred of
     # them would start a collection, and now and then one that walks every imported module.
     gc.freeze()
     gc.set_threshold(20_000)
-    uvloop.run(_until_signalled(partial(_serve, config, makers, own_health)))
+    uvloop.run(_until_signalled(partial(_serve, config, makers, server)))
 
 
 async def _until_signalled(serve: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -76,29 +76,31 @@ async def _until_signalled(serve: Callable[[], Coroutine[Any, Any, None]]) -> No
         await serving
 
 
-async def _serve(config: Config, makers: list[RuntimeMaker], own_health: OwnHealth) -> None:
+async def _serve(config: Config, makers: list[RuntimeMaker], server: OwnServer) -> None:
     database = Database(config.state, patience_s=_STORE_PATIENCE_S)
     lease = Lease(database)
     while True:
-        await _stand_by(lease, own_health)
+        await _stand_by(lease, server)
         log.info("watching, in mode %s unless a policy or a label says otherwise", config.mode)
         woken = asyncio.Event()
-        runtimes = [make(RuntimeContext(database.clock, woken.set)) for make in makers]
+        runtimes = [make(RuntimeContext(database.clock, woken.set, server.url)) for make in makers]
         try:
-            await Supervisor(config, lease, database, runtimes, woken, own_health.on_round).run()
+            await Supervisor(
+                config, lease, database, runtimes, woken, server.on_round, server.on_orders
+            ).run()
         except* LeaseLost:
             log.warning("another watchdog has taken over")
         finally:
             lease.release()
-            own_health.stop_expecting_rounds()
+            server.stop_expecting_rounds()
             await asyncio.gather(*(runtime.close() for runtime in runtimes))
 
 
-async def _stand_by(lease: Lease, own_health: OwnHealth) -> None:
+async def _stand_by(lease: Lease, server: OwnServer) -> None:
     """Returns when this process should watch: with the lease, or without if none can be written."""
     failures = 0
     for poll in itertools.count():
-        own_health.on_standby_poll()
+        server.on_standby_poll()
         try:
             if lease.try_to_take():
                 return

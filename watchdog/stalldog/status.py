@@ -36,6 +36,8 @@ class ReplicaStatus(Struct, frozen=True, kw_only=True):
     cannot_restart: str | None
     seen_well_age_s: float | None = None
     """If its last answer showed it fetching, with its dependencies up: how old that answer is."""
+    orders_via: str | None = "redis"
+    """`url`, the name of a Redis, or None if no mode or grant can reach it."""
 
 
 class DependencyStatus(Struct, frozen=True):
@@ -70,6 +72,7 @@ class Status(Struct, frozen=True, kw_only=True):
     interval_s: float
     configured_mode: Mode
     can_grant: bool
+    """Whether it has a Redis, or some replica that asks it for orders."""
     can_restart: bool
     replicas: list[ReplicaStatus]
     dependencies: list[DependencyStatus]
@@ -108,7 +111,7 @@ def summarise(
         interval_s=timings.interval_s,
         configured_mode=policy.configured,
         service_modes=policy.configured_for,
-        can_grant=limits.can_grant,
+        can_grant="redis" in limits.default.servers or any(each.orders_via for each in replicas),
         can_restart=can_restart,
         replicas=sorted(replicas, key=lambda it: (it.service, it.replica)),
         dependencies=list(dependencies.values()),
@@ -159,4 +162,5 @@ def _replica(
         cannot_exit=replica.cannot_exit,
         cannot_restart=replica.cannot_restart,
         seen_well_age_s=diagnosis.case.now - well.last_at if well else None,
+        orders_via=diagnosis.case.orders_via,
     )

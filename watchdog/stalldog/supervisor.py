@@ -5,7 +5,6 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -13,6 +12,7 @@ from .act.deadman import Deadman
 from .act.healer import Healer
 from .act.log import RoundLog
 from .act.outbox import Letter, Outbox
+from .act.publisher import Publisher, Table
 from .act.receivers import receivers_for
 from .background import wait_for
 from .config import Config
@@ -23,7 +23,7 @@ from .decide.policy import Policy
 from .decide.round import Decision, Memory, decide
 from .observe.dependencies import Dependencies, probes_for
 from .observe.observer import Observer
-from .runtimes import Runtime
+from .runtimes import Runtime, RuntimeContext
 from .status import Status, summarise
 from .store import records
 from .store.database import Database, StoreError
@@ -42,6 +42,7 @@ class Supervisor:
         runtimes: Sequence[Runtime],
         woken: asyncio.Event,
         on_round: Callable[[Status], object],
+        on_orders: Callable[[Table], object],
     ) -> None:
         self._config = config
         self._lease = lease
@@ -56,15 +57,8 @@ class Supervisor:
         self._deadman = Deadman(config.deadman, config.deadman_every_s)
         self._log = RoundLog()
         self._history = History(config.retention_s)
-        self._publisher = None
-        farewells = None
-        if config.redis:
-            from .act.publisher import Publisher
-            from .observe.farewells import read_farewell
-
-            farewells = partial(read_farewell, config.redis, config.namespace)
-            self._publisher = Publisher(config.redis, config.namespace, config.limits, clock)
-        self._healer = Healer(self._observer, lease, clock, woken.set, farewells)
+        self._publisher = Publisher(config, clock, on_orders)
+        self._healer = Healer(self._observer, lease, config, RuntimeContext(clock, woken.set))
         self._policy = Policy(configured=config.mode, configured_for=config.service_modes)
         self._memory = Memory()
         with contextlib.suppress(StoreError):
@@ -80,8 +74,7 @@ class Supervisor:
                 group.create_task(self._keep_lease())
                 group.create_task(self._outbox.run())
                 group.create_task(self._deadman.run())
-                if self._publisher:
-                    group.create_task(self._publisher.run())
+                group.create_task(self._publisher.run())
                 await self._rounds()
         finally:
             self._healer.close()
@@ -122,8 +115,7 @@ class Supervisor:
 
         self._memory = decision.memory
         self._healer.carry_out(decision)
-        if self._publisher:
-            self._publisher.announce(decision, self._policy)
+        self._publisher.announce(decision, self._policy)
         self._log.note(decision)
         self._deadman.note_round()
         self._on_round(status)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
 from functools import partial
 
 import msgspec
@@ -11,10 +10,13 @@ from msgspec.structs import replace
 from stalldog_agent.text import describe
 
 from ..background import KeyedTasks, in_thread
+from ..config import Config
 from ..decide.facts import Cut, Observation, Recheck, Replica, RestartReport
 from ..decide.healing.heals import Heal, Stage
 from ..decide.round import Decision
+from ..observe.dependencies import connect_redis
 from ..observe.observer import Observer
+from ..runtimes import RuntimeContext
 from ..store import records
 from ..store.database import StoreError
 from ..store.lease import Lease, LeaseLost
@@ -26,19 +28,13 @@ _LOGS_KEPT = 64 * 1024
 
 class Healer:
     def __init__(
-        self,
-        observer: Observer,
-        lease: Lease,
-        clock: Callable[[], float],
-        wake: Callable[[], object],
-        read_farewell: Callable[[str], Cut | None] | None,
+        self, observer: Observer, lease: Lease, config: Config, context: RuntimeContext
     ) -> None:
-        self._read_farewell = read_farewell
+        self._config = config
         self._cuts: dict[str, Cut] = {}
         self._observer = observer
         self._lease = lease
-        self._clock = clock
-        self._wake = wake
+        self._clock, self._wake = context.clock, context.wake
         self._rechecks = KeyedTasks()
         self._restarts = KeyedTasks()
         self._rechecked: dict[str, Recheck] = {}
@@ -74,10 +70,14 @@ class Healer:
             if heal.stage is Stage.CHECKING and key not in self._rechecked:
                 replica = decision.diagnoses[key].replica
                 self._rechecks.start(key, partial(self._recheck, heal, replica))
-        ended = {it.boot_id for it in stages.values() if it.stage is Stage.VERIFYING and not it.cut}
+        ended = {
+            heal.boot_id: heal.service
+            for heal in stages.values()
+            if heal.stage is Stage.VERIFYING and heal.boot_id and not heal.cut
+        }
         self._cuts = {boot_id: cut for boot_id, cut in self._cuts.items() if boot_id in ended}
-        for boot_id in filter(None, ended - self._cuts.keys()):
-            self._rechecks.start(boot_id, partial(self._find_cut, boot_id))
+        for boot_id in ended.keys() - self._cuts.keys():
+            self._rechecks.start(boot_id, partial(self._find_cut, ended[boot_id], boot_id))
         for heal in decision.entering(Stage.RESTARTING):
             replica = decision.diagnoses[heal.key].replica
             self._restarts.start(
@@ -100,9 +100,11 @@ class Healer:
             self._rechecked[heal.key] = Recheck(begun_at, self._clock())
             self._wake()
 
-    async def _find_cut(self, boot_id: str) -> None:
-        read = self._read_farewell
-        farewell = await in_thread(partial(read, boot_id)) if read else None
+    async def _find_cut(self, service: str, boot_id: str) -> None:
+        farewell = None
+        if url := self._config.of(service).redis:
+            with contextlib.closing(connect_redis(url, self._config)) as redis:
+                farewell = await in_thread(partial(redis.read_farewell, boot_id))
         if cut := farewell or self._observer.last_held(boot_id):
             self._cuts[boot_id] = cut
 

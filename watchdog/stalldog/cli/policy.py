@@ -147,12 +147,19 @@ def _obstacles(state: State, change: Change, mode: Mode) -> Iterator[str]:
         yield f"this watchdog has no Docker socket, so it can restart nothing; {instead}"
     elif mode.restarts and (stuck := next((it for it in replicas if it.cannot_restart), None)):
         yield f"{stuck.replica} cannot be restarted: {stuck.cannot_restart}"
-    if mode.exits and not status.can_grant:
-        yield "this watchdog has no --redis to tell the replicas; each follows its WATCHDOG_MODE"
+    answering = (it for it in replicas if it.concurrency is not None)
+    if mode.exits and (deaf := next((it for it in answering if not it.orders_via), None)):
+        yield (
+            f"{deaf.replica} has no WATCHDOG_URL that works, and this watchdog no --redis "
+            "to tell it; it follows its own WATCHDOG_MODE"
+        )
     if mode.exits and (stuck := next((it for it in replicas if it.cannot_exit), None)):
         yield f"{stuck.replica} will not be allowed to exit: {stuck.cannot_exit}"
-    if any(it.name == "redis" and it.state == "down" for it in status.dependencies):
-        yield "Redis is down; the replicas pick this up when it is back"
+    channels = {replica.orders_via for replica in replicas}
+    for server in status.dependencies:
+        if server.name in channels and server.state == "down":
+            name = server.name.replace("redis", "Redis", 1)
+            yield f"{name} is down; the replicas that hear through it pick this up when it is back"
 
 
 def _replicas(state: State, service: str | None) -> list[ReplicaStatus]:

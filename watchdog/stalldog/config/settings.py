@@ -154,7 +154,7 @@ class Config:
     @cached_property
     def limits(self) -> ServiceLimits:
         own = {service: self.of(service)._limits() for service in self.services}
-        return ServiceLimits(default=self._limits(), services=own, can_grant=bool(self.redis))
+        return ServiceLimits(default=self._limits(), services=own)
 
     def _limits(self) -> Limits:
         return Limits(
@@ -163,6 +163,7 @@ class Config:
             budget=self.budget,
             budget_window_s=self.budget_window_s,
             depends_on=tuple(declared.name for declared in self.depends),
+            servers={kind: kind for kind in ("redis", "postgres") if getattr(self, kind)},
         )
 
 

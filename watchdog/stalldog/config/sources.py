@@ -12,7 +12,7 @@ from .file import ConfigFile
 from .settings import BY_NAME, DEFAULT_FILE, OPTIONS, PER_SERVICE, SECRET, Option
 
 FILE_VERSION = 1
-_NOT_OURS = re.compile(r"service|heartbeat_lease|usec|pid|port|(service|port)_.*")
+_NOT_OURS = re.compile(r"service|url|health_port|heartbeat_lease|usec|pid|port|(service|port)_.*")
 """WATCHDOG_ variables that belong to a replica, to systemd or to Kubernetes."""
 
 

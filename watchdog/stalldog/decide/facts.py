@@ -163,13 +163,13 @@ class Limits(Struct, frozen=True, kw_only=True):
     """Heals for each window. None: by the number of its replicas."""
     budget_window_s: float
     depends_on: tuple[str, ...] = ()
+    servers: dict[str, str] = {}
+    """For `redis` and `postgres`, where the watchdog has a URL: the name of that dependency."""
 
 
 class ServiceLimits(Struct, frozen=True, kw_only=True):
     default: Limits
     services: dict[str, Limits] = {}
-    can_grant: bool = False
-    """Whether there is a Redis through which to reach the replicas."""
 
     def of(self, service: str) -> Limits:
         return self.services.get(service, self.default)

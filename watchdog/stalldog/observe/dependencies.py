@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -17,6 +17,9 @@ from ..config import Config
 from ..config.declared import Declared
 from ..decide.facts import Reading, Scope
 from .network_probe import NetworkProbe
+
+if TYPE_CHECKING:
+    from .redis_probe import RedisProbe
 
 TIMEOUT_S = 2.0
 _HANGING_AFTER_S = 2 * TIMEOUT_S + 1
@@ -34,12 +37,16 @@ class Probe(Protocol):
     def close(self) -> None: ...
 
 
+def connect_redis(url: str, config: Config) -> "RedisProbe":
+    from .redis_probe import RedisProbe  # A watchdog with no Redis need not carry its client.
+
+    return RedisProbe(url, config.namespace, TIMEOUT_S)
+
+
 def probes_for(config: Config) -> dict[str, Callable[[], Probe]]:
     probes: dict[str, Callable[[], Probe]] = {}
     if config.redis:
-        from .redis_probe import RedisProbe
-
-        probes["redis"] = partial(RedisProbe, config.redis, config.namespace, TIMEOUT_S)
+        probes["redis"] = partial(connect_redis, config.redis, config)
     if config.postgres:
         from stalldog_agent.clients.postgres import PostgresProbe
 

@@ -16,6 +16,8 @@ class RuntimeContext(NamedTuple):
     clock: Callable[[], float]
     wake: Callable[[], object] = lambda: None
     """Brings the next round forward."""
+    url: str | None = None
+    """Where a process on this host reaches ours. None if it serves no HTTP."""
 
 
 class Runtime(ABC):

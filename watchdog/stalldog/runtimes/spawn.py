@@ -23,7 +23,7 @@ from stalldog_agent.text import printable, redact
 from stalldog_agent.values import ConfigError, as_name, as_port, setting, variable
 
 from ..background import in_thread
-from ..config import Config
+from ..config import REPLICA_SERVERS, Config
 from ..decide.facts import Endpoint, Replica, RestartReport
 from . import LOG_LINES, Runtime, RuntimeContext
 
@@ -32,6 +32,7 @@ log = logging.getLogger("stalldog")
 _SHORT_LIFE_S = 10.0
 _LONGEST_DELAY_S = 30.0
 _PR_SET_PDEATHSIG = 1
+_PORTS = ("WATCHDOG_HEALTH_PORT", "HEALTH_PORT")
 
 
 class Plan:
@@ -44,8 +45,10 @@ class Plan:
         self.service = setting(
             "WATCHDOG_SERVICE", as_name, variable(environ, "WATCHDOG_SERVICE") or "worker"
         )
-        port = variable(environ, "HEALTH_PORT")
-        self.first_port = setting("HEALTH_PORT", as_port, port) if port else None
+        ports = (
+            setting(name, as_port, port) for name in _PORTS if (port := variable(environ, name))
+        )
+        self.first_port = next(ports, None)
 
         # Finds `stalldog-worker` beside us, also in a virtual environment that is not activated.
         path = os.pathsep.join([environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
@@ -53,19 +56,31 @@ class Plan:
             raise ConfigError(
                 f"--spawn: no program is named {self.command[0]!r}; for shell syntax, use sh -c"
             )
-        self.environment = {
-            **environ,
-            **timing_variables(config.limits.of(self.service).timings),
+        own = config.of(self.service)
+        self._inherited = environ
+        self._given = {
+            **timing_variables(own.timings),
             "PATH": path,
             "PYTHONUNBUFFERED": "1",
-            "WATCHDOG_MODE": config.service_modes.get(self.service, config.mode).value,
+            "WATCHDOG_MODE": own.mode.value,
             "WATCHDOG_NAMESPACE": config.namespace,
+            "WATCHDOG_STOP_GRACE": config.stop_grace_s,
+            "WATCHDOG_TOKEN": config.token,
         }
-        if config.stop_grace_s:
-            self.environment["WATCHDOG_STOP_GRACE"] = str(config.stop_grace_s)
-        for name, url in (("REDIS_URL", config.redis), ("DATABASE_URL", config.postgres)):
-            if url and not variable(environ, name):
-                self.environment[name] = url
+        for name, theirs in REPLICA_SERVERS.items():
+            if getattr(own, name) and not variable(environ, theirs):
+                self._given[theirs] = getattr(own, name)
+
+    def environment(self, key: str, port: int, watchdog_url: str | None) -> dict[str, str]:
+        ports = dict.fromkeys(_PORTS, port)
+        wanted = {**self._given, **ports, "REPLICA_ID": key, "WATCHDOG_URL": watchdog_url}
+        given = {name: str(value) for name, value in wanted.items() if value}
+        # A replica refuses a variable that is set beside its _FILE form.
+        return {
+            name: value
+            for name, value in self._inherited.items()
+            if name.removesuffix("_FILE") not in given
+        } | given
 
 
 class Spawner(Runtime):
@@ -73,7 +88,7 @@ class Spawner(Runtime):
 
     def __init__(self, plan: Plan, context: RuntimeContext) -> None:
         super().__init__(context)
-        self._plan = plan
+        self._plan, self._url = plan, context.url
         self._slots = {f"{plan.service}-{n + 1}": n for n in range(plan.config.replicas)}
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._output: dict[str, deque[str]] = {key: deque(maxlen=LOG_LINES) for key in self._slots}
@@ -132,7 +147,7 @@ class Spawner(Runtime):
         port = plan.first_port + self._slots[key] if plan.first_port else free_port()
         self._processes[key] = process = subprocess.Popen(
             plan.command,
-            env={**plan.environment, "REPLICA_ID": key, "HEALTH_PORT": str(port)},
+            env=plan.environment(key, port, self._url),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

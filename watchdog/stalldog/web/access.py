@@ -1,9 +1,8 @@
-"""Who may read the page and the metrics."""
+"""Who may read the page, the metrics and the orders."""
 
 import base64
 import hmac
 import ipaddress
-from collections.abc import Callable
 from http import HTTPStatus
 
 from stalldog_agent.serve import Request, Response
@@ -26,15 +25,11 @@ def is_exposed(config: Config) -> bool:
         return config.listen[0] != "localhost"
 
 
-def token_guard(token: str) -> Callable[[Request], Response | None]:
+def check_token(request: Request, token: str) -> Response | None:
     """Loopback needs the token too, since a proxy's visitors all seem to come from there."""
-
-    def guard(request: Request) -> Response | None:
-        offered = _offered(request.authorization)
-        allowed = request.path == "/health" or hmac.compare_digest(offered, token.encode())
-        return None if allowed else _REFUSAL
-
-    return guard
+    offered = _offered(request.authorization)
+    allowed = request.path == "/health" or hmac.compare_digest(offered, token.encode())
+    return None if allowed else _REFUSAL
 
 
 def _offered(authorization: str) -> bytes:

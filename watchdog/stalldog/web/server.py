@@ -1,4 +1,4 @@
-"""The watchdog's own `/health`, `/metrics` and page, and its exit when its loop stops turning."""
+"""The watchdog's own HTTP server, and its exit when its loop stops turning."""
 
 import faulthandler
 import logging
@@ -13,37 +13,38 @@ from stalldog_agent.contract import SELF_EXIT_CODE
 from stalldog_agent.serve import NOT_FOUND, Request, Response, Server, listen
 from stalldog_agent.values import ConfigError
 
+from ..act.publisher import Table
 from ..config import Config
 from ..config.settings import DEFAULT_LISTEN
 from ..config.values import as_address
 from ..status import Status
 from . import page
-from .access import is_exposed, token_guard
+from .access import check_token, is_exposed
+from .orders import orders_for
 
 log = logging.getLogger("stalldog")
 
 _STEP_S = 1.0
 
 
-class OwnHealth:
+class OwnServer:
     def __init__(self, config: Config) -> None:
         self.status: Status | None = None
+        self.url: str | None = None
+        self._orders: Table | None = None
         self._role = "standby"
         self._stuck_after_s = 3 * config.timings.interval_s + 5
         self._quiet_s = 0.0
         self._state = config.state
-        routes = {"/health": self._health, "/metrics": self._metrics}
-        routes |= page.routes(config.state, lambda: self.status)
-        guard = token_guard(config.token) if config.token else None
+        self._token = config.token
+        self._routes = {"/health": self._health, "/metrics": self._metrics}
+        self._routes |= page.routes(config.state, lambda: self.status)
         if is_exposed(config):
             log.warning("whoever reaches --listen can read the page; --token would guard it")
-
-        def answer(request: Request) -> Response:
-            refusal = guard(request) if guard else None
-            return refusal or routes.get(request.path, lambda: NOT_FOUND)()
-
         try:
-            Server(listen(*(config.listen or as_address(DEFAULT_LISTEN))), answer)
+            listener = listen(*(config.listen or as_address(DEFAULT_LISTEN)))
+            Server(listener, self._answer)
+            self.url = _local_url(*listener.getsockname()[:2])
         except OSError as error:
             if config.listen:
                 raise ConfigError(f"--listen: {error}; choose another port") from None
@@ -53,11 +54,21 @@ class OwnHealth:
     def on_round(self, status: Status) -> None:
         self._role, self.status, self._quiet_s = "active", status, 0.0
 
+    def on_orders(self, table: Table) -> None:
+        self._orders = table
+
     def on_standby_poll(self) -> None:
         self._role, self.status, self._quiet_s = "standby", None, 0.0
 
     def stop_expecting_rounds(self) -> None:
-        self._role = "stopping"
+        self._role, self._orders = "stopping", None
+
+    def _answer(self, request: Request) -> Response:
+        if self._token and (refusal := check_token(request, self._token)):
+            return refusal
+        if request.path == "/orders":
+            return orders_for(request.query, self._orders)
+        return self._routes.get(request.path, lambda: NOT_FOUND)()
 
     def _health(self) -> Response:
         ok = self._quiet_s < self._stuck_after_s
@@ -80,3 +91,8 @@ class OwnHealth:
         threading.Timer(1, os._exit, [SELF_EXIT_CODE]).start()
         os.write(2, b"stalldog: the watchdog's loop has stopped turning; exiting\n")
         faulthandler.dump_traceback(file=2, all_threads=True)
+
+
+def _local_url(address: str, port: int) -> str:
+    host = "127.0.0.1" if address in ("0.0.0.0", "::") else address  # `listen` makes :: take both.
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

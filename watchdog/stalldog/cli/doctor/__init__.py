@@ -12,7 +12,6 @@ from stalldog_agent.text import clean
 from ...act.receivers import receivers_for
 from ...config import Config
 from ...runtimes.choose import runtime_makers
-from ...runtimes.targets import Targets
 from ...store import records
 from ..output import counted, paint, say
 from ..state import State
@@ -44,12 +43,9 @@ def _replicas(config: Config, state: State) -> Iterator[Note]:
     running = state.status if state.running else None
     runtime_makers(config)  # It refuses what `run` would.
     if config.target or config.docker:
-        seen = asyncio.run(look(config))
-        found = [(it, seen.samples.get(it.key)) for it in seen.replicas]
-        problem, can_grant = seen.runtime_problems.get(Targets.name), config.limits.can_grant
+        cases, problem = asyncio.run(look(config))
     elif running:  # Its own flags, or its children, are known only to it.
-        found = [(it.replica, it.sample) for it in records.read_cases(state.database)]
-        problem, can_grant = None, running.can_grant
+        cases, problem = records.read_cases(state.database), None
         for alert in running.alerts:
             if alert.kind in ("runtime_unavailable", "probe_misconfigured", "dependency_down"):
                 yield Note("problem", alert.text, "Run doctor with the flags of run to learn more.")
@@ -60,22 +56,23 @@ def _replicas(config: Config, state: State) -> Iterator[Note]:
         yield Note("ok", "the program to spawn is there; its replicas are checked once it runs")
         return
     else:
-        found, problem, can_grant = [], None, False
+        cases, problem = [], None
 
-    found = [(replica, sample) for replica, sample in found if not replica.ignored]
-    replicas = [replica for replica, _ in found]
+    cases = [case for case in cases if not case.replica.ignored]
+    replicas = [case.replica for case in cases]
     if config.docker:
         yield from check_containers(config, replicas)
     yield from check_found(config, replicas, problem)
     policy = state.policy
     if config.target or config.docker:
         policy = replace(policy, configured=config.mode, configured_for=config.service_modes)
-    for replica, sample in found:
-        yield check_answer(replica, sample)
-        for it in sample.health.local.problems if sample and sample.health else ():
-            yield Note("problem", f"in {replica.name}, {it.task} fails: {it.error}")
+    for case in cases:
+        replica = case.replica
+        yield check_answer(replica, case.sample)
+        for failing in case.health.local.problems if case.health else ():
+            yield Note("problem", f"in {replica.name}, {failing.task} fails: {failing.error}")
         mode = policy.layers(state.now, replica.service, replica.label_mode)[0].mode
-        yield from check_mode(replica, mode, can_grant=can_grant)
+        yield from check_mode(case, mode)
 
 
 def _receivers(config: Config, state: State) -> Iterator[Note]:

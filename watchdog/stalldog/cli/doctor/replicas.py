@@ -8,18 +8,21 @@ from dataclasses import replace
 from stalldog_agent.values import Mode
 
 from ...config import Config
-from ...decide.facts import Observation, Replica, Sample, Trouble
+from ...decide.facts import Replica, Sample, Trouble
 from ...decide.verdicts.identity import identify
+from ...decide.verdicts.rules import Case
+from ...decide.verdicts.survey import survey
 from ...observe.dependencies import Dependencies
 from ...observe.observer import Observer
 from ...runtimes import RuntimeContext
 from ...runtimes.choose import runtime_makers
+from ...runtimes.targets import Targets
 from .note import Note
 
 _LISTING_LIMIT_S = 15.0
 _PORT_FIX = (
-    "The replica's HEALTH_PORT (4002 unless set) must be the port in the target's URL or in its "
-    "watchdog.port label, and its HEALTH_HOST must not be loopback."
+    "The replica's WATCHDOG_HEALTH_PORT or HEALTH_PORT (4002 unless set) must be the port in the "
+    "target's URL or in its watchdog.port label, and its HEALTH_HOST must not be loopback."
 )
 _FIXES = {
     Trouble.REFUSED: f"See that it runs. {_PORT_FIX}",
@@ -29,8 +32,11 @@ _FIXES = {
 }
 
 
-async def look(config: Config) -> Observation:
-    """Find and ask the replicas once, as a round does. It spawns none."""
+async def look(config: Config) -> tuple[list[Case], str | None]:
+    """Find and ask the replicas once, as a round does. It spawns none.
+
+    Returns the facts on each, and what is wrong with the targets.
+    """
     clock = time.monotonic
     at_once = config.docker_options._replace(start_delay_s=0)
     makers = runtime_makers(replace(config, spawn=None, docker_options=at_once))
@@ -41,7 +47,9 @@ async def look(config: Config) -> Observation:
         await asyncio.wait(listings, timeout=_LISTING_LIMIT_S)
         seen = await observer.observe(scheduled=False, inspect=())
         await asyncio.gather(*map(observer.recheck, seen.replicas))
-        return identify(await observer.observe(scheduled=False, inspect=()), {})[0]
+        seen, _ = identify(await observer.observe(scheduled=False, inspect=()), {})
+        diagnoses = survey(seen, {}, {}, config.limits, seen.now, None).values()
+        return [diagnosis.case for diagnosis in diagnoses], seen.runtime_problems.get(Targets.name)
     finally:
         await asyncio.gather(*(runtime.close() for runtime in runtimes))
 
@@ -78,7 +86,8 @@ def check_answer(replica: Replica, sample: Sample | None) -> Note:
     return Note("ok", f"{who} answers")
 
 
-def check_mode(replica: Replica, mode: Mode, *, can_grant: bool) -> Iterator[Note]:
+def check_mode(case: Case, mode: Mode) -> Iterator[Note]:
+    replica = case.replica
     who = f"{replica.service} is in {mode}"
     if mode.exits and replica.cannot_exit:
         text = f"{who}, and {replica.name} cannot exit: {replica.cannot_exit}"
@@ -94,9 +103,10 @@ def check_mode(replica: Replica, mode: Mode, *, can_grant: bool) -> Iterator[Not
         yield Note(
             "warning", text, "See that it has restart: always, or it stays down after an exit."
         )
-    if mode.exits and not can_grant:
-        text = f"{who}, and the watchdog has no Redis through which to grant an exit"
-        yield Note("problem", text, "Set WATCHDOG_REDIS to the workers' Redis.")
+    if mode.exits and case.health and not replica.check and not case.orders_via:
+        text = f"{who}, and no grant to exit reaches {replica.name}, by HTTP or through Redis"
+        fix = "Set its WATCHDOG_URL to the listen address, or WATCHDOG_REDIS here to its Redis."
+        yield Note("problem", text, fix)
     if mode is Mode.RESTART and replica.cannot_restart:
         text = f"{who}, and {replica.name} cannot be restarted: {replica.cannot_restart}"
         yield Note(

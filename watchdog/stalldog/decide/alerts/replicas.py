@@ -46,7 +46,7 @@ def replica_faults(situation: Situation) -> Iterator[Concern]:
                 evidence={
                     "mode": situation.admission.mode(key).value,
                     "not_healed": refusal.reason if refusal else None,
-                    "would": _would(situation, diagnosis) if diagnosis.faulty else {},
+                    "would": _would(diagnosis) if diagnosis.faulty else {},
                     "health": msgspec.to_builtins(health),
                 },
                 all_clear=f"{track.name} of {track.service} is fetching again",
@@ -54,11 +54,9 @@ def replica_faults(situation: Situation) -> Iterator[Concern]:
         )
 
 
-def _would(situation: Situation, diagnosis: Diagnosis) -> dict[str, str]:
+def _would(diagnosis: Diagnosis) -> dict[str, str]:
     """For each mode, the method that it would use here, or the reason why it has none."""
-    choices = {
-        mode: choose_method(diagnosis, mode, situation.admission.limits.can_grant) for mode in Mode
-    }
+    choices = {mode: choose_method(diagnosis, mode) for mode in Mode}
     return {
         mode.value: choice.value if isinstance(choice, Method) else choice.reason
         for mode, choice in choices.items()

@@ -89,7 +89,6 @@ class Admission(Struct, frozen=True, kw_only=True):
                     diagnosis=diagnosis,
                     mode=self.mode(key),
                     limits=self.limits.of(service),
-                    can_grant=self.limits.can_grant,
                     store_problem=self.seen.store_problem,
                     siblings=services[service],
                     under_way=[heal for heal in own if heal.outcome is None],

@@ -33,7 +33,6 @@ class Request(Struct, frozen=True, kw_only=True):
     diagnosis: Diagnosis
     mode: Mode
     limits: Limits
-    can_grant: bool
     store_problem: str | None
     siblings: Mapping[str, Diagnosis]
     """All replicas of its service, itself too."""
@@ -61,7 +60,7 @@ class Request(Struct, frozen=True, kw_only=True):
         return [heal for heal in self.counted if heal.key == self.diagnosis.replica.key]
 
 
-def choose_method(diagnosis: Diagnosis, mode: Mode, can_grant: bool) -> Method | Refusal:
+def choose_method(diagnosis: Diagnosis, mode: Mode) -> Method | Refusal:
     replica, finding = diagnosis.replica, diagnosis.finding
     if mode is Mode.ALERT_ONLY:
         return Refusal("alert_only", "the mode is alert-only")
@@ -70,8 +69,8 @@ def choose_method(diagnosis: Diagnosis, mode: Mode, can_grant: bool) -> Method |
 
     if finding.verdict is not Verdict.STALLED or finding.reason.endswith("_overrun"):
         no_exit: str | None = "a process in this state does not exit on a grant"
-    elif not can_grant:
-        no_exit = "with no --redis the watchdog cannot grant it an exit"
+    elif not diagnosis.case.orders_via:
+        no_exit = "with no WATCHDOG_URL that works and no --redis, no grant can reach it"
     else:
         no_exit = replica.cannot_exit
     if mode.exits and not no_exit:
@@ -165,7 +164,7 @@ GUARDS: tuple[Callable[[Request], Refusal | None], ...] = (
 
 
 def govern(request: Request) -> Heal | Refusal:
-    method = choose_method(request.diagnosis, request.mode, request.can_grant)
+    method = choose_method(request.diagnosis, request.mode)
     if isinstance(method, Refusal):
         return method
     for guard in GUARDS:

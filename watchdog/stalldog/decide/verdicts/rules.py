@@ -40,6 +40,14 @@ class Case(Struct, frozen=True, kw_only=True):
     blind: Finding | None
     heartbeat_fresh: bool
     sibling_answers: bool
+    servers: Mapping[str, str] = {}
+    """As in its service's `Limits`."""
+
+    @property
+    def orders_via(self) -> str | None:
+        """How a mode or a grant reaches it: `url`, or else the name of its service's Redis."""
+        asks = self.health and self.health.replica.orders_via == "url"
+        return "url" if asks else self.servers.get("redis")
 
     @property
     def health(self) -> Health | None:

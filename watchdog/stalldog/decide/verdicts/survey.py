@@ -84,6 +84,7 @@ def survey(
                 blind=blind,
                 heartbeat_fresh=track.boot_id in seen.heartbeats,
                 sibling_answers=replica.service in answering,
+                servers=own.servers,
             )
         )
     return diagnoses

@@ -1,0 +1,56 @@
+"""The table of what each replica is told. It is the same over HTTP and through Redis."""
+
+from functools import cache
+
+from msgspec.json import encode
+
+from stalldog_agent import wire
+from stalldog_agent.values import Mode
+
+from ..decide.facts import ServiceLimits
+from ..decide.healing.heals import grant_life_s
+from ..decide.policy import Policy
+from ..decide.round import Decision
+
+_ALIVE_S = 10.0
+"""Long enough for a standby to take over before any replica decides alone."""
+
+
+def table_of_orders(
+    decision: Decision, policy: Policy, limits: ServiceLimits, now: float
+) -> dict[str, bytes]:
+    """JSON by field, as docs/formats.md gives it. Its durations count from `now`."""
+
+    @cache
+    def orders(service: str | None, label: Mode | None = None, may_exit: bool = True) -> bytes:
+        modes = tuple(
+            wire.ModeLayer(layer.mode, layer.until and layer.until - now)
+            for layer in policy.layers(now, service, label)
+        )
+        timings = limits.of(service or "").timings
+        return encode(
+            wire.Orders(modes=modes, may_exit=may_exit, timings=timings, watchdog_alive_s=_ALIVE_S)
+        )
+
+    diagnoses = decision.diagnoses.values()
+    services = {change.service for change in policy.changes if change.service}
+    services |= {*limits.services, *(diagnosis.replica.service for diagnosis in diagnoses)}
+    fields = {wire.service_field(service): orders(service) for service in services}
+    fields[wire.DEFAULT_FIELD] = orders(None)
+    for diagnosis in diagnoses:
+        replica, replica_id = diagnosis.replica, diagnosis.track.replica_id
+        if replica_id and not replica.ignored:
+            field = wire.replica_field(replica_id)
+            own = orders(replica.service, replica.label_mode, not replica.cannot_exit)
+            # Replicas that share an id, and not their orders, get the harmless ones.
+            clash = fields.get(field, own) != own
+            fields[field] = orders(replica.service, replica.label_mode, False) if clash else own
+
+    age_s = now - (decision.memory.last_round_at or now)
+    for heal in decision.grants:
+        grant = wire.Grant(
+            for_s=grant_life_s(limits.of(heal.service).timings) - age_s,
+            stop_grace_s=decision.diagnoses[heal.key].replica.stop_grace_s,
+        )
+        fields[wire.grant_field(heal.boot_id or "")] = encode(grant)
+    return fields

@@ -1,0 +1,26 @@
+"""`/orders`: what one replica would read in Redis."""
+
+from http import HTTPStatus
+from urllib.parse import parse_qsl
+
+from msgspec import Raw
+from msgspec.json import encode
+
+from stalldog_agent import wire
+from stalldog_agent.serve import Response
+
+from ..act.publisher import Table
+
+
+def orders_for(query: str, table: Table | None) -> Response:
+    if table is None:
+        return Response(HTTPStatus.SERVICE_UNAVAILABLE, b'{"role":"standby"}')
+    asked, fields = dict(parse_qsl(query)), table.fields
+    orders = (
+        fields.get(wire.replica_field(asked.get("replica", "")))
+        or fields.get(wire.service_field(asked.get("service", "")))
+        or fields[wire.DEFAULT_FIELD]
+    )
+    grant = fields.get(wire.grant_field(asked.get("boot_id", "")), b"null")
+    answer = {"age_s": round(table.age_s, 3), "orders": Raw(orders), "grant": Raw(grant)}
+    return Response(HTTPStatus.OK, encode(answer))
