@@ -14,6 +14,7 @@ from stalldog.decide.facts import Observation, Reading, Recheck, Sample, Trouble
 from stalldog.decide.healing.heals import Heal, Method, Outcome, Stage
 from stalldog.decide.policy import Change, Policy
 from stalldog.decide.round import Memory, decide
+from stalldog_agent.clients.locks import Locks, Wait
 from stalldog_agent.contract import Dependency, WaitList
 from stalldog_agent.values import Mode
 
@@ -24,7 +25,8 @@ CORE = Path(stalldog.decide.__file__).parent
 class Watch:
     """Runs rounds two seconds apart on the simulation's replicas."""
 
-    def __init__(self, *fleet, mode=Mode.ALERT_ONLY):
+    def __init__(self, *fleet, mode=Mode.ALERT_ONLY, limits=LIMITS):
+        self.limits, self.locks = limits, {}
         self.fleet, self.policy, self.memory, self.now = fleet, Policy(configured=mode), Memory(), 0
         self.down, self.alerts, self.edit = set(), [], lambda sample: sample
         self.run(20)
@@ -32,15 +34,22 @@ class Watch:
     def run(self, seconds):
         for _ in range(seconds // 2):
             self.now += 2
+            probed = set(self.limits.default.servers.values())
             for it in self.fleet:
-                it.live(self.now, self.down)
+                servers = {"redis": "redis", **self.limits.of(it.service).servers}
+                probed |= set(self.limits.of(it.service).servers.values())
+                it.live(self.now, {kind for kind, name in servers.items() if name in self.down})
             seen = Observation(
                 now=self.now,
                 replicas=tuple(it.describe(self.now) for it in self.fleet),
                 samples={it.key: self.edit(it.answer(self.now, None)) for it in self.fleet},
-                readings={"redis": Reading(self.now, "down" if self.down else None)},
+                readings={
+                    name: Reading(self.now, "down" if name in self.down else None)
+                    for name in probed
+                },
+                locks=self.locks,
             )
-            self.decision = decide(self.memory, seen, self.policy, LIMITS)
+            self.decision = decide(self.memory, seen, self.policy, self.limits)
             self.memory = self.decision.memory
             self.alerts += [f"{it.event} {it.incident.kind}" for it in self.decision.alerts]
         return [(it.finding.verdict, it.finding.reason) for it in self.decision.diagnoses.values()]
@@ -278,11 +287,8 @@ def test_one_stall_and_two_missed_checks_are_no_wave():
 
 def test_a_dependency_that_one_service_reports_holds_no_other():
     def stripe_is_down(sample):
-        health = sample.health
-        if health.replica.id != "s0":
-            return sample
-        shared = dataclasses.replace(health.shared, dependencies={"stripe": Dependency(ok=False)})
-        return replace(sample, health=dataclasses.replace(health, shared=shared))
+        down = {"stripe": Dependency(ok=False)}
+        return saying(sample, down) if sample.health.replica.id == "s0" else sample
 
     fleet = services(2)
     watch = Watch(*fleet)
@@ -333,3 +339,128 @@ def test_a_pause_while_a_grant_is_out_ends_the_heal(replica):
     replica.set_aside = "paused"
     watch.run(2)
     assert (watch.memory.heals[0].outcome, watch.memory.incidents) == ("overtaken", {})
+
+
+def saying(sample, dependencies, **consumer):
+    """The sample, with another word on its dependencies and other fields in its consumer."""
+    health = sample.health
+    consumers = (dataclasses.replace(health.local.consumers[0], **consumer),)
+    local = dataclasses.replace(health.local, consumers=consumers)
+    shared = dataclasses.replace(health.shared, dependencies=dependencies)
+    return replace(sample, health=dataclasses.replace(health, local=local, shared=shared))
+
+
+def own_servers(kind):
+    url = {"redis": "redis://{}", "postgres": "postgresql://{}/app"}[kind]
+    flags = {kind: url.format("general"), "services": [f"s1.{kind}={url.format('own')}"]}
+    return load(flags, {}).limits
+
+
+@pytest.mark.parametrize("needs", [None, ("redis", "postgres")])
+@pytest.mark.parametrize(
+    ("down", "held", "healed"),
+    [
+        ("redis", "s0", "s1"),
+        ("redis:s1", "s1", "s0"),
+        ("postgres", "s0", "s1"),
+        ("postgres:s1", "s1", "s0"),
+    ],
+)
+def test_an_outage_holds_its_services_and_a_look_alike_on_another_server_is_healed(
+    down, held, healed, needs
+):
+    fleet = services(2)
+    watch = Watch(*fleet, mode=Mode.RESTART, limits=own_servers(down.partition(":")[0]))
+    watch.edit = lambda sample: saying(sample, sample.health.shared.dependencies, needs=needs)
+    watch.down, fleet[0].parked, fleet[1].parked = {down}, True, True
+    watch.run(20)
+    assert watch.decision.diagnoses[held].finding.text == f"{down} is down"
+    assert [heal.name for heal in watch.memory.heals] == [healed]
+    assert list(watch.memory.incidents) == [f"dependency:{down}", f"fault:{healed}"]
+
+
+def test_a_replica_is_isolated_by_the_probe_of_its_own_server():
+    fleet = services(2)
+    watch = Watch(*fleet, limits=own_servers("postgres"))
+    watch.down, fleet[1].isolated = {"postgres"}, True
+    assert watch.run(20) == [("held", "dependency_down"), ("isolated", "isolated")]
+
+
+def test_a_lock_holds_only_the_services_of_its_postgres():
+    fleet = services(2)
+    watch = Watch(*fleet, limits=own_servers("postgres"))
+    watch.locks = {"postgres:s1": Locks(waits=(Wait(1, "relation", (2,), "edits"),))}
+    fleet[0].parked = fleet[1].parked = True
+    assert watch.run(20) == [("stalled", "fetch_parked"), ("held", "lock_wait")]
+    assert watch.memory.incidents["lock:s1"].evidence["dependency"] == "postgres:s1"
+
+
+@pytest.mark.parametrize(
+    ("foreign", "own", "verdict", "incident"),
+    [
+        (False, [], "isolated", "fault:a"),
+        (True, [], "held", "dependency:redis:mail"),
+        (True, ["mail.redis=redis://own"], "held", "dependency:redis:mail:other"),
+    ],
+)
+def test_no_replica_is_isolated_from_a_redis_that_may_not_be_the_watchdogs(
+    foreign, own, verdict, incident
+):
+    def cut_off(sample):
+        ok = sample.health.replica.id != "a"
+        return saying(sample, {"redis": Dependency(ok=ok, foreign=foreign)})
+
+    fleet = [Process("mail", name, by_address=False) for name in "ab"] + services(1)
+    limits = load({"redis": "redis://general", "services": own}, {}).limits
+    watch = Watch(*fleet, mode=Mode.RESTART, limits=limits)
+    watch.edit = cut_off
+    found = watch.run(20)
+    assert (found[0][0], found[2][0]) == (verdict, "idle")
+    assert list(watch.memory.incidents) == [incident]
+    assert bool(watch.memory.heals) is not foreign
+
+
+def test_a_frozen_replica_with_a_foreign_redis_is_not_held_for_the_watchdogs():
+    frozen, other = services(2)
+    watch = Watch(frozen, other, limits=own_servers("redis"))
+    foreign = {"redis": Dependency(ok=True, foreign=True)}
+    watch.edit = lambda sample: saying(sample, foreign)
+    watch.run(2)
+    watch.edit, watch.down, frozen.frozen_at = lambda sample: sample, {"redis"}, watch.now
+    assert watch.run(30)[0] == ("frozen", "silent")
+
+
+def holding_the_gil(sample):
+    return saying(sample, {}, paused=True, paused_reason="job_holds_gil", in_flight=1)
+
+
+def test_a_job_that_holds_the_gil_makes_its_replica_busy_and_well(replica):
+    watch = Watch(replica, mode=Mode.AUTO)
+    watch.edit, replica.parked = holding_the_gil, True
+    assert watch.run(600) == [("busy", "job_holds_gil")]
+    assert watch.memory.tracks["worker-1"].well
+    assert (watch.alerts, watch.memory.heals) == ([], ())
+
+
+def test_a_job_that_holds_the_gil_ends_no_outage(replica):
+    watch = Watch(replica)
+    replica.isolated = True  # From Postgres, of which the watchdog has only its word.
+    watch.run(10)
+    watch.edit = holding_the_gil
+    assert watch.run(60) == [("held", "dependency_down")]
+    assert watch.alerts == ["firing dependency_down"]
+    watch.edit, replica.isolated = lambda sample: sample, False
+    watch.run(20)
+    assert watch.alerts[1:] == ["resolved dependency_down"]
+
+
+def test_a_last_word_before_a_job_held_the_gil_is_no_isolation(replica):
+    watch = Watch(replica, mode=Mode.AUTO, limits=own_servers("postgres"))
+    replica.isolated = True
+    watch.run(8)
+    watch.edit = holding_the_gil
+    assert watch.run(60) == [("busy", "job_holds_gil")]
+    watch.edit = lambda sample: sample
+    assert watch.run(8) == [("idle", "no_jobs")]
+    assert (watch.alerts, watch.memory.heals) == ([], ())
+    assert watch.run(8) == [("isolated", "isolated")]

@@ -84,7 +84,7 @@ def test_it_needs_the_token_and_a_standby_gives_no_orders(stack):
     eventually(lambda: ask(standby)[0] == 200)
 
 
-@pytest.mark.parametrize("redis", ["none"])
+@pytest.mark.parametrize("redis", ["none", "another"])
 def test_grants_and_the_budget_need_no_redis_of_the_replicas(stack, redis):
     stalled, sibling = (asking_replica(stack, name) for name in ("worker-1", "worker-2"))
     flags = ["--mode", "self-exit", "--budget", 1]

@@ -37,7 +37,6 @@ class ReplicaStatus(Struct, frozen=True, kw_only=True):
     seen_well_age_s: float | None = None
     """If its last answer showed it fetching, with its dependencies up: how old that answer is."""
     orders_via: str | None = "redis"
-    """`url`, the name of a Redis, or None if no mode or grant can reach it."""
 
 
 class DependencyStatus(Struct, frozen=True):
@@ -99,8 +98,8 @@ def summarise(
         name: DependencyStatus(name, "misconfigured" if it.misconfigured else "up", it.error)
         for name, it in seen.readings.items()
     }
-    healths = (it.case.health for it in decision.diagnoses.values())
-    for name in sorted({name for it in healths if it for name in it.shared.dependencies}):
+    answering = (diagnosis for diagnosis in decision.diagnoses.values() if diagnosis.case.health)
+    for name in sorted({name for diagnosis in answering for name in diagnosis.track.reports}):
         dependencies.setdefault(name, DependencyStatus(name, "up", None))
     for name, outage in memory.outages.items():
         if outage.holds(seen.now, timings.settle_s):
@@ -162,5 +161,5 @@ def _replica(
         cannot_exit=replica.cannot_exit,
         cannot_restart=replica.cannot_restart,
         seen_well_age_s=diagnosis.case.now - well.last_at if well else None,
-        orders_via=diagnosis.case.orders_via,
+        orders_via=replica.orders_via,
     )

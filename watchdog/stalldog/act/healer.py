@@ -14,6 +14,7 @@ from ..config import Config
 from ..decide.facts import Cut, Observation, Recheck, Replica, RestartReport
 from ..decide.healing.heals import Heal, Stage
 from ..decide.round import Decision
+from ..decide.verdicts.rules import Case
 from ..observe.dependencies import connect_redis
 from ..observe.observer import Observer
 from ..runtimes import RuntimeContext
@@ -68,8 +69,9 @@ class Healer:
         }
         for key, heal in stages.items():
             if heal.stage is Stage.CHECKING and key not in self._rechecked:
-                replica = decision.diagnoses[key].replica
-                self._rechecks.start(key, partial(self._recheck, heal, replica))
+                self._rechecks.start(
+                    key, partial(self._recheck, heal, decision.diagnoses[key].case)
+                )
         ended = {
             heal.boot_id: heal.service
             for heal in stages.values()
@@ -88,10 +90,10 @@ class Healer:
         self._rechecks.cancel()
         self._restarts.cancel()
 
-    async def _recheck(self, heal: Heal, replica: Replica) -> None:
-        begun_at, replica = self._clock(), self._observer.find(replica)
+    async def _recheck(self, heal: Heal, case: Case) -> None:
+        begun_at, replica = self._clock(), self._observer.find(case.replica)
         logs = await self._logs(replica)  # First, so that no fact ages while they are read.
-        await self._observer.recheck(replica)
+        await self._observer.recheck(replica, case.readings)
         health = self._observer.last_health.get(replica.key)
         with contextlib.suppress(StoreError, LeaseLost):  # The next round finds that out too.
             with self._lease.write() as connection:

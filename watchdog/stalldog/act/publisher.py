@@ -38,7 +38,7 @@ class Publisher:
         self._serve = serve
         self._latest: tuple[Decision, Policy] | None = None
         self._table: Table | None = None
-        self._deaths: dict[str, set[str]] = {url: set() for url in filter(None, [config.redis])}
+        self._deaths: dict[str, set[str]] = {url: set() for url in config.servers("redis")}
         self._news = {url: asyncio.Event() for url in (None, *self._deaths)}
         """For our own server, and for each Redis by its URL."""
 

@@ -158,7 +158,7 @@ def _obstacles(state: State, change: Change, mode: Mode) -> Iterator[str]:
     channels = {replica.orders_via for replica in replicas}
     for server in status.dependencies:
         if server.name in channels and server.state == "down":
-            name = server.name.replace("redis", "Redis", 1)
+            name = "Redis" if server.name == "redis" else server.name
             yield f"{name} is down; the replicas that hear through it pick this up when it is back"
 
 

@@ -22,7 +22,7 @@ from stalldog_agent.values import (
 )
 from stalldog_agent.wire import DEFAULT_NAMESPACE
 
-from ..decide.facts import Limits, ServiceLimits
+from ..decide.facts import SERVER_KINDS, Limits, ServiceLimits
 from ..decide.healing.govern import MIN_BUDGET, SPARE_HEALS
 from .declared import Declared, as_declared
 from .docker import DockerOptions
@@ -50,7 +50,7 @@ _BUDGET = f"replicas + {SPARE_HEALS}, at least {MIN_BUDGET}"
 
 PER_SERVICE = (
     *("mode", "failures", "stall_after", "frozen_after", "settle", "start_grace"),
-    *("backlog_after", "budget", "budget_window", "depends"),
+    *("backlog_after", "budget", "budget_window", "redis", "postgres", "depends"),
 )
 SECRET = ("webhook", "alertmanager", "apprise", "deadman", "token")
 """Their values are never shown, even in an error."""
@@ -151,19 +151,29 @@ class Config:
     def timings(self) -> Timings:
         return Timings(**{timing.name: getattr(self, timing.name) for timing in fields(Timings)})
 
+    def servers(self, kind: str) -> dict[str, str]:
+        """The name of each Redis or each Postgres, by its URL: `redis`, or `redis:mail+sms`."""
+        users: dict[str, list[str]] = {}
+        for service, own in sorted(self.services.items()):
+            if kind in own:
+                users.setdefault(own[kind], []).append(service)
+        names = {url: f"{kind}:{'+'.join(services)}" for url, services in users.items()}
+        return names | ({general: kind} if (general := getattr(self, kind)) else {})
+
     @cached_property
     def limits(self) -> ServiceLimits:
-        own = {service: self.of(service)._limits() for service in self.services}
-        return ServiceLimits(default=self._limits(), services=own)
+        own = {service: self._limits(self.of(service)) for service in self.services}
+        return ServiceLimits(default=self._limits(self), services=own)
 
-    def _limits(self) -> Limits:
+    def _limits(self, own: "Config") -> Limits:
+        urls = {kind: getattr(own, kind) for kind in SERVER_KINDS}
         return Limits(
-            timings=self.timings,
-            backlog_after_s=self.backlog_after_s or _BACKLOG_STALLS * self.stall_after_s,
-            budget=self.budget,
-            budget_window_s=self.budget_window_s,
-            depends_on=tuple(declared.name for declared in self.depends),
-            servers={kind: kind for kind in ("redis", "postgres") if getattr(self, kind)},
+            timings=own.timings,
+            backlog_after_s=own.backlog_after_s or _BACKLOG_STALLS * own.stall_after_s,
+            budget=own.budget,
+            budget_window_s=own.budget_window_s,
+            depends_on=tuple(declared.name for declared in own.depends),
+            servers={kind: self.servers(kind)[url] for kind, url in urls.items() if url},
         )
 
 

@@ -10,6 +10,7 @@ from stalldog_agent.contract import Health, HeldJobs
 from stalldog_agent.local_fault import Timings
 from stalldog_agent.values import Mode
 
+SERVER_KINDS = ("redis", "postgres")
 LONG_AGO = -1e18
 """Minus infinity, in a form that JSON can hold."""
 
@@ -61,6 +62,14 @@ class Replica(Struct, frozen=True, kw_only=True):
     host_names: tuple[str, ...] = ()
     """What others may call it, by which it is known to be a dependency itself."""
 
+    # The core fills these in, from its service's settings and its answer.
+    servers: dict[str, str] = {}
+    orders_via: str | None = "redis"
+    """How a mode or a grant reaches it: `url`, the name of a Redis, or not at all."""
+
+    def server(self, kind: str) -> str:
+        return self.servers.get(kind, kind)
+
 
 class Trouble(StrEnum):
     """Why a sample holds no health document."""
@@ -90,7 +99,7 @@ class Sample(Struct, frozen=True):
 
 class Scope(StrEnum):
     SHARED = "shared"
-    """Redis and Postgres: any replica may need them."""
+    """Redis and Postgres: any replica whose server it is may need it, unasked."""
     REPORTED = "reported"
     """Any other that replicas name in their answers. It bears on those that do."""
     DECLARED = "declared"
@@ -105,7 +114,6 @@ class Reading(Struct, frozen=True):
     """When it began."""
     error: str | None = None
     misconfigured: bool = False
-    latency_ms: float | None = None
     scope: Scope = Scope.SHARED
     host: str | None = None
     by_engine: bool = False
@@ -143,7 +151,8 @@ class Observation(Struct, frozen=True, kw_only=True):
     readings: dict[str, Reading] = {}
     heartbeats: frozenset[str] = frozenset()
     """The boot ids whose heartbeat is fresh."""
-    locks: Locks | None = None
+    locks: dict[str, Locks] = {}
+    """By the name of the Postgres."""
     runtime_problems: dict[str, str] = {}
     store_problem: str | None = None
     rechecked: dict[str, Recheck] = {}

@@ -16,6 +16,7 @@ from .policy import Policy
 from .verdicts.identity import identify
 from .verdicts.outages import Outage, follow_outages
 from .verdicts.rules import Diagnosis
+from .verdicts.servers import name_servers
 from .verdicts.survey import blindness, lateness, survey
 from .verdicts.tracks import Streak, Track
 
@@ -77,10 +78,11 @@ class Decision(Struct, frozen=True, kw_only=True):
 def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLimits) -> Decision:
     now, timings = seen.now, limits.default.timings
     seen, names = identify(seen, memory.names)
+    seen = name_servers(seen, memory.tracks, limits)
     late = lateness(memory.last_round_at, now, timings.interval_s)
     blind = late or blindness(seen)
     awake_since = now if blind or memory.last_round_at is None else memory.awake_since
-    outages = follow_outages(memory.outages, seen, timings.settle_s)
+    outages = follow_outages(memory.outages, seen, memory.tracks, timings.settle_s)
     diagnoses = survey(seen, memory.tracks, outages, limits, awake_since, blind)
 
     admission = Admission(seen=seen, limits=limits, policy=policy, diagnoses=diagnoses)

@@ -1,7 +1,7 @@
 """The watchdog's own probes of what all replicas share."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urlsplit
@@ -45,12 +45,12 @@ def connect_redis(url: str, config: Config) -> "RedisProbe":
 
 def probes_for(config: Config) -> dict[str, Callable[[], Probe]]:
     probes: dict[str, Callable[[], Probe]] = {}
-    if config.redis:
-        probes["redis"] = partial(connect_redis, config.redis, config)
-    if config.postgres:
+    for url, name in config.servers("redis").items():
+        probes[name] = partial(connect_redis, url, config)
+    for url, name in config.servers("postgres").items():
         from stalldog_agent.clients.postgres import PostgresProbe
 
-        probes["postgres"] = partial(PostgresProbe, config.postgres, TIMEOUT_S)
+        probes[name] = partial(PostgresProbe, url, TIMEOUT_S)
     for declared in config.declared:
         if declared.container is None:
             probes[declared.name] = partial(NetworkProbe, declared, TIMEOUT_S)
@@ -61,7 +61,7 @@ class Dependencies:
     def __init__(
         self, probes: Mapping[str, Callable[[], Probe]], clock: Callable[[], float]
     ) -> None:
-        self.heartbeats: frozenset[str] = frozenset()
+        self._heartbeats: dict[str, frozenset[str]] = {}
         self._configured = probes
         self._make = dict(probes)
         self._kept = {name: make() for name, make in probes.items()}
@@ -72,8 +72,13 @@ class Dependencies:
         self._untaken_failures: dict[str, Reading] = {}
 
     @property
-    def locks(self) -> Locks | None:
-        return getattr(self._kept.get("postgres"), "locks", None)
+    def heartbeats(self) -> frozenset[str]:
+        return frozenset().union(*self._heartbeats.values())
+
+    @property
+    def locks(self) -> dict[str, Locks]:
+        found = {name: getattr(probe, "locks", None) for name, probe in self._kept.items()}
+        return {name: locks for name, locks in found.items() if locks}
 
     def also_probe(self, declared: Iterable[Declared]) -> None:
         """Those that the replicas declare, which come and go with them."""
@@ -87,14 +92,12 @@ class Dependencies:
             for name, probe in self._kept.items()
         ]
 
-    async def probe_afresh(self) -> None:
+    async def probe_afresh(self, names: Collection[str]) -> None:
         """On new connections: a server that is out of them still answers on the old ones."""
-
-        async def probe(name: str, fresh: Probe) -> None:
-            await self._probe(name, fresh)
-            fresh.close()
-
-        await asyncio.gather(*(probe(name, make()) for name, make in self._make.items()))
+        fresh = {name: make() for name, make in self._make.items() if name in names}
+        await asyncio.gather(*map(self._probe, fresh, fresh.values()))
+        for probe in fresh.values():
+            probe.close()
 
     def take_readings(self) -> dict[str, Reading]:
         """The latest of each, except that no failure goes unseen and no probe goes missing."""
@@ -122,14 +125,12 @@ class Dependencies:
         at = self._clock()
         try:
             heartbeats = await in_thread(probe)
+            self._heartbeats[name], reading = heartbeats or frozenset(), Reading(at)
         except Exception as error:
             reading = Reading(at, describe(error), misconfigured=isinstance(error, ConfigError))
             self._untaken_failures[name] = reading
-        else:
-            reading = Reading(at, latency_ms=(self._clock() - at) * 1000)
-            self.heartbeats = self.heartbeats if heartbeats is None else heartbeats
-        if reading.misconfigured and name == "redis":
-            self.heartbeats = frozenset()
+        if reading.misconfigured:
+            self._heartbeats.pop(name, None)
         if name not in self._latest or at >= self._latest[name].at:
             self._latest[name] = reading
 

@@ -80,10 +80,10 @@ class Observer:
             runtime_problems={it.name: it.problem for it in self._runtimes if it.problem},
         )
 
-    async def recheck(self, replica: Replica) -> None:
+    async def recheck(self, replica: Replica, dependencies: Collection[str] = ()) -> None:
         """The replica first, so that no probe of a dependency is older than its answer."""
         await self._ask(replica)
-        await self._dependencies.probe_afresh()
+        await self._dependencies.probe_afresh(dependencies)
 
     def last_held(self, boot_id: str) -> Cut | None:
         """By the process's last answer, which may only count its jobs."""

@@ -28,22 +28,24 @@ def check_dependencies(config: Config) -> Iterator[Note]:
                 yield Note("problem", f"{name} does not work: {describe(error)}", fix)
                 continue
         yield Note("ok", f"{name} answers")
-        if name == "redis" and config.redis:
-            yield _eviction(config.redis)
+        if probe.url in config.servers("redis"):
+            yield _eviction(name, probe.url)
 
 
-def _eviction(url: str) -> Note:
+def _eviction(name: str, url: str) -> Note:
     fix = "Run Redis with --maxmemory-policy noeviction, and give a cache a Redis of its own."
     try:
         with sync_client(url, TIMEOUT_S) as client:
             info = client.info()  # Hosted servers allow this, where they deny CONFIG GET.
     except RedisError as error:
-        return Note("warning", f"redis does not say whether it evicts keys: {describe(error)}", fix)
+        return Note(
+            "warning", f"{name} does not say whether it evicts keys: {describe(error)}", fix
+        )
     policy = info.get("maxmemory_policy", "noeviction")
     if policy == "noeviction":
-        return Note("ok", "redis evicts no keys")
+        return Note("ok", f"{name} evicts no keys")
     loses = "jobs" if policy.startswith("allkeys") else "the locks of running jobs"
-    text = f"redis has maxmemory-policy {policy}, so it evicts {loses} when it is full"
+    text = f"{name} has maxmemory-policy {policy}, so it evicts {loses} when it is full"
     if not info.get("maxmemory"):
         return Note("warning", f"{text}, though it has no maxmemory yet", fix)
     return Note("problem", f"{text} ({info.get('evicted_keys', 0)} keys so far)", fix)

@@ -9,9 +9,9 @@ from stalldog_agent.values import Mode
 
 from ...config import Config
 from ...decide.facts import Replica, Sample, Trouble
-from ...decide.verdicts.identity import identify
+from ...decide.policy import Policy
+from ...decide.round import Memory, decide
 from ...decide.verdicts.rules import Case
-from ...decide.verdicts.survey import survey
 from ...observe.dependencies import Dependencies
 from ...observe.observer import Observer
 from ...runtimes import RuntimeContext
@@ -47,8 +47,8 @@ async def look(config: Config) -> tuple[list[Case], str | None]:
         await asyncio.wait(listings, timeout=_LISTING_LIMIT_S)
         seen = await observer.observe(scheduled=False, inspect=())
         await asyncio.gather(*map(observer.recheck, seen.replicas))
-        seen, _ = identify(await observer.observe(scheduled=False, inspect=()), {})
-        diagnoses = survey(seen, {}, {}, config.limits, seen.now, None).values()
+        seen = await observer.observe(scheduled=False, inspect=())
+        diagnoses = decide(Memory(), seen, Policy(), config.limits).diagnoses.values()
         return [diagnosis.case for diagnosis in diagnoses], seen.runtime_problems.get(Targets.name)
     finally:
         await asyncio.gather(*(runtime.close() for runtime in runtimes))
@@ -103,7 +103,7 @@ def check_mode(case: Case, mode: Mode) -> Iterator[Note]:
         yield Note(
             "warning", text, "See that it has restart: always, or it stays down after an exit."
         )
-    if mode.exits and case.health and not replica.check and not case.orders_via:
+    if mode.exits and case.health and not replica.check and not replica.orders_via:
         text = f"{who}, and no grant to exit reaches {replica.name}, by HTTP or through Redis"
         fix = "Set its WATCHDOG_URL to the listen address, or WATCHDOG_REDIS here to its Redis."
         yield Note("problem", text, fix)

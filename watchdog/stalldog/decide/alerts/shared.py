@@ -10,7 +10,7 @@ from stalldog_agent.contract import Problem, WaitList
 from ...text import span
 from ..facts import Scope
 from ..verdicts.lock_waits import LockWait
-from ..verdicts.rules import Case, Diagnosis
+from ..verdicts.rules import Diagnosis
 from ..verdicts.tracks import Verdict
 from .incidents import Concern, Incident, Situation
 
@@ -60,36 +60,38 @@ def dependencies(situation: Situation) -> Iterator[Concern]:
 
 
 def lock_waits(situation: Situation) -> Iterator[Concern]:
-    waits = [
-        (diagnosis, wait)
-        for diagnosis in situation.admission.diagnoses.values()
-        if (wait := diagnosis.track.lock_wait) and not diagnosis.replica.ignored
-        if diagnosis.finding.reason == "lock_wait" or _stops_jobs(wait, diagnosis.case)
-    ]
-    if not waits:
-        known = (it.track.lock_wait for it in situation.admission.diagnoses.values())
-        if any(wait and wait.lock.table for wait in known):
-            yield from situation.keep("lock")  # Between two tries of a job that times out.
-        return
-    names, lock = sorted(diagnosis.replica.name for diagnosis, _ in waits), waits[0][1].lock
-    incident = Incident(
-        key="lock",
-        kind="lock_wait",
-        severity="critical",
-        reason="lock_wait",
-        text=f"Work {'waits' if lock.certain else 'may be waiting'} for {lock.text}. "
-        "No replica is healed while it waits for a lock that somebody else holds.",
-        evidence={"dependency": "postgres", "lock": msgspec.to_builtins(lock), "replicas": names},
-        all_clear="No replica is held up by a lock in Postgres any more",
-    )
-    yield Concern(incident, checks=situation.admission.limits.default.timings.failures)
+    waits: defaultdict[str, list[tuple[Diagnosis, LockWait]]] = defaultdict(list)
+    for diagnosis in situation.admission.diagnoses.values():
+        if wait := diagnosis.track.lock_wait:
+            waits[diagnosis.replica.server("postgres")].append((diagnosis, wait))
+    for postgres, known in waits.items():
+        key = "lock" + postgres.removeprefix("postgres")
+        stuck = [(diagnosis, wait) for diagnosis, wait in known if _stops_jobs(wait, diagnosis)]
+        if not stuck:
+            if any(wait.lock.table for _, wait in known):
+                yield from situation.keep(key)  # Between two tries of a job that times out.
+            continue
+        names, lock = sorted(diagnosis.replica.name for diagnosis, _ in stuck), stuck[0][1].lock
+        incident = Incident(
+            key=key,
+            kind="lock_wait",
+            severity="critical",
+            reason="lock_wait",
+            text=f"Work {'waits' if lock.certain else 'may be waiting'} for {lock.text}. "
+            "No replica is healed while it waits for a lock that somebody else holds.",
+            evidence={"dependency": postgres, "lock": msgspec.to_builtins(lock), "replicas": names},
+            all_clear="No replica is held up by a lock in Postgres any more",
+        )
+        yield Concern(incident, checks=situation.admission.limits.default.timings.failures)
 
 
-def _stops_jobs(wait: LockWait, case: Case) -> bool:
+def _stops_jobs(wait: LockWait, diagnosis: Diagnosis) -> bool:
     """A replica whose jobs all wait for a table has no fault, and does no work either."""
-    has_jobs = case.health and any(it.in_flight for it in case.health.local.consumers)
+    case = diagnosis.case
+    has_jobs = case.health and any(consumer.in_flight for consumer in case.health.local.consumers)
     long = wait.lock.table and wait.last_at - wait.since >= case.timings.stall_after_s
-    return long and (wait.lock.certain or bool(has_jobs))
+    stopped = long and (wait.lock.certain or bool(has_jobs)) and not case.replica.ignored
+    return stopped or diagnosis.finding.reason == "lock_wait"
 
 
 def side_tasks(situation: Situation) -> Iterator[Concern]:

@@ -69,7 +69,7 @@ def choose_method(diagnosis: Diagnosis, mode: Mode) -> Method | Refusal:
 
     if finding.verdict is not Verdict.STALLED or finding.reason.endswith("_overrun"):
         no_exit: str | None = "a process in this state does not exit on a grant"
-    elif not diagnosis.case.orders_via:
+    elif not replica.orders_via:
         no_exit = "with no WATCHDOG_URL that works and no --redis, no grant can reach it"
     else:
         no_exit = replica.cannot_exit

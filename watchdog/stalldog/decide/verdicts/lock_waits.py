@@ -2,10 +2,9 @@
 
 from msgspec import Struct
 
-from stalldog_agent.clients.locks import Locks
 from stalldog_agent.contract import Lock
 
-from ..facts import Sample
+from ..facts import Observation, Sample
 
 _SHORTEST_MEMORY_S = 8.0
 """A worker whose wait times out is gone from the line until its next try."""
@@ -18,12 +17,16 @@ class LockWait(Struct, frozen=True):
 
 
 def follow_lock_wait(
-    before: LockWait | None, sample: Sample | None, locks: Locks | None, settle_s: float
+    before: LockWait | None,
+    sample: Sample | None,
+    postgres: str,
+    seen: Observation,
+    settle_s: float,
 ) -> LockWait | None:
     """The replica's own word comes first, since its role can see its sessions."""
     if sample is None or sample.health is None:
         return before
-    said = sample.health.shared.dependencies.get("postgres")
+    said, locks = sample.health.shared.dependencies.get(postgres), seen.locks.get(postgres)
     if said and said.sees_locks:
         lock = said.lock
     else:

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from stalldog_agent.contract import Dependency
 
-from ..facts import Observation, Reading, Scope
+from ..facts import SERVER_KINDS, Observation, Reading, Scope
+from .tracks import Track, holds_gil
 
 
 class Outage(Struct, frozen=True, kw_only=True):
@@ -28,10 +29,10 @@ class Outage(Struct, frozen=True, kw_only=True):
 
 
 def follow_outages(
-    outages: Mapping[str, Outage], seen: Observation, settle_s: float
+    outages: Mapping[str, Outage], seen: Observation, tracks: Mapping[str, Track], settle_s: float
 ) -> dict[str, Outage]:
-    words = _words(seen)
-    readings = {name: _by_every_word(name, said, seen.now) for name, said in words.items()}
+    words = _words(seen, tracks)
+    readings = {name: _by_word(name, said, seen.now) for name, said in words.items()}
     readings |= own_readings(seen)
     for name, said in words.items():
         # Our own probe may have another role, or a slot that is kept for it.
@@ -72,20 +73,25 @@ def _still_down(outage: Outage | None, reading: Reading, now: float, settle_s: f
     )
 
 
-def _words(seen: Observation) -> dict[str, list[Dependency]]:
+def _words(seen: Observation, tracks: Mapping[str, Track]) -> dict[str, list[Dependency]]:
     words: defaultdict[str, list[Dependency]] = defaultdict(list)
     for replica in seen.replicas:
         sample = seen.samples.get(replica.key)
         if sample and sample.health and not replica.ignored:
-            for name, dependency in sample.health.shared.dependencies.items():
-                words[name].append(dependency)
+            said = sample.health.shared.dependencies
+            if not said and holds_gil(sample.health) and replica.key in tracks:
+                # It cannot look just now, which is no sign that an outage is over.
+                said = dict.fromkeys(tracks[replica.key].down_since, Dependency(ok=False))
+            for name, word in said.items():
+                words[name].append(word)
     return words
 
 
-def _by_every_word(name: str, said: list[Dependency], now: float) -> Reading:
-    down = not any(word.ok for word in said)
-    return Reading(
-        now,
-        error=f"every replica says so: {said[0].error or 'no detail'}" if down else None,
-        scope=Scope.SHARED if name in ("redis", "postgres") else Scope.REPORTED,
-    )
+def _by_word(name: str, said: list[Dependency], now: float) -> Reading:
+    """Siblings with a foreign Redis may each have another, so there one's word is enough."""
+    scope = Scope.SHARED if name in SERVER_KINDS else Scope.REPORTED
+    down = [word for word in said if not word.ok]
+    if len(down) < len(said) and not any(word.foreign for word in down):
+        return Reading(now, scope=scope)
+    who = "every replica" if len(down) == len(said) else "a replica"
+    return Reading(now, f"{who} says so: {down[0].error or 'no detail'}", scope=scope)

@@ -12,7 +12,7 @@ from stalldog_agent.local_fault import Timings, excess_silence_s, local_fault
 from ...text import span
 from ..facts import LONG_AGO, EngineCheck, Reading, Replica, Sample, Trouble
 from .outages import Outage
-from .tracks import FAULTS, Finding, Streak, Track, Verdict, extend
+from .tracks import FAULTS, Finding, Streak, Track, Verdict, extend, holds_gil
 
 _DRAIN_MARGIN_S = 3.0
 """A process needs a moment after its drain's deadline to hand back its jobs and exit."""
@@ -40,14 +40,6 @@ class Case(Struct, frozen=True, kw_only=True):
     blind: Finding | None
     heartbeat_fresh: bool
     sibling_answers: bool
-    servers: Mapping[str, str] = {}
-    """As in its service's `Limits`."""
-
-    @property
-    def orders_via(self) -> str | None:
-        """How a mode or a grant reaches it: `url`, or else the name of its service's Redis."""
-        asks = self.health and self.health.replica.orders_via == "url"
-        return "url" if asks else self.servers.get("redis")
 
     @property
     def health(self) -> Health | None:
@@ -159,7 +151,7 @@ def isolated(case: Case) -> Finding | None:
 
 def behind_a_lock(case: Case) -> Finding | None:
     """Only in place of a stall, since healthy workers wait for one another's locks all day."""
-    if not (case.track.lock_wait and case.needs("postgres")):
+    if not (case.track.lock_wait and case.needs(case.replica.server("postgres"))):
         return None
     unexcused = replace(case, awake_since=LONG_AGO, track=replace(case.track, excused_at=LONG_AGO))
     if not stalled(unexcused):
@@ -208,6 +200,8 @@ def otherwise(case: Case) -> Finding:
         return Finding(Verdict.WORKING, "docker_check", f"Docker says {check.status}")
     consumers = health.local.consumers
     in_flight = sum(consumer.in_flight for consumer in consumers)
+    if holds_gil(health):
+        return Finding(Verdict.BUSY, "job_holds_gil", "a job within its limit holds the GIL")
     if consumers and all(consumer.paused for consumer in consumers):
         why = consumers[0].paused_reason or "on purpose"
         return Finding(Verdict.PAUSED, "paused", f"it is not fetching ({why})")

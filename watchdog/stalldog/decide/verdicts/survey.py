@@ -8,6 +8,7 @@ from stalldog_agent.contract import Health, Identity, Local, Shared
 
 from ...text import span
 from ..facts import (
+    SERVER_KINDS,
     EngineCheck,
     Observation,
     Reading,
@@ -63,13 +64,11 @@ def survey(
     readings, diagnoses = own_readings(seen), {}
     known: dict[str, Outage | Reading] = {**outages, **readings}
     for replica in seen.replicas:
-        sample, own = samples[replica.key], limits.of(replica.service)
-        if own.depends_on:
-            replica = replace(replica, depends_on=replica.depends_on + own.depends_on)
+        sample, timings = samples[replica.key], limits.of(replica.service).timings
         track = remember(tracks.get(replica.key), replica, sample, seen.now)
         needed = _dependencies_of(replica, track, known)
-        if "postgres" in needed:
-            wait = follow_lock_wait(track.lock_wait, sample, seen.locks, own.timings.settle_s)
+        if (postgres := replica.server("postgres")) in needed:
+            wait = follow_lock_wait(track.lock_wait, sample, postgres, seen, timings.settle_s)
             track = track if wait is track.lock_wait else replace(track, lock_wait=wait)
         diagnoses[replica.key] = diagnose(
             Case(
@@ -77,14 +76,13 @@ def survey(
                 replica=replica,
                 sample=sample,
                 track=track,
-                timings=own.timings,
+                timings=timings,
                 outages={name: it for name, it in outages.items() if name in needed},
                 readings={name: it for name, it in readings.items() if name in needed},
                 awake_since=awake_since,
                 blind=blind,
                 heartbeat_fresh=track.boot_id in seen.heartbeats,
                 sibling_answers=replica.service in answering,
-                servers=own.servers,
             )
         )
     return diagnoses
@@ -96,12 +94,9 @@ def _dependencies_of(
     """An outage never excuses the dependency itself, nor Redis's Postgres or the reverse."""
     names = replica.host_names
     itself = {name for name, it in known.items() if name in names or it.host in names}
-    shared = {name for name, it in known.items() if it.scope is Scope.SHARED}
-    return {
-        *replica.depends_on,
-        *track.reports,
-        *(shared if shared.isdisjoint(itself) else ()),
-    } - itself
+    is_server = any(known[name].scope is Scope.SHARED for name in itself)
+    servers = () if is_server else known.keys() & map(replica.server, SERVER_KINDS)
+    return {*replica.depends_on, *track.reports, *servers} - itself
 
 
 def _current_sample(seen: Observation, replica: Replica) -> Sample | None:

@@ -140,8 +140,15 @@ def _is_another_process(track: Track, replica: Replica, sample: Sample | None) -
     return closed and replica.incarnation is None and track.boot_id is not None
 
 
+def holds_gil(health: Health) -> bool:
+    """A job within its limit keeps the process from running, and from probing its dependencies."""
+    return any(c.paused and c.paused_reason == "job_holds_gil" for c in health.local.consumers)
+
+
 def _heard(track: Track, replica: Replica, health: Health, at: float) -> Track:
-    down_since, down_at = {}, dict(track.down_at)
+    reports, down_since, down_at = tuple(health.shared.dependencies), {}, dict(track.down_at)
+    if not reports and holds_gil(health):  # Its last word stands, but counts towards no fault.
+        reports, down_since = track.reports, dict.fromkeys(track.down_since, at)
     for name, dependency in health.shared.dependencies.items():
         if not dependency.ok:
             down_since[name], down_at[name] = track.down_since.get(name, at), at
@@ -156,7 +163,7 @@ def _heard(track: Track, replica: Replica, health: Health, at: float) -> Track:
         replica_id=health.replica.id,
         boot_id=health.replica.boot_id,
         needs=None if needs_all else tuple(sorted({n for c in consumers for n in c.needs or ()})),
-        reports=tuple(health.shared.dependencies),
+        reports=reports,
         drain_deadline=_drain_deadline(track, replica, health, at),
         down_since=down_since,
         down_at=down_at,
