@@ -107,6 +107,7 @@ class Process:
             exited=not self.by_address and not self.alive,
             cannot_restart="no socket" if self.by_address else None,
             cannot_exit=None if self.has_restart_policy else "no restart policy",
+            restart_command=None if self.by_address else f"restart {self.name}",
             stop_grace_s=None if self.by_address else 4.0,
         )
 

@@ -34,6 +34,7 @@ LONGER_THAN_A_STALL_S = 5
 
 def outside_environment():
     ours = ("WATCHDOG_", "AUTOHEAL_", "REDIS_", "DATABASE_", "HEALTH_", "REPLICA_", "DOCKER_", "PG")
+    ours += ("KUBERNETES_",)  # The advice of --target goes by it.
     ours += ("PYTHONDONTWRITEBYTECODE",)  # Each of hundreds of processes would compile anew.
     return {name: value for name, value in os.environ.items() if not name.startswith(ours)}
 

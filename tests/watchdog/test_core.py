@@ -70,7 +70,7 @@ def test_a_stall_counts_after_eleven_seconds_and_three_checks(replica):
     assert watch.decision.alerts[0].text == (
         "worker-1 of worker is stalled: no reply from queue q for 16.0s with 2 of 2 slots free "
         "(normal is 1s; no job taken yet). It is left alone: the mode is alert-only. "
-        "To restart it: docker restart worker-1"
+        "To restart it: restart worker-1"
     )
 
 

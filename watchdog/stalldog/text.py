@@ -1,6 +1,8 @@
 """How the watchdog words things for people."""
 
 import re
+import shlex
+from collections.abc import Sequence
 
 _MARKUP = re.compile(r"[<>`*~]|@(?=\w)|\](?=\()|\|\||&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
 _FULL_WIDTH = {ord(sign): ord(sign) + 0xFEE0 for sign in "<>`*~@]|&_"}
@@ -16,6 +18,11 @@ def span(seconds: float) -> str:
     if whole < 86400:
         return f"{whole // 3600}h{whole % 3600 // 60:02}m"
     return f"{whole // 86400}d{whole % 86400 // 3600:02}h"
+
+
+def command_on(words: Sequence[str], name: str) -> str:
+    """A line to paste into a shell, in which the name cannot pass for an option."""
+    return shlex.join([*words, *(["--"] if name.startswith("-") else []), name])
 
 
 def inert(text: str) -> str:

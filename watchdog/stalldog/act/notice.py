@@ -1,6 +1,5 @@
 """An alert as its receivers see it. The webhook's JSON is this, field for field."""
 
-import shlex
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -11,7 +10,7 @@ from stalldog_agent.text import clean
 from ..decide.alerts.incidents import Alert, Incident, Severity
 from ..store.clock import Clock
 from ..store.records import incident_id
-from ..text import inert, span
+from ..text import command_on, inert, span
 
 _ABOUT_THE_SET_UP = (
     "probe_misconfigured",
@@ -45,8 +44,7 @@ def next_command(incident: Incident) -> str:
     if incident.command:
         return incident.command
     if incident.replica:
-        name = clean(incident.replica)
-        return shlex.join(["watchdog", "why", *(["--"] if name.startswith("-") else []), name])
+        return command_on(["watchdog", "why"], clean(incident.replica))
     return "watchdog doctor" if incident.kind in _ABOUT_THE_SET_UP else "watchdog status"
 
 

@@ -1,6 +1,5 @@
 """`watchdog restart`. The running watchdog makes the restart, with all its usual care."""
 
-import shlex
 import time
 from typing import Annotated
 
@@ -13,7 +12,6 @@ from ..decide.healing.admission import REQUEST_LIFE_S
 from ..decide.healing.heals import Heal, Outcome
 from ..decide.healing.news import news_of
 from ..decide.policy import Change
-from ..status import ReplicaStatus
 from ..store import records
 from .options import Reason, ReplicaName, Service, with_config
 from .output import Failure, say
@@ -39,7 +37,11 @@ def restart(
     if it.verdict == "held" and not force:
         raise Failure(f"a restart would cut its jobs and cure nothing: {it.text}; or give --force")
     if obstacle := state.absence or it.cannot_restart:
-        print(_by_hand(state, it))
+        # With no watchdog running, a process id that it knew may be another process's by now.
+        command = state.case(it).replica.restart_command if state.running or not it.pid else None
+        if not command:
+            raise Failure(f"nothing was restarted: {obstacle}")
+        say(command)
         raise Failure(f"nothing was restarted, so run that line yourself: {obstacle}")
     for heal in records.read_memory(state.database).heals:
         if heal.service == it.service and heal.outcome is None:
@@ -57,14 +59,6 @@ def restart(
         records.write_policy_change(connection, change)
     if _follow(state, change).outcome is not Outcome.CURED:
         raise typer.Exit(1)
-
-
-def _by_hand(state: State, it: ReplicaStatus) -> str:
-    # With no watchdog running, a process id that it knew may be another process's by now.
-    if state.running and (command := state.case(it).replica.restart_command):
-        return clean(command)
-    name = clean(it.replica)
-    return shlex.join(["docker", "restart", *(["--"] if name.startswith("-") else []), name])
 
 
 def _follow(state: State, change: Change) -> Heal:

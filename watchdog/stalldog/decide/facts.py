@@ -56,6 +56,9 @@ class Replica(Struct, frozen=True, kw_only=True):
     stop_grace_s: float | None = None
     """None where nobody has stated one."""
     restart_command: str | None = None
+    """What an operator could type, in the runtime's words."""
+    restart_by_id: tuple[str, ...] = ()
+    """Where only an address is known: that command, but for the id that the replica will give."""
     check: EngineCheck | None = None
     depends_on: tuple[str, ...] = ()
     """The declared dependencies that apply to it, by the names of their readings."""

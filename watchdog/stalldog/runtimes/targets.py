@@ -1,5 +1,6 @@
 """`--target`: replicas known only by address. No socket is needed, and none can be restarted."""
 
+import os
 import socket
 from collections.abc import Sequence
 from functools import partial
@@ -51,6 +52,10 @@ class Targets(Runtime):
 def _replicas(target: Target, addresses: Sequence[str]) -> list[Replica]:
     url = urlsplit(target.url)
     port = url.port or (443 if url.scheme == "https" else 80)
+    # A replica's id is its host name, by which Kubernetes knows a pod and Docker a container.
+    restart = (
+        "kubectl delete pod" if os.environ.get("KUBERNETES_SERVICE_HOST") else "docker restart"
+    )
     return [
         Replica(
             key=f"{target.service}@{address}:{port}",
@@ -58,6 +63,7 @@ def _replicas(target: Target, addresses: Sequence[str]) -> list[Replica]:
             name=f"{address}:{port}",
             endpoint=Endpoint(target.url, address, port),
             cannot_restart="the watchdog has no Docker socket through which to restart it",
+            restart_by_id=tuple(restart.split()),
         )
         for address in addresses
     ]

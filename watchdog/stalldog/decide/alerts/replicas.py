@@ -28,7 +28,7 @@ def replica_faults(situation: Situation) -> Iterator[Concern]:
             yield from situation.keep(f"fault:{key}")
             continue
         refusal, health = situation.refusals.get(key), diagnosis.case.health
-        command = restart_command(situation, key) if refusal else None
+        command = _restart_command(diagnosis) if refusal else None
         yield Concern(
             Incident(
                 key=f"fault:{key}",
@@ -63,13 +63,9 @@ def _would(diagnosis: Diagnosis) -> dict[str, str]:
     }
 
 
-def restart_command(situation: Situation, key: str) -> str:
-    replica = situation.admission.diagnoses[key].replica
-    # With only an address to go by: in a container the id is the host name, which Docker takes.
-    dashes = ["--"] if replica.name.startswith("-") else []
-    return clean(
-        replica.restart_command or shlex.join(["docker", "restart", *dashes, replica.name])
-    )
+def _restart_command(diagnosis: Diagnosis | None) -> str | None:
+    command = diagnosis.replica.restart_command if diagnosis else None
+    return command and clean(command)
 
 
 def _response(situation: Situation, key: str) -> str:
@@ -88,7 +84,7 @@ def heal_problems(situation: Situation) -> Iterator[Concern]:
         track = situation.tracks.get(key)
         if track is None or track.ailing_since is None or heal.started_at < track.ailing_since:
             continue
-        command = restart_command(situation, key) if key in situation.admission.diagnoses else None
+        command = _restart_command(situation.admission.diagnoses.get(key))
         yield Concern(
             Incident(
                 key=f"heal:{key}",

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from ...text import command_on
 from ..facts import Observation
 
 
@@ -35,7 +36,9 @@ def identify(seen: Observation, names: Mapping[str, str]) -> tuple[Observation, 
             replicas.append(replica)
             continue
         new_names[replica.key] = name
-        replicas.append(replace(replica, key=f"{replica.service}/{name}", name=name))
+        key, words = f"{replica.service}/{name}", replica.restart_by_id
+        command = command_on(words, name) if words else None
+        replicas.append(replace(replica, key=key, name=name, restart_command=command))
         if replica.key in samples:
-            samples[replicas[-1].key] = samples.pop(replica.key)
+            samples[key] = samples.pop(replica.key)
     return replace(seen, replicas=tuple(replicas), samples=samples), new_names
