@@ -36,10 +36,12 @@ def test_a_night_in_alert_only_and_the_morning_after(stack):
 
     why = stack.cli("why", "worker-1").stdout
     assert why.startswith("worker-1 of worker is stalled (fetch_parked): no reply from queue")
-    assert "the limit is 3s (1s normal + 2s stall_after)" in why
-    assert "redis up (probed); settle is 2s" in why
+    assert "failures 3, stall_after 2s, frozen_after 4s, settle 2s" in why
+    assert "no outage among its dependencies: redis (probed)" in why
     assert "Now: left alone: the mode is alert-only." in why
-    assert {it["result"] for it in as_json(stack, "why", "worker-2")["rules"]} == {"no"}
+    rules = as_json(stack, "why", "worker-2")["rules"]
+    assert {rule["result"] for rule in rules} == {"no"}
+    assert "slots in use, 0 overdue" in rules[-1]["facts"][0]
 
     done = stack.cli("wait", "--service", "worker", "--timeout", "0.1")
     assert (done.returncode, "worker-1 is stalled" in done.stderr) == (1, True)

@@ -37,11 +37,9 @@ def print_json(document: object, indent: int | None = 2) -> None:
     print(json.dumps(msgspec.to_builtins(document), indent=indent), flush=True)
 
 
-def print_table(
-    header: Sequence[str], rows: Sequence[Sequence[str]], indent: int = 0, blank: str = "-"
-) -> None:
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], indent: int = 0) -> None:
     """Plain columns, which `grep` and `awk` can read. The header may be empty."""
-    lines = [*filter(None, [header]), *([clean(cell) or blank for cell in row] for row in rows)]
+    lines = [*filter(None, [header]), *([clean(cell) or "-" for cell in row] for row in rows)]
     widths = [*(max(map(len, column)) for column in zip(*lines, strict=True))][:-1]
     for line in lines:
         print(" " * indent + "  ".join(map(paint, map(str.ljust, line, [*widths, 0]))))

@@ -1,4 +1,7 @@
-"""The verdict rules. `RULES` is the table in docs/verdicts.md, top to bottom; first match wins."""
+"""The verdict rules. `RULES` is the table in docs/verdicts.md, top to bottom; first match wins.
+
+A rule returns its `Finding`, or else the facts by which it does not match, for `watchdog why`.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -71,12 +74,14 @@ class Case(Struct, frozen=True, kw_only=True):
         return min([self.watched_s, *(s for name, s in self.calm_s.items() if self.needs(name))])
 
 
-def ignored(case: Case) -> Finding | None:
+def ignored(case: Case) -> Finding | str:
     reason = case.replica.ignored
-    return Finding(Verdict.IGNORED, reason, _IGNORED[reason]) if reason else None
+    return (
+        Finding(Verdict.IGNORED, reason, _IGNORED[reason]) if reason else "nobody has set it aside"
+    )
 
 
-def starting_or_draining(case: Case) -> Finding | None:
+def starting_or_draining(case: Case) -> Finding | str:
     track, health, grace_s = case.track, case.health, case.timings.start_grace_s
     if track.boot_id is None and case.now - track.unheard_since < grace_s:
         detail = case.replica.misconfigured or (case.sample.detail if case.sample else "")
@@ -87,10 +92,10 @@ def starting_or_draining(case: Case) -> Finding | None:
     if track.drain_deadline is not None and case.now < track.drain_deadline + _DRAIN_MARGIN_S:
         left = span(max(0.0, track.drain_deadline - case.now))
         return Finding(Verdict.DRAINING, "draining", f"it is draining, with {left} left")
-    return None
+    return f"its phase is {health.replica.phase}" if health else "it gave no phase"
 
 
-def unobservable(case: Case) -> Finding | None:
+def unobservable(case: Case) -> Finding | str:
     def because(reason: str, text: str) -> Finding:
         return Finding(Verdict.UNOBSERVABLE, reason, text)
 
@@ -112,31 +117,36 @@ def unobservable(case: Case) -> Finding | None:
     if sample.trouble is Trouble.UNREACHABLE and not case.sibling_answers:
         text = f"the watchdog is blind to every replica of {case.replica.service}: {sample.detail}"
         return because("cut_off", text)
-    return None
+    heartbeat = "fresh" if case.heartbeat_fresh else "none seen"
+    return f"last check: {sample.detail or 'a valid answer'}; heartbeat: {heartbeat}"
 
 
-def held(case: Case) -> Finding | None:
+def held(case: Case) -> Finding | str:
     for name, outage in case.outages.items():
         if case.needs(name) and outage.down:
             return Finding(Verdict.HELD, "dependency_down", f"{name} is down")
         if case.needs(name) and outage.holds(case.now, case.timings.settle_s):
             ago = span(case.now - outage.last_down_at)
             return Finding(Verdict.HELD, "dependency_settling", f"{name} came back {ago} ago")
-    return None
+    known = filter(case.needs, sorted({*case.readings, *case.track.reports}))
+    judges = (
+        f"{name} ({'probed' if name in case.readings else 'as replicas say'})" for name in known
+    )
+    return f"no outage among its dependencies: {', '.join(judges) or 'none is known'}"
 
 
-def frozen(case: Case) -> Finding | None:
+def frozen(case: Case) -> Finding | str:
     silent = case.track.silent
     if not silent or not case.sample:
-        return None
+        return "it is not silent"
     silent_s = case.now - silent.since
+    text = f"has been silent for {span(silent_s)} ({case.sample.detail})"
     if min(silent_s, case.now - case.checked_at + case.watched_s) < case.timings.frozen_after_s:
-        return None
-    text = f"it answered before, and has been silent for {span(silent_s)} ({case.sample.detail})"
-    return Finding(Verdict.FROZEN, "silent", text)
+        return f"it {text}"
+    return Finding(Verdict.FROZEN, "silent", f"it answered before, and {text}")
 
 
-def isolated(case: Case) -> Finding | None:
+def isolated(case: Case) -> Finding | str:
     for name, since in case.track.down_since.items() if case.health else ():
         down_s = case.checked_at - since
         if not case.needs(name) or min(down_s, case.watched_s) < case.timings.stall_after_s:
@@ -146,25 +156,26 @@ def isolated(case: Case) -> Finding | None:
             return Finding(Verdict.ISOLATED, "isolated", f"{text}, which the watchdog reaches")
         text += ", unlike other replicas, and the watchdog has no working probe of its own"
         return Finding(Verdict.ISOLATED, "isolated_unverified", text)
-    return None
+    down = [f"{name} for {span(case.now - at)}" for name, at in case.track.down_since.items()]
+    return f"it cannot reach {', '.join(down)}" if down else "it reports no dependency down"
 
 
-def behind_a_lock(case: Case) -> Finding | None:
+def behind_a_lock(case: Case) -> Finding | str:
     """Only in place of a stall, since healthy workers wait for one another's locks all day."""
     if not (case.track.lock_wait and case.needs(case.replica.server("postgres"))):
-        return None
+        return "it is not seen to wait for a lock"
     unexcused = replace(case, awake_since=LONG_AGO, track=replace(case.track, excused_at=LONG_AGO))
-    if not stalled(unexcused):
-        return None
     lock = case.track.lock_wait.lock
+    if not isinstance(stalled(unexcused), Finding):
+        return f"it is not stalled by {lock.text}"
     text = f"it {'waits' if lock.certain else 'may be waiting'} for {lock.text}"
     return Finding(Verdict.HELD, "lock_wait", text)
 
 
-def stalled(case: Case) -> Finding | None:
+def stalled(case: Case) -> Finding | str:
     health, timings = case.health, case.timings
     if health is None:
-        return None
+        return "it gave no answer"
     if case.replica.check:
         return _unhealthy_by_docker(case, case.replica.check)
     if health.replica.phase == "running":
@@ -174,20 +185,30 @@ def stalled(case: Case) -> Finding | None:
             calm_s=case.calm_s,
             watched_s=case.watched_s,
         )
-        return Finding(Verdict.STALLED, fault.reason, fault.text) if fault else None
+        return Finding(Verdict.STALLED, fault.reason, fault.text) if fault else _pace(case, health)
     if case.clock_s <= timings.stall_after_s:
-        return None
+        return _pace(case, health)
     if health.replica.phase == "starting":
         text = f"it is still starting after {span(health.replica.uptime_s)}"
         return Finding(Verdict.STALLED, "start_overrun", text)
     return Finding(Verdict.STALLED, "drain_overrun", "it is still draining past its deadline")
 
 
-def _unhealthy_by_docker(case: Case, check: EngineCheck) -> Finding | None:
+def _pace(case: Case, health: Health) -> str:
+    consumers = (
+        f"{consumer.queue} has {span(excess_silence_s(consumer))} of excess silence, "
+        f"{consumer.in_flight} of {consumer.concurrency} slots in use, {consumer.overdue} overdue"
+        + (", and no fetch signal" if consumer.fetch_silence_s is None else "")
+        for consumer in health.local.consumers
+    )
+    return "; ".join([*consumers, f"watched with no excuse for {span(max(0.0, case.clock_s))}"])
+
+
+def _unhealthy_by_docker(case: Case, check: EngineCheck) -> Finding | str:
     # Such a check may mix in shared signals, so it must have run again since any excuse ended.
     unexcused_s = min([case.now - case.track.excused_at, *case.calm_s.values()])
     if check.status != "unhealthy" or unexcused_s <= check.cycle_s:
-        return None
+        return f"Docker says {check.status}; after a hold that counts in {span(check.cycle_s)}"
     return Finding(Verdict.STALLED, "docker_unhealthy", f"Docker says unhealthy: {check.detail}")
 
 
@@ -213,7 +234,7 @@ def otherwise(case: Case) -> Finding:
     return Finding(Verdict.IDLE, "no_jobs", "it has no job to take")
 
 
-RULES: tuple[Callable[[Case], Finding | None], ...] = (
+RULES: tuple[Callable[[Case], Finding | str], ...] = (
     ignored,
     starting_or_draining,
     unobservable,
@@ -253,7 +274,8 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
 
 
 def diagnose(case: Case) -> Diagnosis:
-    match = next((finding for rule in RULES if (finding := rule(case))), None)
+    answers = (rule(case) for rule in RULES)
+    match = next((answer for answer in answers if isinstance(answer, Finding)), None)
     verdict, track, at = match.verdict if match else None, case.track, case.checked_at
     finding = match or otherwise(case)
     track = replace(
