@@ -16,7 +16,8 @@ from stalldog.decide.alerts.incidents import Incident
 from stalldog.decide.healing.heals import Heal, Method, Outcome
 from stalldog.decide.verdicts.tracks import Finding, Verdict
 from stalldog.store import records
-from stalldog.web.access import token_guard
+from stalldog.web.access import check_token
+from stalldog_agent.serve import Request
 from stalldog_agent.text import clean
 from support.net import get
 from support.standins import HOSTILE, StubReplica
@@ -63,7 +64,7 @@ def test_the_page_follows_a_stall_and_an_outage(stack, browser):
     expect(page.locator("h1")).to_have_text("1 of 2 replicas stalled")
     command = page.locator(".alert code").inner_text()
     assert shlex.split(command) == ["docker", "restart", clean(HOSTILE)]
-    row = page.locator(".row", has=page.locator(".verdict.stalled"))
+    row = page.locator(".row", has=page.locator(".verdict.stalled.fault"))
     expect(row.locator(".name")).to_have_text(clean(HOSTILE))
     row.locator(".spell.stalled").hover(force=True)
     expect(page.locator("#detail")).to_contain_text("no reply from queue <img src=x")
@@ -119,7 +120,9 @@ def test_the_page_follows_a_stall_and_an_outage(stack, browser):
 
 
 def test_only_the_token_itself_opens_the_door():
-    guard = token_guard("sesame")
+    def guard(path, authorization):
+        return check_token(Request(path, "", authorization), "sesame")
+
     assert guard("/", "bearer sesame") is guard("/", "Basic OnNlc2FtZQ==") is None
     for wrong in ("", "sesame", "Bearer sesam", "Bearer sésame", "Basic c2VzYW1lOg==", "Basic é"):
         assert guard("/", wrong).status == 401

@@ -8,11 +8,9 @@ from stalldog_agent.text import clean, log_to_stderr, redact
 
 from ..decide.healing.news import news_of
 from ..decide.round import Decision
-from ..decide.verdicts.tracks import FAULTS, Verdict
+from ..decide.verdicts.tracks import FAULTS, WELL, Verdict
 
 log = logging.getLogger("stalldog")
-
-_NORMAL = (Verdict.BUSY, Verdict.WORKING, Verdict.IDLE)
 
 
 class _Json(logging.Formatter):
@@ -57,7 +55,7 @@ class RoundLog:
             finding, refusal = diagnosis.finding, decision.refusals.get(key)
             if refusal:
                 gist, news = refusal.reason, f"is {finding.verdict} and left alone: {refusal.text}"
-            elif finding.verdict in _NORMAL:
+            elif finding.verdict in WELL:
                 gist, news = "well", "is well"
             else:
                 gist, news = finding.verdict, f"is {finding.verdict}: {finding.text}"

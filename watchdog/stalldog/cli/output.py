@@ -9,11 +9,13 @@ import msgspec
 
 from stalldog_agent.text import clean
 
+from ..decide.verdicts.tracks import FAULTS, WELL
+
 _RED, _GREEN, _YELLOW = 31, 32, 33
 _COLOURS = {
-    **dict.fromkeys(("stalled", "frozen", "isolated", "down", "critical", "problem"), _RED),
+    **dict.fromkeys((*FAULTS, "down", "critical", "problem"), _RED),
     **dict.fromkeys(("held", "unobservable", "settling", "misconfigured", "warning"), _YELLOW),
-    **dict.fromkeys(("working", "busy", "idle", "up", "ok"), _GREEN),
+    **dict.fromkeys((*WELL, "up", "ok"), _GREEN),
 }
 
 

@@ -11,12 +11,11 @@ from ..decide.healing.heals import Outcome
 from ..decide.healing.news import news_of
 from ..decide.round import Decision
 from ..decide.verdicts.rules import Diagnosis
-from ..decide.verdicts.tracks import FAULTS, Verdict
+from ..decide.verdicts.tracks import FAULTS, WELL, Verdict
 from ..status import Status
 from . import records
 from .retention import forget_before
 
-_WELL = frozenset({Verdict.BUSY, Verdict.WORKING, Verdict.IDLE})
 _TIDY_EVERY_S = 3600.0
 
 
@@ -53,11 +52,9 @@ class History:
 
     def _resume(self, connection: Connection, last_round_at: float | None) -> None:
         """What nobody watched stays blank, but a fault or a hold is not begun and counted twice."""
-        connection.execute(
-            "UPDATE spells SET ended_at = ? WHERE ended_at IS NULL"
-            " AND state NOT IN ('stalled', 'frozen', 'isolated', 'held')",
-            [last_round_at],
-        )
+        lasting = ", ".join(f"'{verdict}'" for verdict in (*FAULTS, Verdict.HELD))
+        end = f"UPDATE spells SET ended_at = ? WHERE ended_at IS NULL AND state NOT IN ({lasting})"
+        connection.execute(end, [last_round_at])
         query = "SELECT key, id, state, began_at, mark FROM spells WHERE ended_at IS NULL"
         self._spells = {key: _Spell(*rest) for key, *rest in connection.execute(query)}
 
@@ -104,7 +101,7 @@ class History:
             diagnosis, old = decision.diagnoses.get(key), before.get(key)
             if not (finding := track.ailment or (diagnosis and diagnosis.finding)):
                 continue
-            state = "well" if finding.verdict in _WELL else finding.verdict
+            state = "well" if finding.verdict in WELL else finding.verdict
             if old and old.state == state:
                 spells[key] = old
             elif state in FAULTS:

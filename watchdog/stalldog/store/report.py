@@ -6,9 +6,10 @@ from collections import Counter, defaultdict
 
 from msgspec import Struct, field
 
+from ..decide.verdicts.tracks import FAULTS
 from .database import Database
 
-STALL_KINDS = ("replica_stalled", "replica_frozen", "replica_isolated")
+_STALL_KINDS = [f"replica_{verdict}" for verdict in FAULTS]
 
 
 class Durations(Struct, frozen=True):
@@ -55,7 +56,7 @@ def read_report(database: Database, since: float, last_round_at: float) -> Repor
     ):
         own = figures[service]
         _add(own.alerts.setdefault(kind, {"fired": 0, "open": 0}), fired=count, open=still_open)
-        if kind in STALL_KINDS:
+        if kind in _STALL_KINDS:
             _add(own.ended, open=still_open, **{outcome or "unrecorded": count - still_open})
         for mode, deed in json.loads(would or "{}").items():
             if mode != "alert-only":
@@ -64,8 +65,9 @@ def read_report(database: Database, since: float, last_round_at: float) -> Repor
     for service, replica, lasted_s in database.read(
         "SELECT service, replica, round(coalesce(lasted_s,"
         " coalesce(resolved_at, ?) - coalesce(began_at, opened_at)), 1)"
-        " FROM incidents WHERE opened_at >= ? AND kind IN (?, ?, ?) ORDER BY opened_at",
-        *(last_round_at, since, *STALL_KINDS),
+        f" FROM incidents WHERE opened_at >= ? AND kind IN ({', '.join('?' * len(FAULTS))})"
+        " ORDER BY opened_at",
+        *(last_round_at, since, *_STALL_KINDS),
     ):
         stalls[service].append((replica, lasted_s))
 

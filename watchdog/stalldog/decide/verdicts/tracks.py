@@ -29,6 +29,7 @@ class Verdict(StrEnum):
 
 
 FAULTS = frozenset({Verdict.FROZEN, Verdict.ISOLATED, Verdict.STALLED})
+WELL = frozenset({Verdict.BUSY, Verdict.WORKING, Verdict.IDLE})
 
 
 class Finding(Struct, frozen=True):

@@ -2,13 +2,13 @@
 "use strict";
 
 const WINDOWS = ["15m", "1h", "24h", "7d"];
-const FAULTS = ["stalled", "frozen", "isolated"];
-const WELL = ["working", "busy", "idle", "up"];
 const POLL_MS = 2000;
 
 const $ = (selector) => document.querySelector(selector);
 const chosenWindow = () => WINDOWS.find((it) => `#${it}` === location.hash) ?? "1h";
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+const isWell = (state, view) => state === "up" || view.well.includes(state);
+const classes = (state, view) => `${state} ${view.faults.includes(state) ? "fault" : isWell(state, view) ? "well" : ""}`;
 
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -60,7 +60,7 @@ function headline(view) {
   const among = (verdicts) => view.verdicts.filter((it) => verdicts.includes(it));
   const of = (some) => `${some.length} of ${counted(view.verdicts.length, "replica")}`;
   const named = (state) => view.dependencies.filter((it) => it.verdict === state).map((it) => it.name);
-  const [faulty, blind, well] = [FAULTS, ["unobservable"], WELL].map(among);
+  const [faulty, blind, well] = [view.faults, ["unobservable"], view.well].map(among);
   const [down, settling] = ["down", "settling"].map(named);
   if (down.length) return [`Outage: ${down.join(" and ")} down`, "critical"];
   if (faulty.length) return [`${of(faulty)} ${[...new Set(faulty)].join(" or ")}`, "critical"];
@@ -107,7 +107,8 @@ function alerts(view) {
   ];
 }
 
-function track(row, window_s) {
+function track(row, view) {
+  const { window_s } = view;
   const percent = (seconds) => `${(100 * Math.min(Math.max(seconds, 0), window_s)) / window_s}%`;
   const mark = (className, ago_s, label) => {
     const made = element("span", className);
@@ -119,7 +120,7 @@ function track(row, window_s) {
   const spells = row.spells.map(({ state, text, from_s, until_s }) => {
     const lasted = `${span(from_s - until_s)}${until_s === null ? " so far" : ""}`;
     const label = `${state} for ${lasted}, from ${moment(from_s)}${text ? `: ${text}` : ""}`;
-    const made = mark(`spell ${state}`, until_s, label);
+    const made = mark(`spell ${classes(state, view)}`, until_s, label);
     made.style.width = percent(Math.min(from_s, window_s) - until_s);
     return made;
   });
@@ -142,14 +143,14 @@ function group(title, note, rows, view) {
   const format = view.window_s > 86400 ? { month: "short", day: "numeric" } : { timeStyle: "short" };
   const ticks = [1, 0.75, 0.5, 0.25].map((share) => clock(share * view.window_s, format));
   const lines = rows.map((row) => {
-    const why = WELL.includes(row.verdict) ? "" : [row.text, row.action].filter(Boolean).join("; ");
+    const why = isWell(row.verdict, view) ? "" : [row.text, row.action].filter(Boolean).join("; ");
     const ownMode = row.mode && row.mode !== rows[0].mode && `mode ${row.mode} (${row.mode_source})`;
     return element(
       "div", "row",
       element("span", "name", row.name),
-      element("span", `verdict ${row.verdict}`, row.verdict),
+      element("span", `verdict ${classes(row.verdict, view)}`, row.verdict),
       element("span", "jobs", ...jobs(row, view.age_s), ownMode && element("span", "", ownMode)),
-      track(row, view.window_s),
+      track(row, view),
       why && element("p", "why", why),
     );
   });
@@ -188,6 +189,7 @@ function draw(view) {
   }
   update($("#mode"), modeLine(view));
   update($("#alerts"), alerts(view));
+  say("#faults", view.faults.join(", "));
   update($("#groups"), groups(view));
   say("#left-out", view.left_out ? `${counted(view.left_out, "more replica")}: see watchdog status` : "");
   for (const link of $("#windows").children) link.ariaCurrent = link.hash === `#${chosenWindow()}`;

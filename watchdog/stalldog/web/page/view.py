@@ -8,7 +8,7 @@ from typing import Any
 from stalldog_agent.text import clean
 
 from ...decide.policy import Policy
-from ...decide.verdicts.tracks import FAULTS
+from ...decide.verdicts.tracks import FAULTS, WELL
 from ...status import Status
 from ...store import records
 from ...store.database import Database, StoreError
@@ -60,6 +60,8 @@ def view(status: Status | None, state: Path, window_s: float) -> dict[str, Any]:
             shown, key=lambda it: (it["service"], it["verdict"] == "gone", it["name"])
         ),
         "verdicts": [it.verdict for it in status.replicas],
+        "faults": sorted(FAULTS),
+        "well": sorted(WELL),
         "left_out": len(rows) - len(shown),
     }
 
