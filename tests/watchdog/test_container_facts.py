@@ -36,9 +36,7 @@ def replica(settings=None, *, state=None, ports=None, remote_host=None, own_id=N
             "Networks": {"a": {"IPAddress": "192.0.2.1"}, "shared": {"IPAddress": "192.0.2.2"}},
         },
     }
-    snapshot = EngineSnapshot(
-        own_id=own_id, own_networks={"shared"}, remote_host=remote_host, listed={}, watched={}
-    )
+    snapshot = EngineSnapshot(own_id=own_id, own_networks={"shared"}, remote_host=remote_host)
     return read_container(details, settings or LabelSettings(), snapshot, None, seen_at=0, now=0)
 
 
@@ -145,7 +143,7 @@ def test_dependencies_can_be_declared_for_all_and_for_one_service():
 def test_a_container_on_the_hosts_network_is_not_taken_for_what_else_listens_there():
     details = {"Id": "c", "Name": "/app", "Config": {}, "State": {"Running": True}}
     details["HostConfig"] = {"NetworkMode": "host"}
-    snapshot = EngineSnapshot(own_id=None, own_networks=(), remote_host=None, listed={}, watched={})
+    snapshot = EngineSnapshot()
     on_the_host = read_container(details, LabelSettings(), snapshot, None, seen_at=0, now=0)
     assert on_the_host.endpoint.address == "127.0.0.1"
     assert "127.0.0.1" not in on_the_host.host_names
@@ -161,17 +159,11 @@ def test_a_hinted_container_that_ran_to_its_end_holds_nothing(exit_code, stopped
         "app": {"Id": "app", "Labels": {"com.docker.compose.depends_on": "job:service_started"}},
         "job": {"Id": "job", "Names": ["/job"]},
     }
-    snapshot = EngineSnapshot(
-        own_id=None,
-        own_networks=(),
-        remote_host=None,
-        listed=listed,
-        watched={"app": LabelSettings()},
-    )
+    snapshot = EngineSnapshot(project="project", listed=listed, watched={"app": LabelSettings()})
     neighbours = Neighbours(())
     for state in ({"Running": True}, {"Status": "exited", "ExitCode": exit_code}):
-        inspected = {"job": {"Id": "job", "State": state, "HostConfig": {}}}
-        readings = neighbours.read(snapshot, "project", inspected, ["job"] * stopped_by_hand)
+        snapshot.inspected["job"] = {"Id": "job", "State": state, "HostConfig": {}}, 0
+        readings = neighbours.read(snapshot, ["job"] * stopped_by_hand)
     assert [it.error for it in readings.values()] == ["it is exited"] * holds
 
 

@@ -59,7 +59,9 @@ class Observer:
             if (runtime := self.runtime_of(key))
         ]
         await wait_briefly(inspections, max(0.5, self._patience_s))
+        return self.take_facts()
 
+    def take_facts(self) -> Observation:
         replicas = self._replicas()
         keys = {replica.key for replica in replicas}
         self._samples = {key: it for key, it in self._samples.items() if key in keys}

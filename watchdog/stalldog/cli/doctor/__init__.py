@@ -12,6 +12,7 @@ from stalldog_agent.text import clean
 from ...act.receivers import receivers_for
 from ...config import Config
 from ...runtimes.choose import runtime_makers
+from ...runtimes.docker.runtime import Docker
 from ...store import records
 from ..output import counted, paint, say
 from ..state import State
@@ -42,10 +43,12 @@ def examine(config: Config) -> int:
 def _replicas(config: Config, state: State) -> Iterator[Note]:
     running = state.status if state.running else None
     runtime_makers(config)  # It refuses what `run` would.
-    if config.target or config.docker:
-        cases, problem = asyncio.run(look(config))
+    cases, runtimes = asyncio.run(look(config))
+    policy = state.policy
+    if runtimes:
+        policy = replace(policy, configured=config.mode, configured_for=config.service_modes)
     elif running:  # Its own flags, or its children, are known only to it.
-        cases, problem = records.read_cases(state.database), None
+        cases = records.read_cases(state.database)
         for alert in running.alerts:
             if alert.kind in ("runtime_unavailable", "probe_misconfigured", "dependency_down"):
                 yield Note("problem", alert.text, "Run doctor with the flags of run to learn more.")
@@ -55,17 +58,16 @@ def _replicas(config: Config, state: State) -> Iterator[Note]:
     elif config.spawn:
         yield Note("ok", "the program to spawn is there; its replicas are checked once it runs")
         return
-    else:
-        cases, problem = [], None
 
     cases = [case for case in cases if not case.replica.ignored]
     replicas = [case.replica for case in cases]
-    if config.docker:
-        yield from check_containers(config, replicas)
+    problem = None
+    for runtime in runtimes:
+        if isinstance(runtime, Docker):
+            yield from check_containers(runtime, config, replicas)
+        else:
+            problem = problem or runtime.problem
     yield from check_found(config, replicas, problem)
-    policy = state.policy
-    if config.target or config.docker:
-        policy = replace(policy, configured=config.mode, configured_for=config.service_modes)
     for case in cases:
         replica = case.replica
         yield check_answer(replica, case.sample)

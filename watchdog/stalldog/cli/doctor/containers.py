@@ -1,7 +1,6 @@
 """What only the Docker socket shows: labels, and each container's own variables."""
 
 import difflib
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -11,9 +10,8 @@ from stalldog_agent.values import ConfigError, as_duration, as_text, setting
 from ...config import Config
 from ...config.docker import LABELS
 from ...decide.facts import Replica
-from ...runtimes.docker.containers import PROJECT_LABEL, name_of
-from ...runtimes.docker.engine import Engine, EngineError
-from ...runtimes.docker.runtime import own_container
+from ...runtimes.docker.containers import PROJECT_LABEL, labels_of, name_of
+from ...runtimes.docker.runtime import Docker
 from ...text import span
 from .note import Note
 
@@ -23,33 +21,25 @@ _SOCKET_FIX = (
 )
 
 
-def check_containers(config: Config, replicas: Sequence[Replica]) -> Iterator[Note]:
-    engine = Engine(os.environ, config.docker_options)
-    try:
-        listed = {it["Id"]: it for it in engine.containers()}
-        yield Note("ok", f"the Docker engine at {engine.host} answers")
-        own_labels = (own_container(listed) or {}).get("Labels") or {}
-        project = config.project or own_labels.get(PROJECT_LABEL, "*")
-        elsewhere = set()
-        for container in listed.values():
-            labels = container.get("Labels") or {}
-            if project in ("*", labels.get(PROJECT_LABEL)):
-                yield from check_labels(name_of(container), labels)
-            elif config.docker_options.read_labels(labels):
-                elsewhere.add(labels.get(PROJECT_LABEL, "(none)"))
-        if elsewhere and not replicas:
-            others = ", ".join(sorted(elsewhere))
-            text = f"it watches project {project}, and the labelled containers are in {others}"
-            yield Note("warning", text, "Give --project NAME, or --project '*' for all.")
-        for replica in replicas:
-            if (
-                replica.key in listed
-                and not replica.check
-                and (details := engine.inspect(replica.key))
-            ):
-                yield from _check_drain(replica, details["Config"].get("Env") or [])
-    except EngineError as error:
-        yield Note("problem", f"Docker: {error}", _SOCKET_FIX)
+def check_containers(docker: Docker, config: Config, replicas: Sequence[Replica]) -> Iterator[Note]:
+    if docker.problem:
+        yield Note("problem", f"Docker: {docker.problem}", _SOCKET_FIX)
+        return
+    yield Note("ok", f"the Docker engine at {docker.engine.host} answers")
+    snapshot, elsewhere = docker.snapshot, set()
+    for container in snapshot.listed.values():
+        labels = labels_of(container)
+        if snapshot.in_project(container):
+            yield from check_labels(name_of(container), labels)
+        elif config.docker_options.read_labels(labels):
+            elsewhere.add(labels.get(PROJECT_LABEL, "(none)"))
+    if elsewhere and not replicas:
+        others = ", ".join(sorted(elsewhere))
+        text = f"it watches project {snapshot.project}, and the labelled containers are in {others}"
+        yield Note("warning", text, "Give --project NAME, or --project '*' for all.")
+    for replica in replicas:
+        if not replica.check and (inspected := snapshot.inspected.get(replica.key)):
+            yield from _check_drain(replica, inspected[0]["Config"].get("Env") or [])
 
 
 def check_labels(name: str, labels: Mapping[str, str]) -> Iterator[Note]:

@@ -14,12 +14,10 @@ from ...decide.round import Memory, decide
 from ...decide.verdicts.rules import Case
 from ...observe.dependencies import Dependencies
 from ...observe.observer import Observer
-from ...runtimes import RuntimeContext
+from ...runtimes import Runtime, RuntimeContext
 from ...runtimes.choose import runtime_makers
-from ...runtimes.targets import Targets
 from .note import Note
 
-_LISTING_LIMIT_S = 15.0
 _PORT_FIX = (
     "The replica's WATCHDOG_HEALTH_PORT or HEALTH_PORT (4002 unless set) must be the port in the "
     "target's URL or in its watchdog.port label, and its HEALTH_HOST must not be loopback."
@@ -32,26 +30,18 @@ _FIXES = {
 }
 
 
-async def look(config: Config) -> tuple[list[Case], str | None]:
-    """Find and ask the replicas once, as a round does. It spawns none.
-
-    Returns the facts on each, and what is wrong with the targets.
-    """
+async def look(config: Config) -> tuple[list[Case], list[Runtime]]:
+    """Find and ask the replicas once, as a round does. It spawns none."""
     clock = time.monotonic
     at_once = config.docker_options._replace(start_delay_s=0)
     makers = runtime_makers(replace(config, spawn=None, docker_options=at_once))
     runtimes = [make(RuntimeContext(clock)) for make in makers]
     observer = Observer(runtimes, Dependencies({}, clock), config.timings, clock)
-    try:
-        listings = [asyncio.create_task(it.refresh()) for it in runtimes]
-        await asyncio.wait(listings, timeout=_LISTING_LIMIT_S)
-        seen = await observer.observe(scheduled=False, inspect=())
-        await asyncio.gather(*map(observer.recheck, seen.replicas))
-        seen = await observer.observe(scheduled=False, inspect=())
-        diagnoses = decide(Memory(), seen, Policy(), config.limits).diagnoses.values()
-        return [diagnosis.case for diagnosis in diagnoses], seen.runtime_problems.get(Targets.name)
-    finally:
-        await asyncio.gather(*(runtime.close() for runtime in runtimes))
+    await asyncio.gather(*(runtime.refresh() for runtime in runtimes))
+    await asyncio.gather(*map(observer.recheck, observer.take_facts().replicas))
+    await asyncio.gather(*(runtime.close() for runtime in runtimes))
+    decision = decide(Memory(), observer.take_facts(), Policy(), config.limits)
+    return [diagnosis.case for diagnosis in decision.diagnoses.values()], runtimes
 
 
 def check_found(config: Config, replicas: Sequence[Replica], problem: str | None) -> Iterator[Note]:

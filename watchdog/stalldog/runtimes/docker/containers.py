@@ -2,7 +2,7 @@
 
 import shlex
 import signal
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -42,16 +42,45 @@ class Signalled(Struct, frozen=True):
 
 
 class EngineSnapshot(Struct, frozen=True, kw_only=True):
-    own_id: str | None
-    own_networks: Collection[str]
-    remote_host: str | None
-    listed: Mapping[str, Json]
+    own_id: str | None = None
+    own_networks: Collection[str] = ()
+    remote_host: str | None = None
+    project: str = "*"
+    listed: dict[str, Json] = {}
     """Every container on the engine, by id."""
-    watched: Mapping[str, LabelSettings]
+    watched: dict[str, LabelSettings] = {}
+    inspected: dict[str, tuple[Json, float]] = {}
+    """The details of those that are watched or depended on, and when each was asked for."""
+
+    def in_project(self, container: Json) -> bool:
+        return self.project in ("*", labels_of(container).get(PROJECT_LABEL))
+
+
+def labels_of(container: Json) -> Mapping[str, str]:
+    """As it is listed, or as it is inspected."""
+    return container.get("Config", container).get("Labels") or {}
+
+
+def is_one_off(container: Json) -> bool:
+    return labels_of(container).get("com.docker.compose.oneoff", "").lower() == "true"
+
+
+def networks_of(container: Json) -> Json:
+    return (container.get("NetworkSettings") or {}).get("Networks") or {}
 
 
 def name_of(listed: Json) -> str:
     return str((listed.get("Names") or [listed["Id"][:12]])[0]).lstrip("/")
+
+
+def hints(container: Json, snapshot: EngineSnapshot) -> Iterator[str]:
+    """Compose lists them as `service:condition:restart`. A job that runs to its end is none."""
+    labels = labels_of(container)
+    within = f"{labels.get(PROJECT_LABEL)}/" if snapshot.project == "*" else ""
+    for entry in labels.get("com.docker.compose.depends_on", "").split(","):
+        service, _, condition = entry.strip().partition(":")
+        if service and not condition.startswith("service_completed"):
+            yield f"container:{within}{service}"
 
 
 def off_limits(container_id: str, labels: Mapping[str, str], own_id: str | None) -> str | None:
@@ -81,7 +110,7 @@ def read_container(
     now: float,
 ) -> Replica:
     config, state, container_id = details["Config"], details["State"], details["Id"]
-    labels, name = config.get("Labels") or {}, details["Name"].lstrip("/")
+    labels, name = labels_of(details), details["Name"].lstrip("/")
     grace_s = stop_grace_s(details, settings)
     check = _engine_check(details) if settings.by_docker else None
     misconfigured = settings.problem
@@ -105,19 +134,22 @@ def read_container(
         other_addresses=tuple(addresses[1:]),
         incarnation=state.get("StartedAt") or container_id,
         seen_at=seen_at,
-        ignored=_ignored(labels, state) or ("stopping" if stopping else None),
+        ignored=_ignored(details) or ("stopping" if stopping else None),
         exited=bool(state.get("Restarting")) or not (state.get("Running") or state.get("Paused")),
         exit_code=state.get("ExitCode") or None,
         label_mode=settings.mode,
         misconfigured=misconfigured,
         cannot_exit="it is judged by Docker's health check, and knows nothing of grants"
         if settings.by_docker
-        else _cannot_exit(details, labels, signalled, snapshot),
+        else _cannot_exit(details, signalled, snapshot),
         cannot_restart=cannot_restart,
         stop_grace_s=_stated_grace_s(details, settings),
         restart_command=shlex.join(["docker", "restart", name]),
         check=check,
-        depends_on=tuple(it.name for it in settings.depends_on),
+        depends_on=(
+            *(declared.name for declared in settings.depends_on),
+            *hints(details, snapshot),
+        ),
         host_names=tuple(host_names(details)),
     )
 
@@ -135,12 +167,11 @@ def _stated_grace_s(details: Json, settings: LabelSettings) -> float | None:
 
 
 def host_names(details: Json) -> list[str]:
-    config = details["Config"]
-    networks = ((details.get("NetworkSettings") or {}).get("Networks") or {}).values()
-    image = str(config.get("Image", "")).rpartition("/")[2].partition(":")[0]
+    networks = networks_of(details).values()
+    image = str(details["Config"].get("Image", "")).rpartition("/")[2].partition(":")[0]
     return [
         details["Name"].lstrip("/"),
-        (config.get("Labels") or {}).get(SERVICE_LABEL, ""),
+        labels_of(details).get(SERVICE_LABEL, ""),
         # Only its own address: on the host's network it has everything else's too.
         *(network.get("IPAddress") or "" for network in networks),
         *(alias for network in networks for alias in network.get("Aliases") or ()),
@@ -165,8 +196,9 @@ def _engine_check(details: Json) -> EngineCheck | None:
     )
 
 
-def _ignored(labels: Mapping[str, str], state: Json) -> str | None:
-    if labels.get("com.docker.compose.oneoff", "").lower() == "true":
+def _ignored(details: Json) -> str | None:
+    state = details["State"]
+    if is_one_off(details):
         return "one_off"
     if state.get("Paused"):
         return "paused"
@@ -174,9 +206,9 @@ def _ignored(labels: Mapping[str, str], state: Json) -> str | None:
 
 
 def _cannot_exit(
-    details: Json, labels: Mapping[str, str], signalled: Signalled | None, snapshot: EngineSnapshot
+    details: Json, signalled: Signalled | None, snapshot: EngineSnapshot
 ) -> str | None:
-    if not _MANAGERS.keys().isdisjoint(labels):
+    if not _MANAGERS.keys().isdisjoint(labels_of(details)):
         return None  # Its manager is its restart policy.
     policy = details["HostConfig"].get("RestartPolicy") or {}
     retries = policy.get("MaximumRetryCount") or 0
@@ -209,7 +241,7 @@ def _addresses(details: Json, snapshot: EngineSnapshot) -> list[str]:
     owner = _network_host(details, snapshot.listed) or details
     if (owner.get("HostConfig") or {}).get("NetworkMode") == "host":
         return [snapshot.remote_host or "127.0.0.1"]
-    networks = (owner.get("NetworkSettings") or {}).get("Networks") or {}
+    networks = networks_of(owner)
     names = sorted(networks, key=lambda name: (name not in snapshot.own_networks, name))
     found = (
         networks[name].get("IPAddress") or networks[name].get("GlobalIPv6Address") for name in names

@@ -1,23 +1,21 @@
 """Dependencies that are containers: declared as `container:NAME`, or hinted by `depends_on`."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable
 
 from ...config.declared import Declared
 from ...decide.facts import Reading, Scope
-from .containers import PROJECT_LABEL, SERVICE_LABEL, EngineSnapshot, name_of
+from .containers import (
+    PROJECT_LABEL,
+    SERVICE_LABEL,
+    EngineSnapshot,
+    hints,
+    is_one_off,
+    labels_of,
+    name_of,
+)
 from .engine import Json
 
 _PREFIX = "container:"
-
-
-def hints(container: Json, project: str) -> Iterator[str]:
-    """Compose lists them as `service:condition:restart`. A job that runs to its end is none."""
-    labels = container.get("Labels") or {}
-    within = f"{labels.get(PROJECT_LABEL)}/" if project == "*" else ""
-    for entry in labels.get("com.docker.compose.depends_on", "").split(","):
-        service, _, condition = entry.strip().partition(":")
-        if service and not condition.startswith("service_completed"):
-            yield _PREFIX + within + service
 
 
 class Neighbours:
@@ -25,28 +23,19 @@ class Neighbours:
         self._configured = list(configured)
         self._seen_running: set[str] = set()
 
-    def find(self, snapshot: EngineSnapshot, project: str) -> dict[str, list[str]]:
+    def find(self, snapshot: EngineSnapshot) -> dict[str, list[str]]:
         """For each such dependency, the ids of its containers."""
-        hinted = {name for key in snapshot.watched for name in hints(snapshot.listed[key], project)}
+        listed = snapshot.listed
+        hinted = {name for key in snapshot.watched for name in hints(listed[key], snapshot)}
         return {
-            name: [
-                key
-                for key, container in snapshot.listed.items()
-                if name.removeprefix(_PREFIX) in _names(container, project)
-            ]
+            name: [key for key in listed if name.removeprefix(_PREFIX) in _names(key, snapshot)]
             for name in self._declared(snapshot) | hinted
         }
 
-    def read(
-        self,
-        snapshot: EngineSnapshot,
-        project: str,
-        inspected: Mapping[str, Json],
-        signalled: Collection[str],
-    ) -> dict[str, Reading]:
+    def read(self, snapshot: EngineSnapshot, signalled: Collection[str]) -> dict[str, Reading]:
         declared, readings = self._declared(snapshot), {}
-        for name, keys in self.find(snapshot, project).items():
-            found = [inspected[key] for key in keys if key in inspected]
+        for name, keys in self.find(snapshot).items():
+            found = [snapshot.inspected[key][0] for key in keys if key in snapshot.inspected]
             if any(details["State"].get("Running") for details in found):
                 self._seen_running.add(name)
             elif all(_ran_to_its_end(it) and it["Id"] not in signalled for it in found):
@@ -68,13 +57,13 @@ class Neighbours:
         return {it.name for it in (*self._configured, *labelled) if it.container}
 
 
-def _names(container: Json, project: str) -> list[str]:
-    labels = container.get("Labels") or {}
-    service, its_project = labels.get(SERVICE_LABEL, ""), labels.get(PROJECT_LABEL)
-    if labels.get("com.docker.compose.oneoff", "").lower() == "true":
+def _names(key: str, snapshot: EngineSnapshot) -> list[str]:
+    labels = labels_of(container := snapshot.listed[key])
+    service = labels.get(SERVICE_LABEL, "")
+    if is_one_off(container):
         return [name_of(container)]
-    in_reach = [service] if project in ("*", its_project) else []
-    return [name_of(container), f"{its_project}/{service}", *in_reach]
+    in_reach = [service] if snapshot.in_project(container) else []
+    return [name_of(container), f"{labels.get(PROJECT_LABEL)}/{service}", *in_reach]
 
 
 def _ran_to_its_end(details: Json) -> bool:

@@ -20,9 +20,16 @@ from ...background import in_thread
 from ...config import Config
 from ...decide.facts import Replica, RestartReport
 from .. import LOG_LINES, Runtime, RuntimeContext
-from .containers import PROJECT_LABEL, EngineSnapshot, Signalled, read_container
+from .containers import (
+    PROJECT_LABEL,
+    EngineSnapshot,
+    Signalled,
+    labels_of,
+    networks_of,
+    read_container,
+)
 from .engine import Engine, EngineError, Json
-from .neighbours import Neighbours, hints
+from .neighbours import Neighbours
 from .restart import restart_container
 
 log = logging.getLogger("stalldog")
@@ -36,16 +43,12 @@ class Docker(Runtime):
 
     def __init__(self, engine: Engine, config: Config, context: RuntimeContext) -> None:
         super().__init__(context)
-        self._engine = engine
+        self.engine = engine
         self._config, self._options = config, config.docker_options
         self._neighbours = Neighbours(config.declared)
         self._watch_from = self._clock() + self._options.start_delay_s
         self._loop = asyncio.get_running_loop()
-        self._snapshot = EngineSnapshot(
-            own_id=None, own_networks=(), remote_host=None, listed={}, watched={}
-        )
-        self._project = "*"
-        self._details: dict[str, tuple[Json, float]] = {}
+        self.snapshot = EngineSnapshot()
         self._signalled: dict[str, Signalled] = {}
         self._exit_codes: dict[str, int] = {}
         """From events: a container that runs again no longer shows its last one."""
@@ -53,7 +56,6 @@ class Docker(Runtime):
         self._stale: set[str] = set()
         self._listed_at = -math.inf
         self._following = False
-        self._engine_problem: str | None = None
         self._reading = asyncio.Lock()
         self._on_event = asyncio.Event()
         self._closed = threading.Event()
@@ -62,7 +64,7 @@ class Docker(Runtime):
 
     async def refresh(self) -> None:
         due = self._clock() - self._listed_at > _FULL_LIST_EVERY_S
-        if due or self._engine_problem or not self._following:
+        if due or self.problem or not self._following:
             await self._read(None)
         elif any(reading.error for reading in self.readings.values()):
             await self._read(())  # No event says that a failing check has passed again.
@@ -74,7 +76,7 @@ class Docker(Runtime):
 
     async def logs(self, key: str) -> str:
         try:
-            return redact(await in_thread(lambda: self._engine.logs(key, LOG_LINES)))
+            return redact(await in_thread(lambda: self.engine.logs(key, LOG_LINES)))
         except EngineError as error:
             return f"({error})"
 
@@ -84,7 +86,7 @@ class Docker(Runtime):
         self._restarting.add(replica.key)
         try:
             call = partial(
-                restart_container, self._engine, replica, stop_s, self._snapshot, may_follow
+                restart_container, self.engine, replica, stop_s, self.snapshot, may_follow
             )
             return await in_thread(call)
         finally:
@@ -103,83 +105,68 @@ class Docker(Runtime):
         async with self._reading:  # So that an older picture never replaces a newer one.
             at = self._clock()
             try:
-                self._snapshot, self._details = await in_thread(lambda: self._fetch(changed))
-                self._engine_problem = None
+                self.snapshot = await in_thread(lambda: self._fetch(changed))
+                self.problem = None
                 self._listed_at = at if changed is None else self._listed_at
             except EngineError as error:
-                self._engine_problem = str(error)
+                self.problem = str(error)
             self._signalled = {
-                key: it for key, it in self._signalled.items() if key in self._snapshot.listed
+                key: it for key, it in self._signalled.items() if key in self.snapshot.listed
             }
             self._publish()
 
-    def _fetch(
-        self, changed: Collection[str] | None
-    ) -> tuple[EngineSnapshot, dict[str, tuple[Json, float]]]:
-        listed = {container["Id"]: container for container in self._engine.containers()}
-        own = own_container(listed) or {}
-        self._project = self._config.project or (own.get("Labels") or {}).get(PROJECT_LABEL, "*")
+    def _fetch(self, changed: Collection[str] | None) -> EngineSnapshot:
+        listed = {container["Id"]: container for container in self.engine.containers()}
+        own = _own_container(listed) or {}
         snapshot = EngineSnapshot(
             own_id=own.get("Id"),
-            own_networks=set((own.get("NetworkSettings") or {}).get("Networks") or ()),
-            remote_host=self._engine.remote_host,
+            own_networks=set(networks_of(own)),
+            remote_host=self.engine.remote_host,
+            project=self._config.project or labels_of(own).get(PROJECT_LABEL, "*"),
             listed=listed,
-            watched={
-                key: settings
-                for key, container in listed.items()
-                if self._project in ("*", (container.get("Labels") or {}).get(PROJECT_LABEL))
-                and (settings := self._options.read_labels(container.get("Labels") or {}))
-            },
         )
-        needed = {
-            key for keys in self._neighbours.find(snapshot, self._project).values() for key in keys
-        }
-        details = {}
+        for key, container in listed.items():
+            if snapshot.in_project(container) and (
+                settings := self._options.read_labels(labels_of(container))
+            ):
+                snapshot.watched[key] = settings
+        needed = {key for keys in self._neighbours.find(snapshot).values() for key in keys}
         for key in {*snapshot.watched, *needed}:
-            at = self._clock()
-            if changed is not None and key in self._details and key not in {*changed, *needed}:
-                details[key] = self._details[key]
-            elif found := self._engine.inspect(key):
-                details[key] = found, at
-        return snapshot, details
+            at, before = self._clock(), self.snapshot.inspected.get(key)
+            if changed is not None and before and key not in {*changed, *needed}:
+                snapshot.inspected[key] = before
+            elif found := self.engine.inspect(key):
+                snapshot.inspected[key] = found, at
+        return snapshot
 
     def _publish(self) -> None:
-        now, snapshot, replicas = self._clock(), self._snapshot, {}
+        now, snapshot, replicas = self._clock(), self.snapshot, {}
         for key, settings in snapshot.watched.items() if now >= self._watch_from else ():
-            if key not in self._details:
+            if key not in snapshot.inspected:
                 continue
-            details, seen_at = self._details[key]
-            if settings.only_with_check and not (details["State"].get("Health") or {}).get(
-                "Status"
-            ):
+            details, seen_at = snapshot.inspected[key]
+            check = (details["State"].get("Health") or {}).get("Status")
+            if settings.only_with_check and not check:
                 continue
-            replica = read_container(
-                details, settings, snapshot, self._signalled.get(key), seen_at, now
-            )
-            hinted = tuple(hints(snapshot.listed[key], self._project))
-            replica = replace(
-                replica,
-                depends_on=replica.depends_on + hinted,
-                exit_code=self._exit_codes.get(key, replica.exit_code),
-            )
+            signalled = self._signalled.get(key)
+            replica = read_container(details, settings, snapshot, signalled, seen_at, now)
+            replica = replace(replica, exit_code=self._exit_codes.get(key, replica.exit_code))
             if key in self._restarting and replica.ignored == "stopped":
                 replica = replace(replica, ignored=None)  # By us, and for a moment.
-            if problem := self._engine_problem:
+            if problem := self.problem:
                 # Its restart policy is the engine's too, so an exit is no safer than a restart.
                 replica = replace(replica, cannot_restart=problem, cannot_exit=problem)
             replicas[key] = replica
         self.replicas = _apart_by_project(replicas, snapshot)
-        self.problem = self._engine_problem
         declared = {it for settings in snapshot.watched.values() for it in settings.depends_on}
         self.declared = {it for it in declared if it.container is None}
-        inspected = {key: details for key, (details, _) in self._details.items()}
-        self.readings = self._neighbours.read(snapshot, self._project, inspected, self._signalled)
+        self.readings = self._neighbours.read(snapshot, self._signalled)
 
     def _follow_events(self) -> None:
         reported = None
         while not self._closed.is_set():
             try:
-                for event in self._engine.events():
+                for event in self.engine.events():
                     reported = None
                     if self._closed.is_set():
                         return
@@ -210,7 +197,7 @@ class Docker(Runtime):
                     int(number) if number.isdigit() else 15, time_s, self._clock()
                 )
                 self._publish()
-        if event.get("Action") == "die" and key in self._details:
+        if event.get("Action") == "die" and key in self.snapshot.inspected:
             self._exit_codes[key] = int(attributes.get("exitCode") or 0)
         elif event.get("Action") == "destroy":
             self._exit_codes.pop(key, None)
@@ -222,7 +209,7 @@ class Docker(Runtime):
             await self._on_event.wait()
             self._on_event.clear()
             stale, self._stale = self._stale, set()
-            watched = not stale.isdisjoint(self._details)
+            watched = not stale.isdisjoint(self.snapshot.inspected)
             await self._read(stale)
             if watched:
                 self._wake()
@@ -230,9 +217,7 @@ class Docker(Runtime):
 
 def _apart_by_project(replicas: dict[str, Replica], snapshot: EngineSnapshot) -> dict[str, Replica]:
     """Two projects' services of one name must not share a budget, or wait for each other."""
-    project = {
-        key: (snapshot.listed[key].get("Labels") or {}).get(PROJECT_LABEL) for key in replicas
-    }
+    project = {key: labels_of(snapshot.listed[key]).get(PROJECT_LABEL) for key in replicas}
     namesakes = Counter(
         name for name, _ in {(it.service, project[key]) for key, it in replicas.items()}
     )
@@ -244,7 +229,7 @@ def _apart_by_project(replicas: dict[str, Replica], snapshot: EngineSnapshot) ->
     }
 
 
-def own_container(listed: dict[str, Json]) -> Json | None:
+def _own_container(listed: dict[str, Json]) -> Json | None:
     """Docker mounts /etc/hostname from a folder named for the container, whatever its host name."""
     mounts = ""
     with contextlib.suppress(OSError):
