@@ -270,9 +270,10 @@ class History:
                     it.heard_boot_id = sample.health.replica.boot_id
         under_way = (heal for heal in self.memory.heals if heal.outcome is None)
         self.rechecking = {heal for heal in under_way if heal.stage is Stage.CHECKING}
-        for heal in decision.entering(Stage.GRANTED):
+        granted = (heal for heal in decision.changed_heals if heal.stage is Stage.GRANTED)
+        for heal in (heal for heal in granted if heal.outcome is None and heal.stage_at == now):
             self.referee.on_action(self._process(heal), heal)
-        for heal in decision.entering(Stage.RESTARTING):
+        for heal in decision.restarts:
             self._restart(self._process(heal), heal)
         for heal in decision.grants:
             self._offer(self._process(heal), heal)

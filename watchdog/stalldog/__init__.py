@@ -1,1 +1,5 @@
 """The supervisor: observe, decide, act."""
+
+import logging
+
+log = logging.getLogger("stalldog")

@@ -2,13 +2,12 @@
 
 import asyncio
 import contextlib
-import logging
 import threading
 from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-log = logging.getLogger("stalldog")
+from . import log
 
 T = TypeVar("T")
 

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import gc
 import itertools
-import logging
 import os
 import resource
 import signal
@@ -17,6 +16,7 @@ import uvloop
 from stalldog_agent.text import clean
 from stalldog_agent.values import ConfigError
 
+from . import log
 from .act.log import set_up_logging
 from .act.receivers import receivers_for
 from .config import Config
@@ -28,8 +28,6 @@ from .store.database import Database, StoreError
 from .store.lease import Lease, LeaseLost
 from .supervisor import Supervisor
 from .web.server import OwnServer
-
-log = logging.getLogger("stalldog")
 
 _STANDBY_POLL_S = 0.2
 _STORE_PATIENCE_S = 0.25

@@ -1,10 +1,12 @@
 """The last round as people and scripts see it: `watchdog status`, and the watchdog's own routes."""
 
-from msgspec import Struct
+from msgspec import Struct, convert
+from msgspec.structs import asdict
 
 from stalldog_agent.text import clean
 from stalldog_agent.values import Mode
 
+from .decide.alerts.incidents import Incident
 from .decide.facts import Observation, ServiceLimits
 from .decide.healing.heals import Heal
 from .decide.policy import Policy
@@ -114,19 +116,12 @@ def summarise(
         can_restart=can_restart,
         replicas=sorted(replicas, key=lambda it: (it.service, it.replica)),
         dependencies=list(dependencies.values()),
-        alerts=[
-            OpenAlert(
-                it.kind,
-                it.severity,
-                it.service,
-                it.replica,
-                it.text,
-                seen.now - it.opened_at,
-                it.command,
-            )
-            for it in memory.incidents.values()
-        ],
+        alerts=[_open_alert(incident, seen.now) for incident in memory.incidents.values()],
     )
+
+
+def _open_alert(incident: Incident, now: float) -> OpenAlert:
+    return convert(asdict(incident) | {"open_s": now - incident.opened_at}, OpenAlert)
 
 
 def _replica(

@@ -20,6 +20,11 @@ def span(seconds: float) -> str:
     return f"{whole // 86400}d{whole % 86400 // 3600:02}h"
 
 
+def listed(names: Sequence[str], most: int) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
+
+
 def command_on(words: Sequence[str], name: str) -> str:
     """A line to paste into a shell, in which the name cannot pass for an option."""
     return shlex.join([*words, *(["--"] if name.startswith("-") else []), name])

@@ -1,11 +1,9 @@
 """Pings a dead man's switch for as long as rounds end, so that silence pages someone."""
 
 import asyncio
-import logging
 
+from .. import log
 from .http import Remote, Undelivered
-
-log = logging.getLogger("stalldog")
 
 _RETRY_S = 5.0
 

@@ -80,11 +80,8 @@ class Healer:
         self._cuts = {boot_id: cut for boot_id, cut in self._cuts.items() if boot_id in ended}
         for boot_id in ended.keys() - self._cuts.keys():
             self._rechecks.start(boot_id, partial(self._find_cut, ended[boot_id], boot_id))
-        for heal in decision.entering(Stage.RESTARTING):
-            replica = decision.diagnoses[heal.key].replica
-            self._restarts.start(
-                heal.key, partial(self._restart, heal, replica, decision.restartable)
-            )
+        for heal in decision.restarts:
+            self._restarts.start(heal.key, partial(self._restart, heal, decision))
 
     def close(self) -> None:
         self._rechecks.cancel()
@@ -117,14 +114,14 @@ class Healer:
                 return await asyncio.wait_for(runtime.logs(replica.key), _LOGS_LIMIT_S)
         return "(the logs could not be read in time)"
 
-    async def _restart(self, heal: Heal, replica: Replica, may_follow: frozenset[str]) -> None:
-        runtime = self._observer.runtime_of(replica.key)
+    async def _restart(self, heal: Heal, decision: Decision) -> None:
+        replica, runtime = decision.diagnoses[heal.key].replica, self._observer.runtime_of(heal.key)
         report = RestartReport("it has gone", restarted=False)
         try:
             if self._clock() - heal.stage_at > _STALE_AFTER_S:
                 report = RestartReport("the watchdog was suspended just before it", restarted=False)
             elif runtime:
-                report = await runtime.restart(replica, heal.stop_s, may_follow)
+                report = await runtime.restart(replica, heal.stop_s, decision.restartable)
         except Exception as error:
             report = RestartReport(describe(error), restarted=False)
         self._reports[heal.key] = report

@@ -6,11 +6,10 @@ from datetime import UTC, datetime
 
 from stalldog_agent.text import clean, log_to_stderr, redact
 
+from .. import log
 from ..decide.healing.news import news_of
 from ..decide.round import Decision
 from ..decide.verdicts.tracks import FAULTS, WELL, Verdict
-
-log = logging.getLogger("stalldog")
 
 
 class _Json(logging.Formatter):

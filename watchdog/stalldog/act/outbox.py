@@ -6,7 +6,6 @@ while the store is full.
 
 import asyncio
 import contextlib
-import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from sqlite3 import Connection
@@ -14,14 +13,13 @@ from typing import NamedTuple
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential
 
+from .. import log
 from ..decide.round import Decision
 from ..status import ReceiverStatus
 from ..store.database import Database, StoreError
 from .http import Undelivered
 from .notice import notice_of, reminder_of
 from .receivers import Receiver, heir_to
-
-log = logging.getLogger("stalldog")
 
 _MOST_WAITING = 10_000
 _LONGEST_RETRY_AFTER_S = 600.0

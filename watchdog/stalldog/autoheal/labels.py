@@ -4,12 +4,13 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from stalldog_agent.values import ConfigError, as_bool, as_seconds, as_text
+from stalldog_agent.values import ConfigError, as_bool, as_seconds
 
 from ..config.docker import LabelSettings, label, read_labels
+from ..config.values import one_of
 
 _SWITCHES = ("autoheal.monitor.enable", "deunhealth.restart.on.unhealthy")
-_ACTIONS = ("restart", "stop", "notify", "none")
+_as_action = one_of("an action", "restart", "stop", "notify", "none")
 
 
 def read_healer_labels(
@@ -50,10 +51,3 @@ def _translate(opt_in: str, stop_s: float, labels: Mapping[str, str]) -> LabelSe
         default_stop_s=stop_s,
         only_with_check=not chosen,
     )
-
-
-def _as_action(value: object) -> str:
-    word = as_text(value).lower()
-    if word not in _ACTIONS:
-        raise ConfigError("an action is restart, stop, notify or none")
-    return word

@@ -1,13 +1,11 @@
 """autoheal's post-restart script."""
 
-import logging
 import math
 import subprocess
 import threading
 
+from .. import log
 from ..decide.facts import Replica
-
-log = logging.getLogger("stalldog")
 
 
 def run_post_restart_script(script: str, replica: Replica, stop_s: float) -> None:

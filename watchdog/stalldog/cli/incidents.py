@@ -30,7 +30,7 @@ def incidents(
     """List past alerts, or show one's timeline and evidence."""
     since_s, most = setting("--since", as_duration, since), setting("--limit", as_count, limit)
     state = State(config)
-    stored = Incidents(state.database, state.history_ends_at())
+    stored = Incidents(state.database, state.last_round.at)
     if which is not None:
         prefix = as_text(which).lower()
         found = stored.in_full("" if prefix == "last" else prefix)

@@ -1,23 +1,21 @@
 """`watchdog policy`. It goes through the state database, so it works while Redis is down."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 from msgspec.structs import replace
 
-from stalldog_agent.text import clean
-from stalldog_agent.values import Mode, as_duration, as_mode, as_name, setting
+from stalldog_agent.values import Mode, as_duration, as_mode, setting
 
 from ..config import Config
 from ..decide.policy import Change, Layer
 from ..status import ReplicaStatus
-from ..store import records
 from ..text import span
 from .completion import modes
 from .options import JsonFlag, Reason, Service, with_config
-from .output import print_json, print_table, warn
-from .state import State, who
+from .output import print_json, print_table, say, warn
+from .state import State
 
 app = typer.Typer(help="Choose the mode, and see where it comes from.", rich_markup_mode=None)
 
@@ -27,10 +25,7 @@ app = typer.Typer(help="Choose the mode, and see where it comes from.", rich_mar
 def set_mode(
     config: Config,
     mode: Annotated[
-        str,
-        typer.Argument(
-            metavar="MODE", help="alert-only, self-exit, restart or auto.", autocompletion=modes
-        ),
+        str, typer.Argument(metavar="MODE", help=", ".join(Mode), autocompletion=modes)
     ],
     service: Service = None,
     duration: Annotated[
@@ -40,15 +35,17 @@ def set_mode(
 ) -> None:
     """Set the mode, for all services or for one. Nothing needs a restart."""
     chosen = setting("MODE", as_mode, mode)
-    for_s = None if duration is None else setting("--for", as_duration, duration)
-    _change_mode(State(config), "set", service, reason, chosen, for_s)
+    for_s = 0 if duration is None else setting("--for", as_duration, duration)
+    state = State(config)
+    _tell_change(state, state.record("set", service, reason, mode=chosen, for_s=for_s))
 
 
 @app.command()
 @with_config("state", "config")
 def clear(config: Config, service: Service = None, reason: Reason = "") -> None:
     """Undo `policy set`, for all services or for one."""
-    _change_mode(State(config), "clear", service, reason)
+    state = State(config)
+    _tell_change(state, state.record("clear", service, reason))
 
 
 @app.command()
@@ -56,10 +53,9 @@ def clear(config: Config, service: Service = None, reason: Reason = "") -> None:
 def reset(config: Config, service: Service = None, reason: Reason = "") -> None:
     """Arm the watchdog again after it gave up: a full budget, and no back-off."""
     state = State(config)
-    change = _record(state, "reset", service, reason)
+    change = state.record("reset", service, reason)
     print(f"{_scope(change.service)}: the budget is full again, by {change.who}")
-    for warning in _misdirected(state, change.service):
-        warn(warning)
+    _warn_if_misdirected(state, change.service)
 
 
 @app.command()
@@ -67,13 +63,9 @@ def reset(config: Config, service: Service = None, reason: Reason = "") -> None:
 def show(config: Config, as_json: JsonFlag = False) -> None:
     """Show each mode, where it comes from, and which replicas have picked it up."""
     state = State(config)
-    replicas = [it for it in _replicas(state, None) if it.verdict != "ignored"]
     named = {it.service for it in state.policy.changes if it.service and it.mode}
-    named |= state.policy.configured_for.keys()
-    services = {
-        name: _describe_service(state, name, [it for it in replicas if it.service == name])
-        for name in sorted(named | {it.service for it in replicas})
-    }
+    named |= {*state.policy.configured_for, *(replica.service for replica in state.replicas())}
+    services = {name: _describe_service(state, name) for name in sorted(named)}
     default = _describe(state, state.policy.layers(state.now, None))
     if as_json:
         print_json({"default": default, "services": services})
@@ -84,52 +76,22 @@ def show(config: Config, as_json: JsonFlag = False) -> None:
         warn(state.absence)
 
 
-def _record(
-    state: State,
-    verb: Literal["set", "clear", "reset"],
-    service: str | None,
-    reason: str,
-    mode: Mode | None = None,
-    for_s: float | None = None,
-) -> Change:
-    name = None if service is None else setting("--service", as_name, service)
-    with state.database.write() as connection:
-        state.now = now = state.database.clock()
-        until = None if for_s is None else now + for_s
-        change = Change(
-            verb=verb, service=name, mode=mode, at=now, until=until, who=who(), why=clean(reason)
-        )
-        records.write_policy_change(connection, change)
-    state.policy = replace(state.policy, changes=(*state.policy.changes, change))
-    return change
-
-
-def _change_mode(
-    state: State,
-    verb: Literal["set", "clear"],
-    service: str | None,
-    reason: str,
-    mode: Mode | None = None,
-    for_s: float | None = None,
-) -> None:
-    old_policy = state.policy
-    change = _record(state, verb, service, reason, mode, for_s)
-    label = _common_label(_replicas(state, change.service)) if change.service else None
+def _tell_change(state: State, change: Change) -> None:
+    label = _common_label(state.replicas(change.service)) if change.service else None
+    old_policy = replace(state.policy, changes=state.policy.changes[:-1])
     before = old_policy.layers(state.now, change.service, label)[0].mode
     after = _describe(state, state.policy.layers(state.now, change.service, label))
-    print(clean(f"{_scope(change.service)}: {before} -> {after['mode']} ({_origin(after)})"))
-    for warning in (
-        *_misdirected(state, change.service),
-        *_obstacles(state, change, after["mode"]),
-    ):
-        warn(warning)
+    say(f"{_scope(change.service)}: {before} -> {after['mode']} ({_origin(after)})")
+    _warn_if_misdirected(state, change.service)
+    for obstacle in _obstacles(state, change, after["mode"]):
+        warn(obstacle)
 
 
-def _misdirected(state: State, service: str | None) -> Iterator[str]:
+def _warn_if_misdirected(state: State, service: str | None) -> None:
     if state.absence:
-        yield f"{state.absence}. The change is stored, and applies when one runs there."
+        warn(f"{state.absence}. The change is stored, and applies when one runs there.")
     if unknown := state.never_seen(service):
-        yield unknown
+        warn(unknown)
 
 
 def _obstacles(state: State, change: Change, mode: Mode) -> Iterator[str]:
@@ -141,7 +103,7 @@ def _obstacles(state: State, change: Change, mode: Mode) -> Iterator[str]:
                 yield f"{name} stays in {layer.mode}; to undo that: policy clear --service {name}"
     if status is None:
         return
-    replicas = [it for it in _replicas(state, change.service) if it.verdict != "ignored"]
+    replicas = state.replicas(change.service)
     if mode.restarts and not status.can_restart:
         instead = "self-exit still works" if mode.exits else "a stalled replica only gets an alert"
         yield f"this watchdog has no Docker socket, so it can restart nothing; {instead}"
@@ -162,11 +124,6 @@ def _obstacles(state: State, change: Change, mode: Mode) -> Iterator[str]:
             yield f"{name} is down; the replicas that hear through it pick this up when it is back"
 
 
-def _replicas(state: State, service: str | None) -> list[ReplicaStatus]:
-    replicas = state.status.replicas if state.status else []
-    return [it for it in replicas if service in (None, it.service)]
-
-
 def _common_label(replicas: list[ReplicaStatus]) -> Mode | None:
     labels = {it.label_mode for it in replicas}
     return labels.pop() if len(labels) == 1 else None
@@ -183,7 +140,8 @@ def _describe(state: State, layers: list[Layer]) -> dict[str, Any]:
     return described
 
 
-def _describe_service(state: State, name: str, replicas: list[ReplicaStatus]) -> dict[str, Any]:
+def _describe_service(state: State, name: str) -> dict[str, Any]:
+    replicas = state.replicas(name)
     described = _describe(state, state.policy.layers(state.now, name, _common_label(replicas)))
     described["replicas"] = {}
     for it in replicas:

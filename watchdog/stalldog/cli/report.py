@@ -9,7 +9,7 @@ from stalldog_agent.values import as_duration, setting
 
 from ..config import Config
 from ..store.report import Figures, read_report
-from ..text import span
+from ..text import listed, span
 from .options import JsonFlag, with_config
 from .output import counted, print_json, print_table, say
 from .state import State
@@ -34,7 +34,7 @@ def report(
 ) -> None:
     """Sum up the stalls, and what other modes would have done."""
     since_s, state = setting("--since", as_duration, since), State(config)
-    last_round_at = state.history_ends_at()
+    last_round_at = state.last_round.at
     found = read_report(state.database, state.now - since_s, last_round_at)
     timestamp = state.database.clock.timestamp
     if as_json:
@@ -61,9 +61,10 @@ def _rows(it: Figures, period_s: float) -> Iterator[list[str]]:
     rate = f" ({it.stalls / period_s * 86400:.1f} a day)" if period_s >= 86400 else ""
     yield ["Stalls", f"{it.stalls}{rate}" if it.stalls else "none"]
     if lasted := it.lasted_s:
-        yield ["By replica", _listed([f"{name} {n}" for name, n in it.stalls_by_replica.items()])]
-        latest = [span(seconds) for seconds in lasted.each[: -_LISTED - 1 : -1]]
-        yield ["Lasted", _listed(latest, len(lasted.each)) + (" (latest first)" * (it.stalls > 1))]
+        counts = [f"{name} {n}" for name, n in it.stalls_by_replica.items()]
+        yield ["By replica", listed(counts, _LISTED)]
+        latest = listed([span(seconds) for seconds in reversed(lasted.each)], _LISTED)
+        yield ["Lasted", latest + " (latest first)" * (it.stalls > 1)]
         summary = f"median {span(lasted.median)}, longest {span(lasted.longest)}"
         yield ["Time stalled", f"{span(lasted.total)}; {summary}"]
         yield ["Ended", _counts({_WORDS.get(word, word): n for word, n in it.ended.items()})]
@@ -90,8 +91,3 @@ def _alerts(figures: Figures) -> str:
 def _counts(counts: Mapping[str, int]) -> str:
     ranked = sorted(counts.items(), key=lambda pair: -pair[1])
     return ", ".join(f"{count} {word.replace('_', ' ')}" for word, count in ranked)
-
-
-def _listed(items: list[str], of: int = 0) -> str:
-    more = (of or len(items)) - _LISTED
-    return ", ".join(items[:_LISTED]) + (f" and {more} more" if more > 0 else "")

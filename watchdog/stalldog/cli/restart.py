@@ -5,8 +5,6 @@ from typing import Annotated
 
 import typer
 
-from stalldog_agent.text import clean
-
 from ..config import Config
 from ..decide.healing.admission import REQUEST_LIFE_S
 from ..decide.healing.heals import Heal, Outcome
@@ -15,7 +13,7 @@ from ..decide.policy import Change
 from ..store import records
 from .options import Reason, ReplicaName, Service, with_config
 from .output import Failure, say
-from .state import POLL_S, State, who
+from .state import POLL_S, State
 
 
 @with_config("state", "config")
@@ -47,16 +45,7 @@ def restart(
         if heal.service == it.service and heal.outcome is None:
             raise Failure(f"{heal.name} is being healed; try again when that has ended")
 
-    with state.database.write() as connection:
-        change = Change(
-            verb="restart",
-            service=it.service,
-            replica=it.replica,
-            at=state.database.clock(),
-            who=who(),
-            why=clean(reason),
-        )
-        records.write_policy_change(connection, change)
+    change = state.record("restart", it.service, reason, replica=it.replica)
     if _follow(state, change).outcome is not Outcome.CURED:
         raise typer.Exit(1)
 

@@ -4,14 +4,17 @@ import difflib
 import getpass
 import os
 import socket
+from typing import Any
+
+from msgspec.structs import replace
 
 from stalldog_agent.text import clean
-from stalldog_agent.values import ConfigError
+from stalldog_agent.values import ConfigError, as_name, setting
 
 from ..config import Config
-from ..decide.policy import Policy
+from ..decide.policy import Change, Policy, Verb
 from ..decide.verdicts.rules import Case
-from ..status import ReplicaStatus
+from ..status import ReplicaStatus, Status
 from ..store import records
 from ..store.database import Database
 from ..text import span
@@ -65,16 +68,15 @@ class State:
         hint = f"; did you mean {nearest[0]}?" if nearest else ""
         return f"no service named {service} has ever been seen{hint}"
 
-    def history_ends_at(self) -> float:
+    @property
+    def last_round(self) -> Status:
         if self.status is None:
             raise Failure(self.absence)
-        return self.status.at
+        return self.status
 
     def replica(self, name: str, service: str | None) -> ReplicaStatus:
         """The one that is named so exactly. A guess could end in a restart of another."""
-        if self.status is None:
-            raise Failure(self.absence)
-        known = [it for it in self.status.replicas if service in (None, it.service)]
+        known = [it for it in self.last_round.replicas if service in (None, it.service)]
         found = [it for it in known if name in (it.replica, clean(it.replica))]
         if len(found) > 1:
             services = " and ".join(it.service for it in found)
@@ -85,6 +87,24 @@ class State:
             raise ConfigError(f"no replica is named {name!r}; {hint}")
         return found[0]
 
+    def replicas(self, service: str | None = None) -> list[ReplicaStatus]:
+        """Those that are judged."""
+        known = self.status.replicas if self.status else []
+        return [it for it in known if service in (None, it.service) and it.verdict != "ignored"]
+
+    def record(
+        self, verb: Verb, service: str | None, why: str, for_s: float = 0, **more: Any
+    ) -> Change:
+        if service not in (None, *self.services):
+            service = setting("--service", as_name, service)
+        with self.database.write() as connection:
+            self.now = at = self.database.clock()
+            more |= {"until": at + for_s if for_s else None, "who": _who(), "why": clean(why)}
+            change = Change(verb=verb, service=service, at=at, **more)
+            records.write_policy_change(connection, change)
+        self.policy = replace(self.policy, changes=(*self.policy.changes, change))
+        return change
+
     def case(self, replica: ReplicaStatus) -> Case:
         for case in records.read_cases(self.database):
             if (case.replica.service, case.replica.name) == (replica.service, replica.replica):
@@ -92,7 +112,7 @@ class State:
         raise Failure(f"{replica.replica} has just gone")
 
 
-def who() -> str:
+def _who() -> str:
     try:
         user = os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):

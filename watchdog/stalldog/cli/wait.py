@@ -28,10 +28,8 @@ def wait(
     """Block until a service's replicas are ready. Each must fetch, with its dependencies up."""
     given = name if name is not None else service
     service = None if given is None else setting("SERVICE", as_name, given)
-    least, timeout_s = (
-        setting("--replicas", as_count, replicas),
-        setting("--timeout", as_duration, timeout),
-    )
+    least = setting("--replicas", as_count, replicas)
+    timeout_s = setting("--timeout", as_duration, timeout)
     deadline, state = time.monotonic() + timeout_s, State(config)
     begun_at = state.now
     while obstacle := _obstacle(state, service, least, begun_at):
@@ -45,10 +43,9 @@ def wait(
 def _obstacle(state: State, service: str | None, least: int, begun_at: float) -> str | None:
     if state.absence or state.status is None:
         return state.absence
-    everyone = [it for it in state.status.replicas if it.verdict != "ignored"]
-    replicas = [it for it in everyone if service in (None, it.service)]
+    replicas = state.replicas(service)
     if service and not replicas:
-        seen = ", ".join(sorted({it.service for it in everyone})) or "none"
+        seen = ", ".join(sorted({it.service for it in state.replicas()})) or "none"
         return f"no replica of {service} is found; the services with replicas are: {seen}"
     if unwell := [it for it in replicas if it.seen_well_age_s is None]:
         return "; ".join(f"{it.replica} is {it.verdict} ({it.text})" for it in unwell)

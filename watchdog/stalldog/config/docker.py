@@ -11,11 +11,13 @@ from stalldog_agent.values import ConfigError, Mode, as_bool, as_mode, as_port, 
 
 from ..decide.facts import Replica
 from .declared import Declared, as_declared
+from .values import one_of
 
 T = TypeVar("T")
 
 LABELS = ("enable", "port", "mode", "signal", "depends")
 """Each has `watchdog.` before it."""
+_as_signal = one_of("a signal", "contract", "docker")
 
 
 class LabelSettings(Struct, frozen=True, kw_only=True):
@@ -61,13 +63,6 @@ class DockerOptions(NamedTuple):
     read_labels: Callable[[Mapping[str, str]], LabelSettings | None] = read_labels
     start_delay_s: float = 0.0
     after_restart: Callable[[Replica, float], object] | None = None
-
-
-def _as_signal(value: object) -> str:
-    word = as_text(value).lower()
-    if word not in ("contract", "docker"):
-        raise ConfigError("a signal is contract or docker")
-    return word
 
 
 def _as_dependencies(value: object) -> tuple[Declared, ...]:

@@ -34,11 +34,11 @@ from .values import (
     as_alertmanager,
     as_apprise,
     as_command,
-    as_log_format,
     as_path,
     as_target,
     as_token,
     as_webhook,
+    one_of,
 )
 
 # These two may be missing or taken where they are only defaults, and not where they are given.
@@ -126,7 +126,7 @@ class Config:
     budget_window_s: float = _one(as_duration, "TIME", "The budget's window", "1h")
     services: Mapping[str, Mapping[str, Any]] = _many(as_text, "NAME.KEY=VALUE", "For one service")
     retention_s: float = _one(as_duration, "TIME", "How long history is kept", "90d")
-    log_format: str = _one(as_log_format, "FORMAT", "text or json", "text")
+    log_format: str = _one(one_of("a format", "text", "json"), "FORMAT", "text or json", "text")
     namespace: str = _one(as_name, "NAME", "The prefix of our Redis keys", DEFAULT_NAMESPACE)
     state: Path = _one(as_path, "FOLDER", "The state folder", "~/.local/state/stalldog")
     config: Path | None = _one(as_path, "FILE", f"The settings file (default ./{DEFAULT_FILE})")

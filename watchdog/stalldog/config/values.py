@@ -2,13 +2,16 @@
 
 import re
 import shlex
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, get_args
 
 from stalldog_agent.urls import as_http_url
 from stalldog_agent.values import ConfigError, as_name, as_port, as_text
 
 from ..decide.alerts.incidents import Severity
+
+Word = TypeVar("Word", bound=str)
 
 
 class Target(NamedTuple):
@@ -90,23 +93,17 @@ def _as_destination(value: object) -> Destination:
     filtered = re.fullmatch(r"(\w+)\s*=(.*)", as_text(value), re.DOTALL)
     if filtered is None:
         return Destination(as_text(value))
-    return Destination(as_text(filtered[2]), as_severity(filtered[1]))
+    return Destination(as_text(filtered[2]), one_of("a severity", *get_args(Severity))(filtered[1]))
 
 
-def as_severity(value: object) -> Severity:
-    match as_text(value).lower():
-        case "warning":
-            return "warning"
-        case "critical":
-            return "critical"
-    raise ConfigError("a severity is warning or critical")
+def one_of(what: str, *words: Word) -> Callable[[object], Word]:
+    def parse(value: object) -> Word:
+        for word in words:
+            if word == as_text(value).lower():
+                return word
+        raise ConfigError(f"{what} is {', '.join(words[:-1])} or {words[-1]}")
 
-
-def as_log_format(value: object) -> str:
-    word = as_text(value).lower()
-    if word not in ("text", "json"):
-        raise ConfigError("write text or json")
-    return word
+    return parse
 
 
 def as_token(value: object) -> str:

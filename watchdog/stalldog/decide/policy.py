@@ -9,11 +9,13 @@ from stalldog_agent.values import Mode
 
 from .facts import LONG_AGO
 
+Verb = Literal["set", "clear", "reset", "restart"]
+
 
 class Change(Struct, frozen=True, kw_only=True):
     """One command of an operator's."""
 
-    verb: Literal["set", "clear", "reset", "restart"]
+    verb: Verb
     service: str | None
     """None stands for all services."""
     replica: str | None = None

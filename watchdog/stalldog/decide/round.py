@@ -59,20 +59,13 @@ class Decision(Struct, frozen=True, kw_only=True):
     refusals: Mapping[str, Refusal]
     changed_heals: tuple[Heal, ...]
     grants: tuple[Heal, ...]
+    restarts: tuple[Heal, ...]
+    """The calls to make now. None is in two decisions."""
     restartable: frozenset[str]
-    """While a restart is under way: the replicas whose state and mode would allow one."""
+    """With `restarts`: the replicas whose state and mode would allow one."""
     deaths: tuple[str, ...]
     """The boot ids of processes that a runtime saw end."""
     alerts: tuple[Alert, ...]
-
-    def entering(self, stage: Stage) -> list[Heal]:
-        return [
-            heal
-            for heal in self.changed_heals
-            if heal.outcome is None
-            and heal.stage is stage
-            and heal.stage_at == self.memory.last_round_at
-        ]
 
 
 def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLimits) -> Decision:
@@ -108,8 +101,10 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
     )
     concerns = [concern for topic in _TOPICS for concern in topic(situation)]
     incidents, pending, alerts = reconcile(situation, concerns, memory.pending)
-    restarting = any(it.stage is Stage.RESTARTING and it.outcome is None for it in heals)
     unchanged = set(memory.heals)
+    changed = tuple(heal for heal in heals if heal not in unchanged)
+    begun = (heal for heal in changed if heal.outcome is None and heal.stage_at == now)
+    restarts = tuple(heal for heal in begun if heal.stage is Stage.RESTARTING)
     return Decision(
         memory=Memory(
             last_round_at=now,
@@ -125,9 +120,10 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
         ),
         diagnoses=diagnoses,
         refusals=refusals,
-        changed_heals=tuple(heal for heal in heals if heal not in unchanged),
+        changed_heals=changed,
         grants=tuple(admission.grants(heals)),
-        restartable=admission.restartable() if restarting else frozenset(),
+        restarts=restarts,
+        restartable=admission.restartable() if restarts else frozenset(),
         deaths=_deaths(memory.tracks, diagnoses),
         alerts=tuple(alerts),
     )

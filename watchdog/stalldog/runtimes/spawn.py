@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import ctypes
-import logging
 import os
 import shutil
 import signal
@@ -22,12 +21,11 @@ from stalldog_agent.settings import DOCKER_STOP_GRACE_S, timing_variables
 from stalldog_agent.text import printable, redact
 from stalldog_agent.values import ConfigError, as_name, as_port, setting, variable
 
+from .. import log
 from ..background import in_thread
 from ..config import REPLICA_SERVERS, Config
 from ..decide.facts import Endpoint, Replica, RestartReport
 from . import LOG_LINES, Runtime, RuntimeContext
-
-log = logging.getLogger("stalldog")
 
 _SHORT_LIFE_S = 10.0
 _LONGEST_DELAY_S = 30.0

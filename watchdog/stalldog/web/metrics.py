@@ -21,6 +21,7 @@ from ..decide.verdicts.tracks import FAULTS
 from ..status import Status
 from ..store.database import Database, StoreError
 
+Labels = tuple[str, ...]
 Tallies = Mapping[tuple[str, str, str], int]
 
 _REPLICA_GAUGES = (
@@ -39,82 +40,69 @@ class _Snapshot(NamedTuple):
 
 
 def render(status: Status | None, state: Path) -> Response:
-    active = GaugeMetricFamily("stalldog_active", "1 if this watchdog acts.", int(bool(status)))
-    families: list[Metric] = [active]
+    families = [_gauge("active", "1 if this watchdog acts.", [], {(): bool(status)})]
     if status:
-        families += [*_replicas(status), *_others(status)]
+        families += _gauges(status)
         with suppress(StoreError), closing(Database(state, patience_s=1)) as database:
             rows = database.read("SELECT name, service, label, count FROM tallies")
             families += _counters(status, {tuple(row[:3]): row[3] for row in rows})
     return Response(200, generate_latest(_Snapshot(families)), CONTENT_TYPE_PLAIN_0_0_4)
 
 
-def _label(name: str) -> str:
-    return clean(name, 256)
+def _labels(*names: str) -> Labels:
+    """Two names may be the same once cleaned, and Prometheus refuses a series that comes twice."""
+    return tuple(clean(name, 256) for name in names)
 
 
-def _replicas(status: Status) -> Iterator[Metric]:
-    # Two names may be the same once cleaned, and Prometheus refuses a series that comes twice.
-    replicas = {(_label(it.service), _label(it.replica)): it for it in status.replicas}
+def _gauge(name: str, help: str, labels: list[str], series: Mapping[Labels, float]) -> Metric:
+    family = GaugeMetricFamily(f"stalldog_{name}", help, labels=labels)
+    for names, value in series.items():
+        family.add_metric(names, value)
+    return family
 
-    def gauge(name: str, help: str, *labels: str) -> GaugeMetricFamily:
-        names = ["service", "replica", *labels]
-        return GaugeMetricFamily(f"stalldog_replica_{name}", help, labels=names)
 
+def _gauges(status: Status) -> Iterator[Metric]:
+    replicas = {_labels(each.service, each.replica): each for each in status.replicas}
+    who = ["service", "replica"]
     for field in ("verdict", "mode"):
-        family = gauge(field, f"1 for each replica's {field}.", field)
-        for names, it in replicas.items():
-            family.add_metric([*names, str(getattr(it, field))], 1)
-        yield family
+        ones = {(*names, str(getattr(replica, field))): 1 for names, replica in replicas.items()}
+        yield _gauge(f"replica_{field}", f"1 for each replica's {field}.", [*who, field], ones)
     for field, name, help in _REPLICA_GAUGES:
-        family = gauge(name, help)
-        for names, it in replicas.items():
-            if (value := getattr(it, field)) is not None:
-                family.add_metric(names, value)
-        yield family
+        values = {names: getattr(replica, field) for names, replica in replicas.items()}
+        known = {names: value for names, value in values.items() if value is not None}
+        yield _gauge(f"replica_{name}", help, who, known)
 
-
-def _others(status: Status) -> Iterator[Metric]:
-    family = GaugeMetricFamily("stalldog_dependency_up", "0 while down.", labels=["dependency"])
-    for name, state in {_label(it.name): it.state for it in status.dependencies}.items():
-        family.add_metric([name], int(state != "down"))
-    yield family
-
-    yield GaugeMetricFamily("stalldog_alerts_open", "Alerts now firing.", len(status.alerts))
-    labels = ["service", "kind", "severity"]
-    family = GaugeMetricFamily("stalldog_alerts_firing", "The same, in detail.", labels=labels)
-    firing = Counter((_label(it.service or ""), it.kind, it.severity) for it in status.alerts)
-    for values, count in firing.items():
-        family.add_metric(values, count)
-    yield family
-
-    family = GaugeMetricFamily("stalldog_alerts_waiting", "Not yet taken.", labels=["receiver"])
-    for receiver in status.receivers:
-        family.add_metric([receiver.name], receiver.waiting)
-    yield family
+    up = {
+        _labels(dependency.name): dependency.state != "down" for dependency in status.dependencies
+    }
+    yield _gauge("dependency_up", "0 while down.", ["dependency"], up)
+    yield _gauge("alerts_open", "Alerts now firing.", [], {(): len(status.alerts)})
+    firing = Counter(
+        _labels(alert.service or "", alert.kind, alert.severity) for alert in status.alerts
+    )
+    yield _gauge("alerts_firing", "The same, in detail.", ["service", "kind", "severity"], firing)
+    waiting = {_labels(receiver.name): receiver.waiting for receiver in status.receivers}
+    yield _gauge("alerts_waiting", "Not yet taken.", ["receiver"], waiting)
 
 
 def _counters(status: Status, tallies: Tallies) -> Iterator[Metric]:
     """A series is there at 0 before its first event, which `increase` would otherwise not see."""
-    services = sorted({it.service for it in status.replicas} | {key[1] for key in tallies} - {""})
+    replicas = sorted({(replica.service, replica.replica) for replica in status.replicas})
+    services = sorted({service for service, _ in replicas} | {key[1] for key in tallies} - {""})
     endings = [f"{method} {outcome}" for method, outcome in product(Method, Outcome)]
-
-    def counter(name: str, help: str, labels: list[str], keys: list[tuple[str, str]]) -> Metric:
-        counts: Counter[tuple[str, ...]] = Counter()
+    kinds = [(service, kind) for name, service, kind in tallies if name == "alerts"]
+    for name, help, labels, keys in (
+        ("faults", "Confirmed faults.", ["verdict"], product(services, sorted(FAULTS))),
+        ("replica_faults", "Confirmed faults of one replica.", ["replica"], replicas),
+        ("heals", "Heals that ended.", ["method", "outcome"], product(services, endings)),
+        ("held_back", "Restarts held back in outages.", [], product(services, [""])),
+        ("alerts", "Alerts that fired.", ["kind"], kinds),
+    ):
+        counts: Counter[Labels] = Counter()
         for service, label in keys:
             values = label.split(" ") if len(labels) == 2 else [label] * len(labels)
-            counts[tuple(map(_label, [service, *values]))] += tallies.get((name, service, label), 0)
+            counts[_labels(service, *values)] += tallies.get((name, service, label), 0)
         family = CounterMetricFamily(f"stalldog_{name}", help, labels=["service", *labels])
         for series, count in counts.items():
             family.add_metric(series, count)
-        return family
-
-    replicas = sorted({(it.service, it.replica) for it in status.replicas})
-    kinds = [(service, kind) for name, service, kind in tallies if name == "alerts"]
-    yield counter("faults", "Confirmed faults.", ["verdict"], [*product(services, sorted(FAULTS))])
-    yield counter("replica_faults", "Confirmed faults of one replica.", ["replica"], replicas)
-    yield counter(
-        "heals", "Heals that ended.", ["method", "outcome"], [*product(services, endings)]
-    )
-    yield counter("held_back", "Restarts held back in outages.", [], [*product(services, [""])])
-    yield counter("alerts", "Alerts that fired.", ["kind"], kinds)
+        yield family

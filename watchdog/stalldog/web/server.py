@@ -1,7 +1,6 @@
 """The watchdog's own HTTP server, and its exit when its loop stops turning."""
 
 import faulthandler
-import logging
 import os
 import threading
 import time
@@ -13,6 +12,7 @@ from stalldog_agent.contract import SELF_EXIT_CODE
 from stalldog_agent.serve import NOT_FOUND, Request, Response, Server, listen
 from stalldog_agent.values import ConfigError
 
+from .. import log
 from ..act.publisher import Table
 from ..config import Config
 from ..config.settings import DEFAULT_LISTEN
@@ -21,8 +21,6 @@ from ..status import Status
 from . import page
 from .access import check_token, is_exposed
 from .orders import orders_for
-
-log = logging.getLogger("stalldog")
 
 _STEP_S = 1.0
 

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterator
 
+from msgspec.structs import asdict
+
 from ...config import Config
 from ...config.sources import unknown_variables
 from ...decide.facts import Limits
@@ -26,33 +28,19 @@ def check_timings(config: Config) -> Iterator[Note]:
 
 
 def _contradictions(limits: Limits) -> Iterator[Note]:
-    it = limits.timings
-    found_s = it.stall_after_s + (it.failures - 1) * it.interval_s
-    # Each: a setting, its value, the least that makes sense, and what happens below that.
-    for name, value_s, least_s, harm in (
-        ("stall_after", it.stall_after_s, it.interval_s, "a stall is shorter than one interval"),
-        (
-            "frozen_after",
-            it.frozen_after_s,
-            answer_limit_s(it) + it.interval_s,
-            "one slow answer counts as a freeze",
-        ),
-        ("settle", it.settle_s, it.interval_s, "an outage's hold ends before the next check"),
-        ("start_grace", it.start_grace_s, 2 * it.interval_s, "a replica has no time to start in"),
-        (
-            "backlog_after",
-            limits.backlog_after_s,
-            it.stall_after_s,
-            "a backlog alert comes before the stall that explains it",
-        ),
-        (
-            "budget_window",
-            limits.budget_window_s,
-            2 * found_s,
-            "a heal is forgotten before the next, so restarts never stop",
-        ),
+    timings, values = limits.timings, vars(limits.timings) | asdict(limits)
+    interval_s, stall_s = timings.interval_s, timings.stall_after_s
+    found_s = stall_s + (timings.failures - 1) * interval_s
+    # Each: a setting, the least that makes sense, and what happens below that.
+    for name, least_s, harm in (
+        ("stall_after", interval_s, "a stall is shorter than one interval"),
+        ("frozen_after", answer_limit_s(timings) + interval_s, "one slow answer is a freeze"),
+        ("settle", interval_s, "an outage's hold ends before the next check"),
+        ("start_grace", 2 * interval_s, "a replica has no time to start in"),
+        ("backlog_after", stall_s, "a backlog alert comes before the stall that explains it"),
+        ("budget_window", 2 * found_s, "heals are forgotten so soon that restarts never stop"),
     ):
-        if value_s < least_s:
+        if (value_s := values[f"{name}_s"]) < least_s:
             text = f"{name} is {span(value_s)}, so {harm}"
             yield Note("problem", text, f"Raise {name} to {span(least_s)} or more.")
 

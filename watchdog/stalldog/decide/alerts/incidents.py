@@ -1,7 +1,7 @@
 """Which alerts are open. Each round says what should be; the difference is what gets sent."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -26,7 +26,8 @@ class Incident(Struct, frozen=True, kw_only=True):
     severity: Severity = "warning"
     service: str | None = None
     replica: str | None = None
-    reason: str
+    reason: str = ""
+    """Its kind, unless there is more to say."""
     text: str
     command: str | None = None
     """The next thing for an operator to type."""
@@ -44,8 +45,8 @@ class Alert(Struct, frozen=True):
     ending_evidence: dict[str, Any] = {}
 
 
-class Concern(Struct, frozen=True):
-    """An incident that should be open, once it has been seen for this long."""
+class Concern(NamedTuple):
+    """An incident that should be open only once it has been seen for this long."""
 
     incident: Incident
     checks: int = 1
@@ -64,25 +65,25 @@ class Situation(Struct, frozen=True, kw_only=True):
     blind: Finding | None
     awake_since: float
 
-    def keep(self, key: str) -> Iterator[Concern]:
+    def keep(self, key: str) -> Iterator[Incident]:
         if key in self.open:
-            yield Concern(self.open[key])
+            yield self.open[key]
 
 
 def reconcile(
-    situation: Situation, concerns: Sequence[Concern], pending: Mapping[str, Streak]
+    situation: Situation, concerns: Sequence[Incident | Concern], pending: Mapping[str, Streak]
 ) -> tuple[dict[str, Incident], dict[str, Streak], list[Alert]]:
     """The open incidents, the concerns not yet old enough, and the alerts to send."""
     now, was_open = situation.admission.seen.now, situation.open
     now_open, still_pending, alerts = {}, {}, []
     for concern in concerns:
-        key = concern.incident.key
-        streak = extend(pending.get(key), now)
+        incident, checks, wait_s = concern if isinstance(concern, Concern) else Concern(concern)
+        key, streak = incident.key, extend(pending.get(incident.key), now)
         if key in was_open:
             now_open[key] = was_open[key]
-        elif streak.checks >= concern.checks and streak.lasted_s >= concern.wait_s:
-            text = clean(concern.incident.text)
-            now_open[key] = replace(concern.incident, text=text, opened_at=now)
+        elif streak.checks >= checks and streak.lasted_s >= wait_s:
+            text, reason = clean(incident.text), incident.reason or incident.kind
+            now_open[key] = replace(incident, text=text, reason=reason, opened_at=now)
             alerts.append(Alert("firing", now, text, now_open[key]))
         else:
             still_pending[key] = streak

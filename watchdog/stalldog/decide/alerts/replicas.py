@@ -1,13 +1,14 @@
 """The alerts about replicas: their faults, their heals, and giving up on them."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import msgspec
 
 from stalldog_agent.text import clean
 from stalldog_agent.values import Mode
 
+from ...text import listed
 from ..healing.govern import choose_method
 from ..healing.heals import Method
 from ..healing.news import cut_evidence, cut_text
@@ -18,7 +19,7 @@ _NAMES_LISTED = 20
 _BRIEF_REFUSALS = ("waiting_turn", "backing_off")
 
 
-def replica_faults(situation: Situation) -> Iterator[Concern]:
+def replica_faults(situation: Situation) -> Iterator[Incident]:
     grouped = set(situation.wave.members) if situation.wave else set()
     for key, track in situation.tracks.items():
         fault, diagnosis = track.ailment, situation.admission.diagnoses.get(key)
@@ -29,28 +30,24 @@ def replica_faults(situation: Situation) -> Iterator[Concern]:
             continue
         refusal, health = situation.refusals.get(key), diagnosis.case.health
         command = _restart_command(diagnosis) if refusal else None
-        yield Concern(
-            Incident(
-                key=f"fault:{key}",
-                kind=f"replica_{fault.verdict}",
-                severity="critical"
-                if refusal and refusal.reason not in _BRIEF_REFUSALS
-                else "warning",
-                service=track.service,
-                replica=track.name,
-                reason=fault.reason,
-                text=f"{track.name} of {track.service} is {fault.verdict}: {fault.text}. "
-                + _response(situation, key)
-                + (f" To restart it: {command}" if command else ""),
-                command=command,
-                evidence={
-                    "mode": situation.admission.mode(key).value,
-                    "not_healed": refusal.reason if refusal else None,
-                    "would": _would(diagnosis) if diagnosis.faulty else {},
-                    "health": msgspec.to_builtins(health),
-                },
-                all_clear=f"{track.name} of {track.service} is fetching again",
-            )
+        yield Incident(
+            key=f"fault:{key}",
+            kind=f"replica_{fault.verdict}",
+            severity="critical" if refusal and refusal.reason not in _BRIEF_REFUSALS else "warning",
+            service=track.service,
+            replica=track.name,
+            reason=fault.reason,
+            text=f"{track.name} of {track.service} is {fault.verdict}: {fault.text}. "
+            + _response(situation, key)
+            + (f" To restart it: {command}" if command else ""),
+            command=command,
+            evidence={
+                "mode": situation.admission.mode(key).value,
+                "not_healed": refusal.reason if refusal else None,
+                "would": _would(diagnosis) if diagnosis.faulty else {},
+                "health": msgspec.to_builtins(health),
+            },
+            all_clear=f"{track.name} of {track.service} is fetching again",
         )
 
 
@@ -79,26 +76,24 @@ def _response(situation: Situation, key: str) -> str:
     return "Restarting it." if heal.method is Method.RESTART else "Letting it exit."
 
 
-def heal_problems(situation: Situation) -> Iterator[Concern]:
+def heal_problems(situation: Situation) -> Iterator[Incident]:
     for key, heal in {heal.key: heal for heal in situation.heals if heal.problem}.items():
         track = situation.tracks.get(key)
         if track is None or track.ailing_since is None or heal.started_at < track.ailing_since:
             continue
         command = _restart_command(situation.admission.diagnoses.get(key))
-        yield Concern(
-            Incident(
-                key=f"heal:{key}",
-                kind="heal_failed",
-                severity="critical",
-                service=heal.service,
-                replica=heal.name,
-                reason=heal.outcome or "needs_attention",
-                text=f"The {heal.method} of {heal.name} needs attention: {heal.problem}"
-                + cut_text([heal]),
-                evidence=cut_evidence([heal]),
-                command=command if heal.outcome else None,
-                all_clear=f"{heal.name} of {heal.service} is fetching again",
-            )
+        yield Incident(
+            key=f"heal:{key}",
+            kind="heal_failed",
+            severity="critical",
+            service=heal.service,
+            replica=heal.name,
+            reason=heal.outcome or "needs_attention",
+            text=f"The {heal.method} of {heal.name} needs attention: {heal.problem}"
+            + cut_text([heal]),
+            evidence=cut_evidence([heal]),
+            command=command if heal.outcome else None,
+            all_clear=f"{heal.name} of {heal.service} is fetching again",
         )
     healed = {heal.key for heal in situation.heals if heal.problem}
     for key, track in situation.tracks.items():
@@ -106,7 +101,7 @@ def heal_problems(situation: Situation) -> Iterator[Concern]:
             yield from situation.keep(f"heal:{key}")
 
 
-def unobservable_replicas(situation: Situation) -> Iterator[Concern]:
+def unobservable_replicas(situation: Situation) -> Iterator[Incident]:
     for key, diagnosis in situation.admission.diagnoses.items():
         case, streak, finding = diagnosis.case, diagnosis.track.unobservable, diagnosis.finding
         timings, replica = case.timings, diagnosis.replica
@@ -117,46 +112,42 @@ def unobservable_replicas(situation: Situation) -> Iterator[Concern]:
         if case.blind or not streak or streak.checks < timings.failures or streak.lasted_s < wait_s:
             yield from situation.keep(f"unobservable:{key}")
             continue
-        yield Concern(
-            Incident(
-                key=f"unobservable:{key}",
-                kind="replica_unobservable",
-                service=replica.service,
-                replica=replica.name,
-                reason=finding.reason,
-                text=f"{replica.name} of {replica.service} cannot be judged, so it will not be "
-                f"healed: {finding.text}.",
-                all_clear=f"{replica.name} of {replica.service} can be judged again",
-            )
+        yield Incident(
+            key=f"unobservable:{key}",
+            kind="replica_unobservable",
+            service=replica.service,
+            replica=replica.name,
+            reason=finding.reason,
+            text=f"{replica.name} of {replica.service} cannot be judged, so it will not be "
+            f"healed: {finding.text}.",
+            all_clear=f"{replica.name} of {replica.service} can be judged again",
         )
 
 
-def services_given_up(situation: Situation) -> Iterator[Concern]:
+def services_given_up(situation: Situation) -> Iterator[Incident]:
     for service in situation.given_up:
-        ailing = [
-            (key, track)
+        ailing = {
+            key: track.name
             for key, track in situation.tracks.items()
             if track.service == service and track.ailment
-        ]
+        }
         why = next(
-            (situation.refusals[key].text for key, _ in ailing if key in situation.refusals), ""
+            (situation.refusals[key].text for key in ailing if key in situation.refusals), ""
         )
         command = _reset_command(service)
         heals = [heal for heal in situation.heals if heal.service == service]
-        yield Concern(
-            Incident(
-                key=f"gave_up:{service}",
-                kind="gave_up",
-                severity="critical",
-                service=service,
-                reason="budget_spent",
-                text=f"The watchdog gave up on {service}: {why}, and still not well: "
-                f"{_listed([track.name for _, track in ailing])}.{cut_text(heals)} "
-                f"When it may try again: {command}",
-                evidence=cut_evidence(heals),
-                command=command,
-                all_clear=f"The watchdog is armed again for {service}",
-            )
+        yield Incident(
+            key=f"gave_up:{service}",
+            kind="gave_up",
+            severity="critical",
+            service=service,
+            reason="budget_spent",
+            text=f"The watchdog gave up on {service}: {why}, and still not well: "
+            f"{listed(list(ailing.values()), _NAMES_LISTED)}.{cut_text(heals)} "
+            f"When it may try again: {command}",
+            evidence=cut_evidence(heals),
+            command=command,
+            all_clear=f"The watchdog is armed again for {service}",
         )
 
 
@@ -188,26 +179,20 @@ def _reset_command(service: str) -> str:
     return clean(shlex.join(["watchdog", "policy", "reset", f"--service={service}"]))
 
 
-def waves(situation: Situation) -> Iterator[Concern]:
+def waves(situation: Situation) -> Iterator[Incident]:
     if situation.wave is None or situation.wave.wide_at is None:
         return
     members = [situation.tracks[key] for key in situation.wave.members if key in situation.tracks]
     services = sorted({track.service for track in members})
-    yield Concern(
-        Incident(
-            key="wave",
-            kind="fleet_stalled",
-            severity="critical",
-            reason="stalled_together",
-            text=f"Replicas of {len(services)} services stalled together ({_listed(services)}). "
-            "Look for a dependency that they share and the watchdog does not probe. "
-            "Where the mode allows, one is healed as a trial, and the rest only if that helps.",
-            evidence={"replicas": [track.name for track in members]},
-            all_clear="The replicas that stalled together are well, or have alerts of their own",
-        )
+    names = listed(services, _NAMES_LISTED)
+    yield Incident(
+        key="wave",
+        kind="fleet_stalled",
+        severity="critical",
+        reason="stalled_together",
+        text=f"Replicas of {len(services)} services stalled together ({names}). "
+        "Look for a dependency that they share and the watchdog does not probe. "
+        "Where the mode allows, one is healed as a trial, and the rest only if that helps.",
+        evidence={"replicas": [track.name for track in members]},
+        all_clear="The replicas that stalled together are well, or have alerts of their own",
     )
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_LISTED
-    return ", ".join(names[:_NAMES_LISTED]) + (f" and {more} more" if more > 0 else "")

@@ -15,7 +15,7 @@ from ..verdicts.tracks import Verdict
 from .incidents import Concern, Incident, Situation
 
 
-def dependencies(situation: Situation) -> Iterator[Concern]:
+def dependencies(situation: Situation) -> Iterator[Incident]:
     seen, timings = situation.admission.seen, situation.admission.limits.default.timings
     holding = {k: it for k, it in situation.outages.items() if it.holds(seen.now, timings.settle_s)}
     declared = any(outage.scope is not Scope.HINTED for outage in holding.values())
@@ -30,36 +30,30 @@ def dependencies(situation: Situation) -> Iterator[Concern]:
         if unseen or repeats or not timings.confirms(outage.failed_checks, lasted_s):
             yield from situation.keep(f"dependency:{name}")
             continue
-        yield Concern(
-            Incident(
-                key=f"dependency:{name}",
-                kind="dependency_down",
-                severity="critical",
-                reason="dependency_down",
-                text=f"{name} is down ({outage.error}). No replica that needs it is "
-                f"healed until it has been back for {span(timings.settle_s)}.",
-                evidence={"dependency": name, "error": outage.error},
-                all_clear=f"{name} is back",
-            )
+        yield Incident(
+            key=f"dependency:{name}",
+            kind="dependency_down",
+            severity="critical",
+            text=f"{name} is down ({outage.error}). No replica that needs it is "
+            f"healed until it has been back for {span(timings.settle_s)}.",
+            evidence={"dependency": name, "error": outage.error},
+            all_clear=f"{name} is back",
         )
     for name, reading in seen.readings.items():
         if reading.misconfigured:
-            yield Concern(
-                Incident(
-                    key=f"probe:{name}",
-                    kind="probe_misconfigured",
-                    reason="probe_misconfigured",
-                    text=f"The watchdog's probe of {name} cannot work as configured "
-                    f"({reading.error}). Until that is fixed it goes by the replicas' word.",
-                    evidence={"dependency": name, "error": reading.error},
-                    all_clear=f"The watchdog's probe of {name} works again",
-                )
+            yield Incident(
+                key=f"probe:{name}",
+                kind="probe_misconfigured",
+                text=f"The watchdog's probe of {name} cannot work as configured "
+                f"({reading.error}). Until that is fixed it goes by the replicas' word.",
+                evidence={"dependency": name, "error": reading.error},
+                all_clear=f"The watchdog's probe of {name} works again",
             )
         elif reading.error:
             yield from situation.keep(f"probe:{name}")
 
 
-def lock_waits(situation: Situation) -> Iterator[Concern]:
+def lock_waits(situation: Situation) -> Iterator[Incident | Concern]:
     waits: defaultdict[str, list[tuple[Diagnosis, LockWait]]] = defaultdict(list)
     for diagnosis in situation.admission.diagnoses.values():
         if wait := diagnosis.track.lock_wait:
@@ -76,7 +70,6 @@ def lock_waits(situation: Situation) -> Iterator[Concern]:
             key=key,
             kind="lock_wait",
             severity="critical",
-            reason="lock_wait",
             text=f"Work {'waits' if lock.certain else 'may be waiting'} for {lock.text}. "
             "No replica is healed while it waits for a lock that somebody else holds.",
             evidence={"dependency": postgres, "lock": msgspec.to_builtins(lock), "replicas": names},
@@ -94,7 +87,7 @@ def _stops_jobs(wait: LockWait, diagnosis: Diagnosis) -> bool:
     return stopped or diagnosis.finding.reason == "lock_wait"
 
 
-def side_tasks(situation: Situation) -> Iterator[Concern]:
+def side_tasks(situation: Situation) -> Iterator[Incident]:
     """One alert for a service's replicas, which usually all have the same problem."""
     found: dict[str, Incident] = {}
     unsure = set()
@@ -111,7 +104,7 @@ def side_tasks(situation: Situation) -> Iterator[Concern]:
             if problem.lasted_s >= limit_s:
                 key = f"problem:{replica.service}"
                 found.setdefault(key, _problem(key, diagnosis, problem))
-    yield from map(Concern, found.values())
+    yield from found.values()
     for key in {f"problem:{service}" for service in unsure} - found.keys():
         yield from situation.keep(key)
 
@@ -124,7 +117,6 @@ def _problem(key: str, diagnosis: Diagnosis, problem: Problem) -> Incident:
         kind="side_task_failing",
         service=replica.service,
         replica=replica.name,
-        reason="side_task_failing",
         text=f"In {replica.name} of {replica.service}, {problem.task} has failed for "
         f"{span(problem.lasted_s)}: {problem.error}. No replica is healed for that.",
         evidence={"problems": msgspec.to_builtins(health.local.problems)},
@@ -148,7 +140,6 @@ def own_troubles(situation: Situation) -> Iterator[Concern]:
         incident = Incident(
             key=f"runtime:{runtime}",
             kind="runtime_unavailable",
-            reason="runtime_unavailable",
             text=f"The watchdog has trouble with {runtime}: {problem}.",
             all_clear=f"The watchdog's trouble with {runtime} is over",
         )
@@ -158,7 +149,6 @@ def own_troubles(situation: Situation) -> Iterator[Concern]:
             key="store",
             kind="state_unwritable",
             severity="critical",
-            reason="state_unwritable",
             text=f"The watchdog cannot write its state: {seen.store_problem}. "
             "It goes on alerting, and heals nothing that it cannot record.",
             all_clear="The watchdog can write its state again",
@@ -166,7 +156,7 @@ def own_troubles(situation: Situation) -> Iterator[Concern]:
         yield Concern(incident, checks=timings.failures)
 
 
-def backlogs(situation: Situation) -> Iterator[Concern]:
+def backlogs(situation: Situation) -> Iterator[Incident | Concern]:
     """An old wait list is a shared signal: it is worth an alert, and never a heal."""
     readers: defaultdict[tuple[str, str], list[tuple[Diagnosis, WaitList]]] = defaultdict(list)
     for diagnosis in situation.admission.diagnoses.values():

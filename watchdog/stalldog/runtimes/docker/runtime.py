@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import math
 import re
 import socket
@@ -16,6 +15,7 @@ from msgspec.structs import replace
 
 from stalldog_agent.text import redact
 
+from ... import log
 from ...background import in_thread
 from ...config import Config
 from ...decide.facts import Replica, RestartReport
@@ -31,8 +31,6 @@ from .containers import (
 from .engine import Engine, EngineError, Json
 from .neighbours import Neighbours
 from .restart import restart_container
-
-log = logging.getLogger("stalldog")
 
 _FULL_LIST_EVERY_S = 30.0
 _RECONNECT_S = 1.0
