@@ -177,7 +177,7 @@ def tell(url, *events, name="worker-1"):
     incident = Incident(key="k", kind="gave_up", replica=name, reason="r", text="", all_clear="")
     for event in events:
         alert = Alert(event, 0.0, clean(f"{name} is {event}"), incident)
-        asyncio.run(receiver.send(receiver.body(notice_of(alert, Clock(0.0)))))
+        asyncio.run(receiver.send(receiver.body(notice_of(alert, Clock()))))
 
 
 DISCORD = f"discord://{'1' * 18}/{'a' * 64}"

@@ -129,8 +129,7 @@ def _replica(
 ) -> ReplicaStatus:
     replica, finding, health = diagnosis.replica, diagnosis.finding, diagnosis.case.health
     layer = policy.layers(diagnosis.case.now, replica.service, replica.label_mode)[0]
-    consumers = health.local.consumers if health else ()
-    refusal = decision.refusals.get(replica.key)
+    consumers, refusal = diagnosis.case.consumers, decision.refusals.get(replica.key)
     left_alone = clean(f"left alone: {refusal.text}") if refusal else None
     endpoint, well = replica.endpoint, diagnosis.track.well
     ages_s = [c.last_job_taken_age_s for c in consumers if c.last_job_taken_age_s is not None]

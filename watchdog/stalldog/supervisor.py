@@ -132,7 +132,7 @@ class Supervisor:
             records.write_heals(connection, [*self._unsaved_heals, *decision.changed_heals])
             records.write_alerts(connection, [*self._unsaved_alerts, *decision.alerts])
             self._history.write(connection, decision, status)
-            records.write_snapshots(connection, decision.memory, status)
+            records.write_snapshots(connection, decision, status)
             self._outbox.save(connection, letters)
 
     def _read_policy(self) -> bool:

@@ -38,17 +38,13 @@ class Healer:
         self._clock, self._wake = context.clock, context.wake
         self._rechecks = KeyedTasks()
         self._restarts = KeyedTasks()
-        self._rechecked: dict[str, Recheck] = {}
+        self.rechecked: dict[str, Recheck] = {}
         self._reports: dict[str, RestartReport] = {}
-
-    @property
-    def rechecked(self) -> list[str]:
-        return list(self._rechecked)
 
     def add_news(self, seen: Observation) -> Observation:
         return replace(
             seen,
-            rechecked=dict(self._rechecked),
+            rechecked=dict(self.rechecked),
             restarting=frozenset(self._restarts.running),
             reports=dict(self._reports),
             cuts=dict(self._cuts),
@@ -56,25 +52,19 @@ class Healer:
 
     def carry_out(self, decision: Decision) -> None:
         """The decision must be stored already."""
-        stages = {heal.key: heal for heal in decision.memory.heals if heal.outcome is None}
-
-        def is_in(key: str, stage: Stage) -> bool:
-            return key in stages and stages[key].stage is stage
-
-        self._reports = {k: it for k, it in self._reports.items() if is_in(k, Stage.RESTARTING)}
-        self._rechecked = {
-            key: it
-            for key, it in self._rechecked.items()
-            if is_in(key, Stage.CHECKING) and it.begun_at >= stages[key].stage_at
-        }
-        for key, heal in stages.items():
-            if heal.stage is Stage.CHECKING and key not in self._rechecked:
-                self._rechecks.start(
-                    key, partial(self._recheck, heal, decision.diagnoses[key].case)
-                )
+        under_way = [heal for heal in decision.memory.heals if heal.outcome is None]
+        restarting = {heal.key for heal in under_way if heal.stage is Stage.RESTARTING}
+        self._reports = {key: report for key, report in self._reports.items() if key in restarting}
+        before, self.rechecked = self.rechecked, {}
+        for heal in (heal for heal in under_way if heal.stage is Stage.CHECKING):
+            if heal.key in before and before[heal.key].begun_at >= heal.stage_at:
+                self.rechecked[heal.key] = before[heal.key]
+            else:
+                case = decision.diagnoses[heal.key].case
+                self._rechecks.start(heal.key, partial(self._recheck, heal, case))
         ended = {
             heal.boot_id: heal.service
-            for heal in stages.values()
+            for heal in under_way
             if heal.stage is Stage.VERIFYING and heal.boot_id and not heal.cut
         }
         self._cuts = {boot_id: cut for boot_id, cut in self._cuts.items() if boot_id in ended}
@@ -96,7 +86,7 @@ class Healer:
             with self._lease.write() as connection:
                 answer = msgspec.json.encode(health) if health else None
                 records.write_evidence(connection, heal, answer, logs[-_LOGS_KEPT:])
-            self._rechecked[heal.key] = Recheck(begun_at, self._clock())
+            self.rechecked[heal.key] = Recheck(begun_at, self._clock())
             self._wake()
 
     async def _find_cut(self, service: str, boot_id: str) -> None:

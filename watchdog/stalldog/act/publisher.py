@@ -15,7 +15,6 @@ from .orders import table_of_orders
 
 _REPEAT_S = 2.5
 """Between slow rounds and through outages, so that a Redis that is back hears soon."""
-_FRESH_S = 0.1
 
 
 class Table(NamedTuple):
@@ -37,13 +36,12 @@ class Publisher:
         self._clock = clock
         self._serve = serve
         self._latest: tuple[Decision, Policy] | None = None
-        self._table: Table | None = None
         self._deaths: dict[str, set[str]] = {url: set() for url in config.servers("redis")}
         self._news = {url: asyncio.Event() for url in (None, *self._deaths)}
         """For our own server, and for each Redis by its URL."""
 
     def announce(self, decision: Decision, policy: Policy) -> None:
-        self._latest, self._table = (decision, policy), None
+        self._latest = decision, policy
         for deaths in self._deaths.values():
             deaths.update(decision.deaths)
         for news in self._news.values():
@@ -67,7 +65,5 @@ class Publisher:
         await wait_for(self._news[url], _REPEAT_S if self._latest else None)
         self._news[url].clear()
         assert self._latest
-        if self._table is None or self._table.age_s > _FRESH_S:
-            fields = table_of_orders(*self._latest, self._config.limits, self._clock())
-            self._table = Table(fields, since_boot_s())
-        return self._table
+        fields = table_of_orders(*self._latest, self._config.limits, self._clock())
+        return Table(fields, since_boot_s())

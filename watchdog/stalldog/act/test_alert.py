@@ -2,11 +2,10 @@
 
 import asyncio
 import socket
-import time
 from collections.abc import Sequence
 
 from ..decide.alerts.incidents import Alert, Incident
-from ..store.clock import Clock, since_boot_s
+from ..store.clock import Clock
 from .http import Undelivered
 from .notice import notice_of
 from .receivers import Alertmanager, Receiver
@@ -18,7 +17,7 @@ async def try_out(receivers: Sequence[Receiver]) -> list[str | None]:
 
 
 async def _try(receiver: Receiver) -> str | None:
-    clock = Clock(time.time() - since_boot_s())
+    clock = Clock()
     incident = Incident(
         key="test",
         kind="test",

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from .alerts import replicas, shared
 from .alerts.incidents import Alert, Incident, Situation, reconcile
@@ -88,7 +89,7 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
     given_up = _follow_given_up(given_up, refusals, tracks, now)
 
     situation = Situation(
-        admission=admission,
+        **asdict(admission),
         open=memory.incidents,
         tracks=tracks,
         outages=outages,

@@ -24,8 +24,9 @@ def kernel_boot_id() -> str:
 
 
 class Clock:
-    def __init__(self, offset_s: float) -> None:
-        self.offset_s = offset_s
+    def __init__(self) -> None:
+        self.offset_s = time.time() - since_boot_s()
+        """By the wall clock, until the store gives its own."""
 
     def __call__(self) -> float:
         return since_boot_s() + self.offset_s

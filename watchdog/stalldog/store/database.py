@@ -2,9 +2,8 @@
 
 import os
 import sqlite3
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +27,7 @@ class Database:
 
     def __init__(self, folder: Path, *, patience_s: float) -> None:
         self.path = folder / FILE_NAME
-        self.clock = Clock(time.time() - since_boot_s())
+        self.clock = Clock()
         self._patience_s = patience_s
         self._connection: sqlite3.Connection | None = None
         self._inode: int | None = None
@@ -44,13 +43,9 @@ class Database:
                 return self._connect().execute(query, parameters).fetchall()
         except StoreError as error:
             # A read-only or full folder cannot take SQLite's side files. Read the file as it is.
-            with suppress(sqlite3.Error):
-                uri = f"{self.path.absolute().as_uri()}?immutable=1"
-                connection = sqlite3.connect(uri, uri=True)
-                try:
-                    return connection.execute(query, parameters).fetchall()
-                finally:
-                    connection.close()
+            uri = f"{self.path.absolute().as_uri()}?immutable=1"
+            with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as connection:
+                return connection.execute(query, parameters).fetchall()
             raise error
 
     def close(self) -> None:
@@ -120,13 +115,8 @@ class Database:
 @contextmanager
 def _transaction(connection: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
     connection.execute("BEGIN IMMEDIATE")
-    try:
+    with connection:  # Commits, or rolls back.
         yield connection
-        connection.execute("COMMIT")
-    except BaseException:
-        with suppress(sqlite3.Error):
-            connection.execute("ROLLBACK")
-        raise
 
 
 def _inode(path: Path) -> int | None:

@@ -6,14 +6,12 @@ from typing import NamedTuple
 from stalldog_agent.local_fault import excess_silence_s
 from stalldog_agent.text import clean
 
-from ..decide.alerts.incidents import Incident
-from ..decide.healing.heals import Outcome
+from ..decide.alerts.incidents import Incident, cure_of
 from ..decide.healing.news import news_of
 from ..decide.round import Decision
 from ..decide.verdicts.rules import Diagnosis
 from ..decide.verdicts.tracks import FAULTS, WELL, Verdict
 from ..status import Status
-from . import records
 from .retention import forget_before
 
 _TIDY_EVERY_S = 3600.0
@@ -33,8 +31,6 @@ class History:
         self._written_at: float | None = None
         self._spells: dict[str, _Spell] = {}
         self._refusals: dict[str, str] = {}
-        self._boots: dict[str, str | None] = {}
-        """For each replica with a fault, the process that showed it."""
 
     def write(self, connection: Connection, decision: Decision, status: Status) -> None:
         """Part of the round's transaction: after its alerts, and before its snapshots."""
@@ -46,7 +42,6 @@ class History:
         self._write_alerts(connection, decision)
         self._write_spells(connection, decision, status)
         self._write_steps(connection, decision, now)
-        records.write_cases(connection, now, (it.case for it in decision.diagnoses.values()))
         if now >= self._tidy_at and forget_before(connection, now - self._retention_s):
             self._tidy_at = now + min(_TIDY_EVERY_S, self._retention_s / 4)
 
@@ -65,12 +60,11 @@ class History:
             if alert.event == "firing":
                 _count(connection, "alerts", it.service, it.kind)
             if topic == "fault" and alert.event == "firing" and diagnosis:
-                self._boots[key] = diagnosis.track.boot_id
                 update = f"UPDATE incidents SET began_at = ? {which}"
                 connection.execute(update, [_first_sign(diagnosis), it.opened_at, it.key])
             elif topic == "fault" and alert.event == "resolved":
                 well = diagnosis.track.well if diagnosis else None
-                outcome = _outcome(decision, it, key, self._boots.pop(key, None))
+                outcome = _outcome(decision, it, key)
                 connection.execute(
                     "UPDATE incidents SET outcome = ?,"
                     f" lasted_s = max(?, opened_at) - coalesce(began_at, opened_at) {which}",
@@ -157,10 +151,8 @@ def _first_sign(diagnosis: Diagnosis) -> float:
     case, track = diagnosis.case, diagnosis.track
     signs = [case.now, *(it.since for it in (track.faulty, track.silent) if it)]
     signs += track.down_since.values()
-    consumers = case.health.local.consumers if case.health else ()
-    signs += (
-        case.checked_at - (it.fetch_silence_s or 0) for it in consumers if excess_silence_s(it)
-    )
+    quiet = filter(excess_silence_s, case.consumers)
+    signs += (case.checked_at - (consumer.fetch_silence_s or 0) for consumer in quiet)
     return min(case.now, max(min(signs), case.checked_at - case.clock_s))
 
 
@@ -169,28 +161,23 @@ def _looks_broken(diagnosis: Diagnosis, held_since: float) -> bool:
     case, timings = diagnosis.case, diagnosis.case.timings
     if case.now - held_since < (timings.failures - 1) * timings.interval_s:
         return False
-    if case.health and not case.health.local.ok:
+    if case.track.silent or case.track.down_since or (case.health and not case.health.local.ok):
         return True
-    consumers = case.health.local.consumers if case.health else ()
-    return bool(diagnosis.track.silent or diagnosis.track.down_since) or any(
-        not it.running or excess_silence_s(it) > timings.stall_after_s for it in consumers
-    )
+    return any(not c.running or excess_silence_s(c) > timings.stall_after_s for c in case.consumers)
 
 
-def _outcome(decision: Decision, incident: Incident, key: str, boot_id: str | None) -> str:
+def _outcome(decision: Decision, incident: Incident, key: str) -> str:
     diagnosis = decision.diagnoses.get(key)
-    for heal in reversed(decision.memory.heals):
-        if (
-            heal.key == key
-            and heal.outcome is Outcome.CURED
-            and heal.started_at >= incident.opened_at
-        ):
-            return "restarted_by_hand" if heal.asked_by else f"healed_by_{heal.method.name.lower()}"
+    if cure := cure_of(incident, decision.memory.heals):
+        return "restarted_by_hand" if cure.asked_by else f"healed_by_{cure.method.name.lower()}"
     if key in decision.memory.tracks and decision.memory.tracks[key].ailment:
         return "grouped"
     if diagnosis is None:
         return "gone"
     if diagnosis.replica.ignored:
         return "stopped"
-    boot_id = boot_id or (incident.evidence.get("health") or {}).get("replica", {}).get("boot_id")
+    answered = (incident.evidence.get("health") or {}).get(
+        "replica", {}
+    )  # Older ones have only this.
+    boot_id = incident.evidence.get("boot_id") or answered.get("boot_id")
     return "recovered" if boot_id in (None, diagnosis.track.boot_id) else "restarted_by_hand"

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ..decide.alerts.incidents import Alert
 from ..decide.healing.heals import Heal
 from ..decide.policy import Change
-from ..decide.round import Memory
+from ..decide.round import Decision, Memory
 from ..decide.verdicts.rules import Case
 from ..status import Status
 from .database import Database
@@ -27,24 +27,21 @@ def read_status(database: Database) -> Status | None:
     return msgspec.json.decode(rows[0][0], type=Status) if rows else None
 
 
-def write_snapshots(connection: Connection, memory: Memory, status: Status) -> None:
-    connection.executemany(
-        "INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)",
-        [("memory", status.at, encode(memory)), ("status", status.at, encode(status))],
-    )
-    services = {(track.service,) for track in memory.tracks.values()}
-    connection.executemany("INSERT OR IGNORE INTO services VALUES (?)", services)
-
-
 def read_cases(database: Database) -> list[Case]:
     rows = database.read("SELECT body FROM snapshots WHERE name = 'cases'")
     return msgspec.json.decode(rows[0][0], type=list[Case]) if rows else []
 
 
-def write_cases(connection: Connection, at: float, cases: Iterable[Case]) -> None:
-    # An endpoint's URL may hold a password.
-    body = encode([replace(it, replica=replace(it.replica, endpoint=None)) for it in cases])
-    connection.execute("INSERT OR REPLACE INTO snapshots VALUES ('cases', ?, ?)", [at, body])
+def write_snapshots(connection: Connection, decision: Decision, status: Status) -> None:
+    cases = [  # An endpoint's URL may hold a password.
+        replace(diagnosis.case, replica=replace(diagnosis.replica, endpoint=None))
+        for diagnosis in decision.diagnoses.values()
+    ]
+    for name, body in {"memory": decision.memory, "status": status, "cases": cases}.items():
+        insert = "INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)"
+        connection.execute(insert, [name, status.at, encode(body)])
+    services = {(track.service,) for track in decision.memory.tracks.values()}
+    connection.executemany("INSERT OR IGNORE INTO services VALUES (?)", services)
 
 
 def read_services(database: Database) -> list[str]:

@@ -1,4 +1,4 @@
-"""`watchdog doctor`."""
+"""`watchdog doctor` finds what is wrong with a set-up, and says how to fix it."""
 
 import asyncio
 import logging

@@ -22,14 +22,13 @@ def check_dependencies(config: Config) -> Iterator[Note]:
             except ConfigError as error:
                 fix = "Correct its URL: the user, the password, the database or the options."
                 yield Note("problem", f"{name} refuses the probe: {describe(error)}", fix)
-                continue
             except Exception as error:
                 fix = "See that it runs at that host and port, on a network of the watchdog's."
                 yield Note("problem", f"{name} does not work: {describe(error)}", fix)
-                continue
-        yield Note("ok", f"{name} answers")
-        if probe.url in config.servers("redis"):
-            yield _eviction(name, probe.url)
+            else:
+                yield Note("ok", f"{name} answers")
+                if probe.url in config.servers("redis"):
+                    yield _eviction(name, probe.url)
 
 
 def _eviction(name: str, url: str) -> Note:

@@ -1,4 +1,4 @@
-"""Finds what is wrong with a set-up, and says how to fix it. It changes nothing."""
+"""One finding of the doctor's."""
 
 from typing import Literal, NamedTuple
 

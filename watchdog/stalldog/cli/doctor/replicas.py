@@ -81,24 +81,20 @@ def check_mode(case: Case, mode: Mode) -> Iterator[Note]:
     who = f"{replica.service} is in {mode}"
     if mode.exits and replica.cannot_exit:
         text = f"{who}, and {replica.name} cannot exit: {replica.cannot_exit}"
-        policy = "restart policy" in replica.cannot_exit
-        fix = (
-            "Set restart: always on it, and create it anew." if policy else "Use the mode restart."
-        )
-        yield Note(
-            "warning" if mode.restarts and not replica.cannot_restart else "problem", text, fix
-        )
+        fix = "Use the mode restart."
+        if "restart policy" in replica.cannot_exit:
+            fix = "Set restart: always on it, and create it anew."
+        has_fallback = mode.restarts and not replica.cannot_restart
+        yield Note("warning" if has_fallback else "problem", text, fix)
     elif mode.exits and replica.incarnation is None:
         text = f"{who}, and with no socket its restart policy and stop grace cannot be checked"
-        yield Note(
-            "warning", text, "See that it has restart: always, or it stays down after an exit."
-        )
+        fix = "See that it has restart: always, or it stays down after an exit."
+        yield Note("warning", text, fix)
     if mode.exits and case.health and not replica.check and not replica.orders_via:
         text = f"{who}, and no grant to exit reaches {replica.name}, by HTTP or through Redis"
         fix = "Set its WATCHDOG_URL to the listen address, or WATCHDOG_REDIS here to its Redis."
         yield Note("problem", text, fix)
     if mode is Mode.RESTART and replica.cannot_restart:
         text = f"{who}, and {replica.name} cannot be restarted: {replica.cannot_restart}"
-        yield Note(
-            "problem", text, "Give --docker and mount the socket, or use the mode self-exit."
-        )
+        fix = "Give --docker and mount the socket, or use the mode self-exit."
+        yield Note("problem", text, fix)

@@ -53,9 +53,8 @@ def check_surroundings(config: Config) -> Iterator[Note]:
         yield Note("ok", f"the state in {config.state} can be written")
     else:
         text = f"the state in {config.state} cannot be written, so nothing will be healed"
-        yield Note(
-            "problem", text, "Mount a volume there that this user owns, or set WATCHDOG_STATE."
-        )
+        fix = "Mount a volume there that this user owns, or set WATCHDOG_STATE."
+        yield Note("problem", text, fix)
     if is_exposed(config):
         text = "whoever reaches the listen address can read the page and /metrics"
         yield Note("warning", text, "Set WATCHDOG_TOKEN, or publish the port on 127.0.0.1 only.")

@@ -53,8 +53,9 @@ class Concern(NamedTuple):
     wait_s: float = 0.0
 
 
-class Situation(Struct, frozen=True, kw_only=True):
-    admission: Admission
+class Situation(Admission, frozen=True, kw_only=True):
+    """What the heals were decided on, and what came of that."""
+
     open: Mapping[str, Incident]
     tracks: Mapping[str, Track]
     outages: Mapping[str, Outage]
@@ -74,13 +75,15 @@ def reconcile(
     situation: Situation, concerns: Sequence[Incident | Concern], pending: Mapping[str, Streak]
 ) -> tuple[dict[str, Incident], dict[str, Streak], list[Alert]]:
     """The open incidents, the concerns not yet old enough, and the alerts to send."""
-    now, was_open = situation.admission.seen.now, situation.open
+    now, was_open = situation.seen.now, situation.open
     now_open, still_pending, alerts = {}, {}, []
     for concern in concerns:
         incident, checks, wait_s = concern if isinstance(concern, Concern) else Concern(concern)
         key, streak = incident.key, extend(pending.get(incident.key), now)
         if key in was_open:
             now_open[key] = was_open[key]
+        elif key in now_open:
+            continue  # The first to name it words it.
         elif streak.checks >= checks and streak.lasted_s >= wait_s:
             text, reason = clean(incident.text), incident.reason or incident.kind
             now_open[key] = replace(incident, text=text, reason=reason, opened_at=now)
@@ -91,18 +94,24 @@ def reconcile(
     return now_open, still_pending, resolved + alerts
 
 
+def cure_of(incident: Incident, heals: Sequence[Heal]) -> Heal | None:
+    """The last heal that cured its replica while it was open."""
+    key = incident.key.partition(":")[2]
+    cures = (heal for heal in reversed(heals) if heal.key == key and heal.outcome is Outcome.CURED)
+    return next((heal for heal in cures if heal.started_at >= incident.opened_at), None)
+
+
 def _resolve(situation: Situation, incident: Incident) -> Alert:
-    now, text = situation.admission.seen.now, incident.all_clear
+    now, text = situation.seen.now, incident.all_clear
     topic, _, key = incident.key.partition(":")
     if topic in ("fault", "unobservable", "heal"):
-        diagnosis = situation.admission.diagnoses.get(key)
-        cures = [it for it in situation.heals if it.key == key and it.outcome is Outcome.CURED]
+        diagnosis = situation.diagnoses.get(key)
         if diagnosis is None:
             text = f"{incident.replica} is gone"
         elif diagnosis.replica.ignored:
             text = f"{incident.replica} is no longer judged: {diagnosis.finding.text}"
-        elif cures and cures[-1].started_at >= incident.opened_at:
-            text += f" after a {cures[-1].method}"
+        elif cure := cure_of(incident, situation.heals):
+            text += f" after a {cure.method}"
     heals = [
         heal
         for heal in situation.heals

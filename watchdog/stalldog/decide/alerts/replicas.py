@@ -22,7 +22,7 @@ _BRIEF_REFUSALS = ("waiting_turn", "backing_off")
 def replica_faults(situation: Situation) -> Iterator[Incident]:
     grouped = set(situation.wave.members) if situation.wave else set()
     for key, track in situation.tracks.items():
-        fault, diagnosis = track.ailment, situation.admission.diagnoses.get(key)
+        fault, diagnosis = track.ailment, situation.diagnoses.get(key)
         if fault is None:
             continue
         if f"fault:{key}" in situation.open or key in grouped or diagnosis is None:
@@ -42,9 +42,10 @@ def replica_faults(situation: Situation) -> Iterator[Incident]:
             + (f" To restart it: {command}" if command else ""),
             command=command,
             evidence={
-                "mode": situation.admission.mode(key).value,
+                "mode": situation.mode(key).value,
                 "not_healed": refusal.reason if refusal else None,
                 "would": _would(diagnosis) if diagnosis.faulty else {},
+                "boot_id": track.boot_id,
                 "health": msgspec.to_builtins(health),
             },
             all_clear=f"{track.name} of {track.service} is fetching again",
@@ -77,11 +78,12 @@ def _response(situation: Situation, key: str) -> str:
 
 
 def heal_problems(situation: Situation) -> Iterator[Incident]:
-    for key, heal in {heal.key: heal for heal in situation.heals if heal.problem}.items():
+    troubled = {heal.key: heal for heal in situation.heals if heal.problem}
+    for key, heal in troubled.items():
         track = situation.tracks.get(key)
         if track is None or track.ailing_since is None or heal.started_at < track.ailing_since:
             continue
-        command = _restart_command(situation.admission.diagnoses.get(key))
+        command = _restart_command(situation.diagnoses.get(key))
         yield Incident(
             key=f"heal:{key}",
             kind="heal_failed",
@@ -95,14 +97,13 @@ def heal_problems(situation: Situation) -> Iterator[Incident]:
             command=command if heal.outcome else None,
             all_clear=f"{heal.name} of {heal.service} is fetching again",
         )
-    healed = {heal.key for heal in situation.heals if heal.problem}
     for key, track in situation.tracks.items():
-        if track.ailment and key not in healed:  # Its heals have aged out of the budget's window.
+        if track.ailment and key not in troubled:  # Its heals have aged out of the budget's window.
             yield from situation.keep(f"heal:{key}")
 
 
 def unobservable_replicas(situation: Situation) -> Iterator[Incident]:
-    for key, diagnosis in situation.admission.diagnoses.items():
+    for key, diagnosis in situation.diagnoses.items():
         case, streak, finding = diagnosis.case, diagnosis.track.unobservable, diagnosis.finding
         timings, replica = case.timings, diagnosis.replica
         # A process that has just frozen still has a fresh heartbeat.
@@ -131,9 +132,7 @@ def services_given_up(situation: Situation) -> Iterator[Incident]:
             for key, track in situation.tracks.items()
             if track.service == service and track.ailment
         }
-        why = next(
-            (situation.refusals[key].text for key in ailing if key in situation.refusals), ""
-        )
+        why = next((refusal.text for refusal in map(situation.refusals.get, ailing) if refusal), "")
         command = _reset_command(service)
         heals = [heal for heal in situation.heals if heal.service == service]
         yield Incident(
@@ -153,12 +152,10 @@ def services_given_up(situation: Situation) -> Iterator[Incident]:
 
 def services_blocked(situation: Situation) -> Iterator[Concern]:
     """A trial that is neither cured nor being tried again keeps its siblings waiting for good."""
-    tracks, refusals = situation.tracks, situation.refusals
+    refusals = [(situation.tracks[key].service, why) for key, why in situation.refusals.items()]
     moving = {heal.service for heal in situation.heals if heal.outcome is None}
-    moving |= {tracks[key].service for key, it in refusals.items() if it.reason == "backing_off"}
-    waiting = {
-        tracks[key].service: it for key, it in refusals.items() if it.reason == "trial_uncured"
-    }
+    moving |= {service for service, why in refusals if why.reason == "backing_off"}
+    waiting = {service: why for service, why in refusals if why.reason == "trial_uncured"}
     for service in sorted(waiting.keys() - moving):
         command = _reset_command(service)
         incident = Incident(
@@ -172,7 +169,7 @@ def services_blocked(situation: Situation) -> Iterator[Concern]:
             command=command,
             all_clear=f"No replica of {service} waits on a trial any more",
         )
-        yield Concern(incident, wait_s=situation.admission.limits.of(service).timings.start_grace_s)
+        yield Concern(incident, wait_s=situation.limits.of(service).timings.start_grace_s)
 
 
 def _reset_command(service: str) -> str:

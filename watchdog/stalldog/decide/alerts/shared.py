@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from stalldog_agent.contract import Problem, WaitList
+from stalldog_agent.contract import WaitList
 
 from ...text import span
 from ..facts import Scope
@@ -16,7 +16,7 @@ from .incidents import Concern, Incident, Situation
 
 
 def dependencies(situation: Situation) -> Iterator[Incident]:
-    seen, timings = situation.admission.seen, situation.admission.limits.default.timings
+    seen, timings = situation.seen, situation.limits.default.timings
     holding = {k: it for k, it in situation.outages.items() if it.holds(seen.now, timings.settle_s)}
     declared = any(outage.scope is not Scope.HINTED for outage in holding.values())
     for name, outage in holding.items():
@@ -55,7 +55,7 @@ def dependencies(situation: Situation) -> Iterator[Incident]:
 
 def lock_waits(situation: Situation) -> Iterator[Incident | Concern]:
     waits: defaultdict[str, list[tuple[Diagnosis, LockWait]]] = defaultdict(list)
-    for diagnosis in situation.admission.diagnoses.values():
+    for diagnosis in situation.diagnoses.values():
         if wait := diagnosis.track.lock_wait:
             waits[diagnosis.replica.server("postgres")].append((diagnosis, wait))
     for postgres, known in waits.items():
@@ -75,57 +75,45 @@ def lock_waits(situation: Situation) -> Iterator[Incident | Concern]:
             evidence={"dependency": postgres, "lock": msgspec.to_builtins(lock), "replicas": names},
             all_clear="No replica is held up by a lock in Postgres any more",
         )
-        yield Concern(incident, checks=situation.admission.limits.default.timings.failures)
+        yield Concern(incident, checks=situation.limits.default.timings.failures)
 
 
 def _stops_jobs(wait: LockWait, diagnosis: Diagnosis) -> bool:
     """A replica whose jobs all wait for a table has no fault, and does no work either."""
     case = diagnosis.case
-    has_jobs = case.health and any(consumer.in_flight for consumer in case.health.local.consumers)
+    has_jobs = any(consumer.in_flight for consumer in case.consumers)
     long = wait.lock.table and wait.last_at - wait.since >= case.timings.stall_after_s
-    stopped = long and (wait.lock.certain or bool(has_jobs)) and not case.replica.ignored
+    stopped = long and (wait.lock.certain or has_jobs) and not case.replica.ignored
     return stopped or diagnosis.finding.reason == "lock_wait"
 
 
 def side_tasks(situation: Situation) -> Iterator[Incident]:
     """One alert for a service's replicas, which usually all have the same problem."""
-    found: dict[str, Incident] = {}
-    unsure = set()
-    for diagnosis in situation.admission.diagnoses.values():
+    for diagnosis in situation.diagnoses.values():
         case, replica = diagnosis.case, diagnosis.replica
-        limit_s = case.timings.stall_after_s
+        key, limit_s = f"problem:{replica.service}", case.timings.stall_after_s
         if replica.ignored:
             continue
         # In an outage they all fail, and a new process has yet to find out.
         if not case.health or min(case.clock_s, case.health.replica.uptime_s) < 2 * limit_s:
-            unsure.add(replica.service)
+            yield from situation.keep(key)
             continue
-        for problem in case.health.local.problems:
-            if problem.lasted_s >= limit_s:
-                key = f"problem:{replica.service}"
-                found.setdefault(key, _problem(key, diagnosis, problem))
-    yield from found.values()
-    for key in {f"problem:{service}" for service in unsure} - found.keys():
-        yield from situation.keep(key)
-
-
-def _problem(key: str, diagnosis: Diagnosis, problem: Problem) -> Incident:
-    replica, health = diagnosis.replica, diagnosis.case.health
-    assert health
-    return Incident(
-        key=key,
-        kind="side_task_failing",
-        service=replica.service,
-        replica=replica.name,
-        text=f"In {replica.name} of {replica.service}, {problem.task} has failed for "
-        f"{span(problem.lasted_s)}: {problem.error}. No replica is healed for that.",
-        evidence={"problems": msgspec.to_builtins(health.local.problems)},
-        all_clear=f"No side task of {replica.service} fails any more",
-    )
+        problems = case.health.local.problems
+        if problem := next((problem for problem in problems if problem.lasted_s >= limit_s), None):
+            yield Incident(
+                key=key,
+                kind="side_task_failing",
+                service=replica.service,
+                replica=replica.name,
+                text=f"In {replica.name} of {replica.service}, {problem.task} has failed for "
+                f"{span(problem.lasted_s)}: {problem.error}. No replica is healed for that.",
+                evidence={"problems": msgspec.to_builtins(problems)},
+                all_clear=f"No side task of {replica.service} fails any more",
+            )
 
 
 def own_troubles(situation: Situation) -> Iterator[Concern]:
-    seen, timings = situation.admission.seen, situation.admission.limits.default.timings
+    seen, timings = situation.seen, situation.limits.default.timings
     if blind := situation.blind:
         incident = Incident(
             key="blind",
@@ -159,14 +147,14 @@ def own_troubles(situation: Situation) -> Iterator[Concern]:
 def backlogs(situation: Situation) -> Iterator[Incident | Concern]:
     """An old wait list is a shared signal: it is worth an alert, and never a heal."""
     readers: defaultdict[tuple[str, str], list[tuple[Diagnosis, WaitList]]] = defaultdict(list)
-    for diagnosis in situation.admission.diagnoses.values():
+    for diagnosis in situation.diagnoses.values():
         health = diagnosis.case.health
         if health and diagnosis.finding.verdict is not Verdict.HELD:
             for wait_list in health.shared.wait_lists:
                 readers[diagnosis.replica.service, wait_list.queue].append((diagnosis, wait_list))
 
     for (service, queue), readings in readers.items():
-        key, limits = f"backlog:{service}/{queue}", situation.admission.limits.of(service)
+        key, limits = f"backlog:{service}/{queue}", situation.limits.of(service)
         diagnosis, wait_list = max(readings, key=lambda pair: pair[0].case.checked_at)
         age_s = 0.0 if wait_list.paused else wait_list.oldest_age_s or 0.0
         if age_s > limits.backlog_after_s and diagnosis.case.clock_s > limits.backlog_after_s:
@@ -176,12 +164,8 @@ def backlogs(situation: Situation) -> Iterator[Incident | Concern]:
             yield from situation.keep(key)
 
     # While no replica can say how long the list is, it is not known to have shrunk.
-    unread = {
-        it.replica.service
-        for it in situation.admission.diagnoses.values()
-        if not it.replica.ignored
-    }
-    unread -= {service for service, _ in readers}
+    judged = {replica.service for replica in situation.seen.replicas if not replica.ignored}
+    unread = judged - {service for service, _ in readers}
     for key, incident in situation.open.items():
         if incident.kind == "backlog" and incident.service in unread:
             yield from situation.keep(key)
@@ -203,12 +187,7 @@ def _backlog(key: str, wait_list: WaitList, readers: Sequence[Diagnosis], old_s:
         reason="wait_list_old",
         text=f"{wait_list.waiting} jobs wait in {queue}, the oldest for "
         f"{span(wait_list.oldest_age_s or 0)}. {advice}",
-        evidence={
-            "queue": queue,
-            "waiting": wait_list.waiting,
-            "oldest_age_s": wait_list.oldest_age_s,
-            "suspects": suspects,
-        },
+        evidence={**vars(wait_list), "suspects": suspects},
         all_clear=f"The wait list of {queue} is no longer old",
     )
 

@@ -83,23 +83,20 @@ class Admission(Struct, frozen=True, kw_only=True):
             key, service = diagnosis.replica.key, diagnosis.replica.service
             own = [heal for heal in heals if heal.service == service]
             in_wave = wave is not None and key in members
-            answer = govern(
-                Request(
-                    now=self.seen.now,
-                    diagnosis=diagnosis,
-                    mode=self.mode(key),
-                    limits=self.limits.of(service),
-                    store_problem=self.seen.store_problem,
-                    siblings=services[service],
-                    under_way=[heal for heal in own if heal.outcome is None],
-                    counted=[heal for heal in own if self.counts(heal)],
-                    reset_at=self.policy.reset_at(service),
-                    given_up=service in given_up,
-                    wave_services=len(troubled) if in_wave else 0,
-                    wave_heals=self._of_wave(heals, wave) if wave and in_wave else (),
-                )
+            request = Request(
+                diagnosis=diagnosis,
+                mode=self.mode(key),
+                limits=self.limits.of(service),
+                store_problem=self.seen.store_problem,
+                siblings=services[service],
+                under_way=[heal for heal in own if heal.outcome is None],
+                counted=[heal for heal in own if self.counts(heal)],
+                reset_at=self.policy.reset_at(service),
+                given_up=service in given_up,
+                wave_services=len(troubled) if in_wave else 0,
+                wave_heals=self._of_wave(heals, wave) if wave and in_wave else (),
             )
-            if isinstance(answer, Heal):
+            if isinstance(answer := govern(request), Heal):
                 heals.append(answer)
             else:
                 refusals[key] = answer

@@ -29,7 +29,6 @@ class Refusal(Struct, frozen=True):
 class Request(Struct, frozen=True, kw_only=True):
     """One faulty replica, asking to be healed."""
 
-    now: float
     diagnosis: Diagnosis
     mode: Mode
     limits: Limits
@@ -144,12 +143,10 @@ def backing_off(request: Request) -> Refusal | None:
     first_s = request.limits.timings.stall_after_s
     longest_s = max(first_s, request.limits.budget_window_s / (2 * request.tries))
     wait_s = min(first_s * 2.0 ** min(len(own) - 1, 16), longest_s)
-    left_s = (own[-1].ended_at or request.now) + wait_s - request.now
-    if left_s > 0:
-        return Refusal(
-            "backing_off", f"heal {len(own) + 1} of this replica waits {span(left_s)} more"
-        )
-    return None
+    now = request.diagnosis.case.now
+    left_s = (own[-1].ended_at or now) + wait_s - now
+    text = f"heal {len(own) + 1} of this replica waits {span(left_s)} more"
+    return Refusal("backing_off", text) if left_s > 0 else None
 
 
 GUARDS: tuple[Callable[[Request], Refusal | None], ...] = (
@@ -170,7 +167,5 @@ def govern(request: Request) -> Heal | Refusal:
     for guard in GUARDS:
         if refusal := guard(request):
             return refusal
-    diagnosis = request.diagnosis
-    return Heal.begin(
-        diagnosis.replica.key, diagnosis.track, diagnosis.finding, method, request.now
-    )
+    case, finding = request.diagnosis.case, request.diagnosis.finding
+    return Heal.begin(case.replica.key, case.track, finding, method, case.now)

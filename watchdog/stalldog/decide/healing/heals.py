@@ -147,9 +147,8 @@ def _checking(heal: Heal, context: HealContext) -> Heal:
     if heal.after_grant and context.diagnosis and _process_ended(heal, context.diagnosis):
         return replace(heal.enter(Stage.VERIFYING, context.now), method=Method.SELF_EXIT)
     if why := _grounds_gone(heal, context):
-        return heal.end(
-            Outcome.DECLINED if heal.after_grant else Outcome.CANCELLED, context.now, why
-        )
+        outcome = Outcome.DECLINED if heal.after_grant else Outcome.CANCELLED
+        return heal.end(outcome, context.now, why)
     assert context.diagnosis
     if not _rechecked(heal, context.diagnosis, context):
         return heal
@@ -193,17 +192,14 @@ def _rechecked(heal: Heal, diagnosis: Diagnosis, context: HealContext) -> bool:
 
 def _stop_s(heal: Heal, diagnosis: Diagnosis) -> float:
     """Wait for jobs that may yet finish. With none, a parked worker's shutdown may only hang."""
-    health, grace_s = diagnosis.case.health, diagnosis.replica.stop_grace_s
+    grace_s = diagnosis.replica.stop_grace_s
     if grace_s is None:
         hurried = diagnosis.replica.check or heal.asked_by
         grace_s = DOCKER_STOP_GRACE_S if hurried else UNTIMED_JOB_GRACE_S
     if diagnosis.replica.check:
         return grace_s  # Nothing is known of what it is doing.
-    can_finish = (
-        health is not None
-        and diagnosis.finding.reason != "drain_overrun"
-        and any(consumer.in_flight > consumer.overdue for consumer in health.local.consumers)
-    )
+    has_jobs = any(consumer.in_flight > consumer.overdue for consumer in diagnosis.case.consumers)
+    can_finish = has_jobs and diagnosis.finding.reason != "drain_overrun"
     return grace_s if can_finish else min(grace_s, _IDLE_STOP_S)
 
 
@@ -248,26 +244,22 @@ def _escalate(heal: Heal, diagnosis: Diagnosis, context: HealContext, why: str) 
 
 def _restarting(heal: Heal, context: HealContext) -> Heal:
     seen, diagnosis = context.seen, context.diagnosis
+    failure = Outcome.LOST if diagnosis and diagnosis.replica.exited else Outcome.REFUSED
     if report := seen.reports.get(heal.key):
         heal = replace(heal, problem=report.error or report.note)
         if report.restarted:
             return heal.enter(Stage.VERIFYING, context.now)
-        stopped = diagnosis is not None and diagnosis.replica.exited
-        return heal.end(
-            Outcome.LOST if stopped else Outcome.REFUSED, context.now, report.error or ""
-        )
+        return heal.end(failure, context.now, report.error or "")
     if heal.key in seen.restarting:
         return heal
     # Another watchdog process made the call, or died about to. It is never made twice.
     if diagnosis is None or (_process_ended(heal, diagnosis) and not diagnosis.replica.exited):
         return heal.enter(Stage.VERIFYING, context.now)
-    if context.now - heal.stage_at < heal.stop_s + min(
-        _CALL_MARGIN_S, context.timings.start_grace_s
-    ):
+    margin_s = min(_CALL_MARGIN_S, context.timings.start_grace_s)
+    if context.now - heal.stage_at < heal.stop_s + margin_s:
         return heal
     why = "the watchdog stopped during the restart call, which did not bring a new process"
-    outcome = Outcome.LOST if diagnosis.replica.exited else Outcome.REFUSED
-    return replace(heal.end(outcome, context.now, why), problem=why)
+    return replace(heal.end(failure, context.now, why), problem=why)
 
 
 def _verifying(heal: Heal, context: HealContext) -> Heal:
@@ -317,13 +309,13 @@ def _unseen_too_long(diagnosis: Diagnosis, context: HealContext) -> bool:
 
 def _steady(diagnosis: Diagnosis, timings: Timings) -> bool:
     """Well for `stall_after`, and each loop has had a reply late in that time, and on time."""
-    well, health = diagnosis.track.well, diagnosis.case.health
-    if well is None or health is None or well.lasted_s < timings.stall_after_s:
+    well = diagnosis.track.well
+    if well is None or well.lasted_s < timings.stall_after_s:
         return False
     return all(
         (it.fetch_silence_s or 0) <= well.lasted_s - timings.stall_after_s / 2
         and not excess_silence_s(it)
-        for it in health.local.consumers
+        for it in diagnosis.case.consumers
     )
 
 

@@ -5,11 +5,12 @@ A rule returns its `Finding`, or else the facts by which it does not match, for 
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stalldog_agent.contract import Health
+from stalldog_agent.contract import Consumer, Health
 from stalldog_agent.local_fault import Timings, excess_silence_s, local_fault
 
 from ...text import span
@@ -47,6 +48,10 @@ class Case(Struct, frozen=True, kw_only=True):
     @property
     def health(self) -> Health | None:
         return self.sample.health if self.sample else None
+
+    @property
+    def consumers(self) -> tuple[Consumer, ...]:
+        return self.health.local.consumers if self.health else ()
 
     def needs(self, dependency: str) -> bool:
         needs = self.track.needs
@@ -96,10 +101,7 @@ def starting_or_draining(case: Case) -> Finding | str:
 
 
 def unobservable(case: Case) -> Finding | str:
-    def because(reason: str, text: str) -> Finding:
-        return Finding(Verdict.UNOBSERVABLE, reason, text)
-
-    sample = case.sample
+    sample, because = case.sample, partial(Finding, Verdict.UNOBSERVABLE)
     if case.blind:
         return case.blind
     if case.replica.misconfigured:
@@ -185,21 +187,21 @@ def stalled(case: Case) -> Finding | str:
             calm_s=case.calm_s,
             watched_s=case.watched_s,
         )
-        return Finding(Verdict.STALLED, fault.reason, fault.text) if fault else _pace(case, health)
+        return Finding(Verdict.STALLED, fault.reason, fault.text) if fault else _pace(case)
     if case.clock_s <= timings.stall_after_s:
-        return _pace(case, health)
+        return _pace(case)
     if health.replica.phase == "starting":
         text = f"it is still starting after {span(health.replica.uptime_s)}"
         return Finding(Verdict.STALLED, "start_overrun", text)
     return Finding(Verdict.STALLED, "drain_overrun", "it is still draining past its deadline")
 
 
-def _pace(case: Case, health: Health) -> str:
+def _pace(case: Case) -> str:
     consumers = (
         f"{consumer.queue} has {span(excess_silence_s(consumer))} of excess silence, "
         f"{consumer.in_flight} of {consumer.concurrency} slots in use, {consumer.overdue} overdue"
         + (", and no fetch signal" if consumer.fetch_silence_s is None else "")
-        for consumer in health.local.consumers
+        for consumer in case.consumers
     )
     return "; ".join([*consumers, f"watched with no excuse for {span(max(0.0, case.clock_s))}"])
 
@@ -267,8 +269,8 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     def crosses_at(self) -> float:
         """When a silence that is still within `stall_after` will pass it, if it goes on."""
         case = self.case
-        consumers = case.health.local.consumers if case.health and self.doubtful else ()
-        excess_s = max((excess_silence_s(it, case.clock_s) for it in consumers), default=0.0)
+        consumers = case.consumers if self.doubtful else ()
+        excess_s = max((excess_silence_s(c, case.clock_s) for c in consumers), default=0.0)
         left_s = case.timings.stall_after_s - excess_s
         return case.checked_at + left_s if excess_s and left_s >= 0 else math.inf
 

@@ -17,37 +17,32 @@ def name_servers(
     """Give each replica its service's dependencies, and call them so in its answer too."""
     replicas, samples = [], dict(seen.samples)
     for replica in seen.replicas:
-        own, sample, track = (
-            limits.of(replica.service),
-            samples.get(replica.key),
-            tracks.get(replica.key),
-        )
+        own, sample = limits.of(replica.service), samples.get(replica.key)
         health = sample.health if sample else None
         servers, orders_via = own.servers, own.servers.get("redis")
         foreign = f"redis:{replica.service}"
         foreign += ":other" if foreign == orders_via else ""
         said = health.shared.dependencies.get("redis") if health else None
-        if said.foreign if said else track and foreign in track.reports:
+        last_named = tracks[replica.key].reports if replica.key in tracks else ()
+        if said.foreign if said else foreign in last_named:
             servers, orders_via = {**servers, "redis": foreign}, None
         if health and health.replica.orders_via == "url":
             orders_via = "url"
         if sample and health and any(kind != name for kind, name in servers.items()):
             samples[replica.key] = replace(sample, health=_renamed(health, servers))
-        depends_on = replica.depends_on + own.depends_on
-        replicas.append(
-            replace(replica, servers=servers, orders_via=orders_via, depends_on=depends_on)
-        )
+        needs = replica.depends_on + own.depends_on
+        replicas.append(replace(replica, servers=servers, orders_via=orders_via, depends_on=needs))
     return replace(seen, replicas=tuple(replicas), samples=samples)
 
 
 def _renamed(health: Health, names: Mapping[str, str]) -> Health:
-    said = {names.get(kind, kind): word for kind, word in health.shared.dependencies.items()}
+    def name(kind: str) -> str:
+        return names.get(kind, kind)
+
+    said = {name(kind): word for kind, word in health.shared.dependencies.items()}
     consumers = tuple(
-        dataclasses.replace(
-            consumer, needs=needs and tuple(names.get(kind, kind) for kind in needs)
-        )
+        dataclasses.replace(consumer, needs=consumer.needs and tuple(map(name, consumer.needs)))
         for consumer in health.local.consumers
-        for needs in [consumer.needs]
     )
     local = dataclasses.replace(health.local, consumers=consumers)
     shared = dataclasses.replace(health.shared, dependencies=said)

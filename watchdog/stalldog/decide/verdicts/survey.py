@@ -70,21 +70,20 @@ def survey(
         if (postgres := replica.server("postgres")) in needed:
             wait = follow_lock_wait(track.lock_wait, sample, postgres, seen, timings.settle_s)
             track = track if wait is track.lock_wait else replace(track, lock_wait=wait)
-        diagnoses[replica.key] = diagnose(
-            Case(
-                now=seen.now,
-                replica=replica,
-                sample=sample,
-                track=track,
-                timings=timings,
-                outages={name: it for name, it in outages.items() if name in needed},
-                readings={name: it for name, it in readings.items() if name in needed},
-                awake_since=awake_since,
-                blind=blind,
-                heartbeat_fresh=track.boot_id in seen.heartbeats,
-                sibling_answers=replica.service in answering,
-            )
+        case = Case(
+            now=seen.now,
+            replica=replica,
+            sample=sample,
+            track=track,
+            timings=timings,
+            outages={name: outage for name, outage in outages.items() if name in needed},
+            readings={name: reading for name, reading in readings.items() if name in needed},
+            awake_since=awake_since,
+            blind=blind,
+            heartbeat_fresh=track.boot_id in seen.heartbeats,
+            sibling_answers=replica.service in answering,
         )
+        diagnoses[replica.key] = diagnose(case)
     return diagnoses
 
 

@@ -1,13 +1,13 @@
 """What the page shows. Times are seconds before now, so the browser's clock does not matter."""
 
 from collections import defaultdict
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from stalldog_agent.text import clean
 
-from ...decide.policy import Policy
+from ...decide.policy import Change, Policy
 from ...decide.verdicts.tracks import FAULTS, WELL
 from ...status import Status
 from ...store import records
@@ -22,18 +22,15 @@ Row = dict[str, Any]
 def view(status: Status | None, state: Path, window_s: float) -> dict[str, Any]:
     if status is None:
         return {"active": False}
-    policy = Policy(configured=status.configured_mode)
+    changes: tuple[Change, ...] = ()
     history: defaultdict[tuple[str | None, str], Row] = defaultdict(_no_history)
     with closing(Database(state, patience_s=1)) as database:
-        try:
+        with suppress(StoreError):  # An alert says so, and the present is still worth showing.
             changes = records.read_policy_changes(database)
-            policy = Policy(configured=status.configured_mode, changes=changes)
             _read_history(database, history, database.clock(), window_s)
-        except StoreError:
-            pass  # An alert says so, and the present is still worth showing.
         now = database.clock()
 
-    layer = policy.layers(now, None)[0]
+    layer = Policy(configured=status.configured_mode, changes=changes).layers(now, None)[0]
     dependencies = [
         {"name": clean(it.name), "verdict": it.state, "text": clean(it.detail or "")}
         | history[None, it.name]
@@ -80,12 +77,8 @@ def _read_history(
     )
     for service, name, state, text, began_at, ended_at in reversed(spells):
         until_s = None if ended_at is None else round(now - ended_at, 1)
-        spell = {
-            "state": state,
-            "text": text,
-            "from_s": round(now - began_at, 1),
-            "until_s": until_s,
-        }
+        from_s = round(now - began_at, 1)
+        spell = {"state": state, "text": text, "from_s": from_s, "until_s": until_s}
         history[service, name]["spells"].append(spell)
     for service, name, method, outcome, at in database.read(
         "SELECT service, replica, method, outcome, started_at FROM heals WHERE started_at > ?"
