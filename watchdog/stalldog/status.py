@@ -11,6 +11,7 @@ from .decide.facts import Observation, ServiceLimits
 from .decide.healing.heals import Heal
 from .decide.policy import Policy
 from .decide.round import Decision
+from .decide.verdicts.outages import still_holding
 from .decide.verdicts.rules import Diagnosis
 
 
@@ -81,6 +82,9 @@ class Status(Struct, frozen=True, kw_only=True):
     service_modes: dict[str, Mode] = {}
     receivers: list[ReceiverStatus] = []
 
+    def of(self, service: str | None) -> list[ReplicaStatus]:
+        return [replica for replica in self.replicas if service in (None, replica.service)]
+
 
 def summarise(
     decision: Decision,
@@ -96,17 +100,16 @@ def summarise(
         _replica(diagnosis, under_way.get(key), decision, policy)
         for key, diagnosis in decision.diagnoses.items()
     ]
-    dependencies = {
-        name: DependencyStatus(name, "misconfigured" if it.misconfigured else "up", it.error)
-        for name, it in seen.readings.items()
-    }
+    dependencies = {}
+    for name, reading in seen.readings.items():
+        state = "misconfigured" if reading.misconfigured else "up"
+        dependencies[name] = DependencyStatus(name, state, reading.error)
     answering = (diagnosis for diagnosis in decision.diagnoses.values() if diagnosis.case.health)
     for name in sorted({name for diagnosis in answering for name in diagnosis.track.reports}):
         dependencies.setdefault(name, DependencyStatus(name, "up", None))
-    for name, outage in memory.outages.items():
-        if outage.holds(seen.now, timings.settle_s):
-            state = "down" if outage.down else "settling"
-            dependencies[name] = DependencyStatus(name, state, clean(outage.error))
+    for name, outage in still_holding(memory.outages, seen.now, timings.settle_s).items():
+        state = "down" if outage.down else "settling"
+        dependencies[name] = DependencyStatus(name, state, clean(outage.error))
     return Status(
         at=seen.now,
         interval_s=timings.interval_s,
@@ -114,7 +117,7 @@ def summarise(
         service_modes=policy.configured_for,
         can_grant="redis" in limits.default.servers or any(each.orders_via for each in replicas),
         can_restart=can_restart,
-        replicas=sorted(replicas, key=lambda it: (it.service, it.replica)),
+        replicas=sorted(replicas, key=lambda replica: (replica.service, replica.replica)),
         dependencies=list(dependencies.values()),
         alerts=[_open_alert(incident, seen.now) for incident in memory.incidents.values()],
     )

@@ -92,7 +92,7 @@ class Supervisor:
             decision = self._round(self._healer.add_news(seen))
             if scheduled:
                 # The checks that confirm a stall begin as it starts to count, not a round later.
-                crossings = (it.crosses_at for it in decision.diagnoses.values())
+                crossings = (diagnosis.crosses_at for diagnosis in decision.diagnoses.values())
                 left_s = min(crossings, default=math.inf) - self._clock() + _CROSSING_MARGIN_S
                 due_at = min(due_at, time.monotonic() + max(left_s, interval_s / 4))
             await wait_for(self._woken, due_at - time.monotonic())

@@ -39,14 +39,13 @@ class RoundLog:
         self._note_verdicts(decision)
         for alert in decision.alerts:
             level = logging.INFO if alert.event == "resolved" else logging.WARNING
-            it = alert.incident
-            about = _fields(
-                it.service, it.replica, event=alert.event, kind=it.kind, reason=it.reason
-            )
-            log.log(level, "%s %s: %s", alert.event.upper(), it.kind, alert.text, extra=about)
+            incident, event = alert.incident, alert.event
+            about = {"event": event, "kind": incident.kind, "reason": incident.reason}
+            text = f"{event.upper()} {incident.kind}: {alert.text}"
+            _log(level, text, incident.service, incident.replica, **about)
         for heal in decision.changed_heals:
-            about = _fields(heal.service, heal.name, event="heal", step=heal.outcome or heal.stage)
-            log.info("%s", clean(f"heal of {heal.name}: {news_of(heal)}"), extra=about)
+            text, step = clean(f"heal of {heal.name}: {news_of(heal)}"), heal.outcome or heal.stage
+            _log(logging.INFO, text, heal.service, heal.name, event="heal", step=step)
 
     def _note_verdicts(self, decision: Decision) -> None:
         said = {}
@@ -63,12 +62,11 @@ class RoundLog:
             in_doubt = gist == "well" and diagnosis.doubtful
             said[key] = before if in_doubt else gist
             if said[key] != before and not told_elsewhere:
-                it = diagnosis.replica
-                about = _fields(it.service, it.name, event="verdict", verdict=finding.verdict)
-                log.info("%s", clean(f"{it.name} {news}"), extra=about)
+                service, name = diagnosis.replica.service, diagnosis.replica.name
+                text = clean(f"{name} {news}")
+                _log(logging.INFO, text, service, name, event="verdict", verdict=finding.verdict)
         self._said = said
 
 
-def _fields(service: str | None, replica: str | None, **more: str) -> dict[str, object]:
-    """What a JSON log has beside the message."""
-    return {"fields": {**more, "service": service, "replica": replica}}
+def _log(level: int, text: str, service: str | None, replica: str | None, **more: str) -> None:
+    log.log(level, "%s", text, extra={"fields": {**more, "service": service, "replica": replica}})

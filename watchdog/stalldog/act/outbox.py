@@ -82,8 +82,8 @@ class Outbox:
 
     def status(self) -> list[ReceiverStatus]:
         return [
-            ReceiverStatus(name, it.label, len(self._queues[name]), self._problems.get(name))
-            for name, it in self._receivers.items()
+            ReceiverStatus(name, receiver.label, len(self._queues[name]), self._problems.get(name))
+            for name, receiver in self._receivers.items()
         ]
 
     async def run(self) -> None:
@@ -95,10 +95,10 @@ class Outbox:
         if not (every_s := receiver.remind_every_s) or now is None:
             return
         waiting = None
-        for it in decision.memory.incidents.values():
-            before = max(0.0, self._reminded_at - it.opened_at) // every_s
-            if (now - it.opened_at) // every_s > before and receiver.wants(it.severity):
-                notice = reminder_of(it, now, self._clock)
+        for incident in decision.memory.incidents.values():
+            before = max(0.0, self._reminded_at - incident.opened_at) // every_s
+            if (now - incident.opened_at) // every_s > before and receiver.wants(incident.severity):
+                notice = reminder_of(incident, now, self._clock)
                 waiting = waiting or {letter.alert_id for letter in self._queues[name]}
                 if (alert_id := f"{notice.incident}:reminder") not in waiting:
                     yield Letter(alert_id, receiver.address, receiver.body(notice))
@@ -127,10 +127,8 @@ class Outbox:
                 log.warning("%s has not taken an alert (%s); retrying", receiver.label, error)
             return max(_backoff(state), min(error.retry_after_s, _LONGEST_RETRY_AFTER_S))
 
-        retrying = AsyncRetrying(
-            retry=retry_if_exception(lambda it: isinstance(it, Undelivered) and not it.final),
-            wait=pause_s,
-        )
+        may_pass = retry_if_exception(lambda why: isinstance(why, Undelivered) and not why.final)
+        retrying = AsyncRetrying(retry=may_pass, wait=pause_s)
         while True:
             await self._arrived[name].wait()
             self._arrived[name].clear()

@@ -54,14 +54,15 @@ def receivers_for(config: Config) -> dict[str, Receiver]:
     """By the names that the status and the metrics give them."""
     # Alertmanager forgets an alert that is not repeated, and does its own reminding.
     refresh_s = min(60.0, 15 * config.timings.interval_s)
-    kinds: dict[str, list[Receiver]] = {
-        "webhook": [Webhook(it, config.remind_every_s) for it in config.webhook],
-        "alertmanager": [Alertmanager(it, refresh_s) for it in config.alertmanager],
-        "apprise": [Apprise(it, config.remind_every_s) for it in config.apprise],
+    families: dict[str, list[Receiver]] = {
+        "webhook": [Webhook(to, config.remind_every_s) for to in config.webhook],
+        "alertmanager": [Alertmanager(to, refresh_s) for to in config.alertmanager],
+        "apprise": [Apprise(to, config.remind_every_s) for to in config.apprise],
     }
     for hook in config.text_hooks:
-        kinds.setdefault(hook.family, []).append(TextWebhook(hook))
-    return {f"{kind}-{n}": it for kind, all_ in kinds.items() for n, it in enumerate(all_, 1)}
+        families.setdefault(hook.family, []).append(TextWebhook(hook))
+    numbered = ((family, *pair) for family in families for pair in enumerate(families[family], 1))
+    return {f"{family}-{n}": receiver for family, n, receiver in numbered}
 
 
 def heir_to(address: str, receivers: Mapping[str, Receiver]) -> str | None:

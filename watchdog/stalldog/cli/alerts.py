@@ -27,9 +27,9 @@ def test(config: Config) -> None:
             "or their variables or keys"
         )
     problems = asyncio.run(try_out(receivers))
-    rows = [
-        [it.label, "all" if it.least == "warning" else it.least, f"FAILED: {why}" if why else "ok"]
-        for it, why in zip(receivers, problems, strict=True)
-    ]
+    rows = []
+    for receiver, why in zip(receivers, problems, strict=True):
+        gets = "all" if receiver.least == "warning" else receiver.least
+        rows.append([receiver.label, gets, f"FAILED: {why}" if why else "ok"])
     print_table(["RECEIVER", "GETS", "RESULT"], rows)
     raise typer.Exit(1 if any(problems) else 0)

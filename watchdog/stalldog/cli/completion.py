@@ -21,7 +21,7 @@ def services() -> list[str]:
 
 def replicas() -> list[str]:
     status = state.status if (state := _state()) else None
-    return _harmless([it.replica for it in status.replicas] if status else [])
+    return _harmless([replica.replica for replica in status.replicas] if status else [])
 
 
 def _state() -> State | None:

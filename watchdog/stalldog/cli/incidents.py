@@ -46,29 +46,30 @@ def incidents(
         print_json({"incidents": listed[:most], "more": len(listed) > most})
     elif listed:
         header = ["ID", "OPENED", "KIND", "SEVERITY", "SERVICE", "ABOUT", "LASTED", "ENDED"]
-        print_table(header, [_row(it) for it in listed[:most]])
+        print_table(header, [_row(incident) for incident in listed[:most]])
         if len(listed) > most:
             say("There are older ones; raise --limit to see them.")
     else:
         say(f"No alert has fired in {span(since_s)}.")
 
 
-def _row(it: dict[str, Any]) -> list[str]:
-    about = it["replica"] or it["evidence"].get("dependency") or it["evidence"].get("queue")
-    said = [it["id"], it["opened_at"], it["kind"], it["severity"], it["service"] or ""]
-    return [*said, clean(about or "", 60), span(it["lasted_s"]), it["ended"]]
+def _row(incident: dict[str, Any]) -> list[str]:
+    evidence = incident["evidence"]
+    about = incident["replica"] or evidence.get("dependency") or evidence.get("queue")
+    said = [incident[name] or "" for name in ("id", "opened_at", "kind", "severity", "service")]
+    return [*said, clean(about or "", 60), span(incident["lasted_s"]), incident["ended"]]
 
 
-def _show(it: dict[str, Any]) -> None:
-    say(f"{it['id']}: {it['kind']}, {it['severity']}, {it['ended']} ({span(it['lasted_s'])})")
+def _show(incident: dict[str, Any]) -> None:
+    say("{id}: {kind}, {severity}, {ended} ({0})".format(span(incident["lasted_s"]), **incident))
     say()
-    print_table([], [[step["at"], step["text"]] for step in it["timeline"]])
-    if it["ended"] == "open" and it["command"]:
+    print_table([], [[step["at"], step["text"]] for step in incident["timeline"]])
+    if incident["ended"] == "open" and incident["command"]:
         say()
-        say(f"Next: {it['command']}")
-    if health := it["evidence"].get("health"):
+        say(f"Next: {incident['command']}")
+    if health := incident["evidence"].get("health"):
         _quote("The health answer when it fired", json.dumps(health, indent=2))
-    for heal in it["heals"]:
+    for heal in incident["heals"]:
         before = f"before the {heal['method']} of {heal['replica']} at {heal['started_at']}"
         if heal["cut"]:
             title = f"Jobs cut or stranded by the {heal['method']} at {heal['started_at']}"

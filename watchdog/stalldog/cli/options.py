@@ -40,7 +40,7 @@ def with_config(*names: str) -> Callable[[Command], Command]:
         own = list(inspect.signature(command).parameters.values())[1:]
         parameters = [*own, *map(_parameter, options)]
         wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        wrapper.__annotations__ = {it.name: it.annotation for it in parameters}
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return wrapper
 
     return decorate

@@ -63,14 +63,14 @@ def reset(config: Config, service: Service = None, reason: Reason = "") -> None:
 def show(config: Config, as_json: JsonFlag = False) -> None:
     """Show each mode, where it comes from, and which replicas have picked it up."""
     state = State(config)
-    named = {it.service for it in state.policy.changes if it.service and it.mode}
+    named = {change.service for change in state.policy.changes if change.service and change.mode}
     named |= {*state.policy.configured_for, *(replica.service for replica in state.replicas())}
     services = {name: _describe_service(state, name) for name in sorted(named)}
     default = _describe(state, state.policy.layers(state.now, None))
     if as_json:
         print_json({"default": default, "services": services})
     else:
-        rows = [_row("(default)", default), *(_row(name, it) for name, it in services.items())]
+        rows = [_row("(default)", default), *map(_row, services, services.values())]
         print_table(["SERVICE", "MODE", "PICKED UP BY", "FROM"], rows)
     if state.absence:
         warn(state.absence)
@@ -97,7 +97,7 @@ def _warn_if_misdirected(state: State, service: str | None) -> None:
 def _obstacles(state: State, change: Change, mode: Mode) -> Iterator[str]:
     status = state.status
     if change.service is None:
-        for name in sorted({it.service for it in state.policy.changes if it.service}):
+        for name in sorted({old.service for old in state.policy.changes if old.service}):
             layer = state.policy.layers(state.now, name)[0]
             if layer.change and layer.change.service and layer.mode is not mode:
                 yield f"{name} stays in {layer.mode}; to undo that: policy clear --service {name}"
@@ -107,16 +107,16 @@ def _obstacles(state: State, change: Change, mode: Mode) -> Iterator[str]:
     if mode.restarts and not status.can_restart:
         instead = "self-exit still works" if mode.exits else "a stalled replica only gets an alert"
         yield f"this watchdog has no Docker socket, so it can restart nothing; {instead}"
-    elif mode.restarts and (stuck := next((it for it in replicas if it.cannot_restart), None)):
-        yield f"{stuck.replica} cannot be restarted: {stuck.cannot_restart}"
-    answering = (it for it in replicas if it.concurrency is not None)
-    if mode.exits and (deaf := next((it for it in answering if not it.orders_via), None)):
+    elif mode.restarts and (stuck := [replica for replica in replicas if replica.cannot_restart]):
+        yield f"{stuck[0].replica} cannot be restarted: {stuck[0].cannot_restart}"
+    answering = [replica for replica in replicas if replica.concurrency is not None]
+    if mode.exits and (deaf := [replica for replica in answering if not replica.orders_via]):
         yield (
-            f"{deaf.replica} has no WATCHDOG_URL that works, and this watchdog no --redis "
+            f"{deaf[0].replica} has no WATCHDOG_URL that works, and this watchdog no --redis "
             "to tell it; it follows its own WATCHDOG_MODE"
         )
-    if mode.exits and (stuck := next((it for it in replicas if it.cannot_exit), None)):
-        yield f"{stuck.replica} will not be allowed to exit: {stuck.cannot_exit}"
+    if mode.exits and (stuck := [replica for replica in replicas if replica.cannot_exit]):
+        yield f"{stuck[0].replica} will not be allowed to exit: {stuck[0].cannot_exit}"
     channels = {replica.orders_via for replica in replicas}
     for server in status.dependencies:
         if server.name in channels and server.state == "down":
@@ -125,7 +125,7 @@ def _obstacles(state: State, change: Change, mode: Mode) -> Iterator[str]:
 
 
 def _common_label(replicas: list[ReplicaStatus]) -> Mode | None:
-    labels = {it.label_mode for it in replicas}
+    labels = {replica.label_mode for replica in replicas}
     return labels.pop() if len(labels) == 1 else None
 
 
@@ -144,13 +144,13 @@ def _describe_service(state: State, name: str) -> dict[str, Any]:
     replicas = state.replicas(name)
     described = _describe(state, state.policy.layers(state.now, name, _common_label(replicas)))
     described["replicas"] = {}
-    for it in replicas:
-        layer = state.policy.layers(state.now, name, it.label_mode)[0]
-        described["replicas"][it.replica] = {
+    for replica in replicas:
+        layer = state.policy.layers(state.now, name, replica.label_mode)[0]
+        described["replicas"][replica.replica] = {
             "mode": layer.mode,
             "source": layer.source,
-            "reports": it.replica_mode,
-            "picked_up": it.replica_mode == layer.mode,
+            "reports": replica.replica_mode,
+            "picked_up": replica.replica_mode == layer.mode,
         }
     return described
 
@@ -158,11 +158,11 @@ def _describe_service(state: State, name: str) -> dict[str, Any]:
 def _row(name: str, described: dict[str, Any]) -> list[str]:
     replicas = described.get("replicas", {})
     done = [
-        replica + ("" if it["mode"] is described["mode"] else f" ({it['mode']}, by label)")
-        for replica, it in replicas.items()
-        if it["picked_up"]
+        replica + ("" if told["mode"] is described["mode"] else f" ({told['mode']}, by label)")
+        for replica, told in replicas.items()
+        if told["picked_up"]
     ]
-    waiting = [replica for replica, it in replicas.items() if not it["picked_up"]]
+    waiting = [replica for replica, told in replicas.items() if not told["picked_up"]]
     picked_up = ", ".join(done) + (f" (not yet: {', '.join(waiting)})" if waiting else "")
     return [name, described["mode"], picked_up, _origin(described)]
 

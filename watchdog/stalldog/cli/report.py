@@ -57,22 +57,22 @@ def report(
     say("For each alert, with its timeline: watchdog incidents")
 
 
-def _rows(it: Figures, period_s: float) -> Iterator[list[str]]:
-    rate = f" ({it.stalls / period_s * 86400:.1f} a day)" if period_s >= 86400 else ""
-    yield ["Stalls", f"{it.stalls}{rate}" if it.stalls else "none"]
-    if lasted := it.lasted_s:
-        counts = [f"{name} {n}" for name, n in it.stalls_by_replica.items()]
+def _rows(figures: Figures, period_s: float) -> Iterator[list[str]]:
+    rate = f" ({figures.stalls / period_s * 86400:.1f} a day)" if period_s >= 86400 else ""
+    yield ["Stalls", f"{figures.stalls}{rate}" if figures.stalls else "none"]
+    if lasted := figures.lasted_s:
+        counts = [f"{name} {n}" for name, n in figures.stalls_by_replica.items()]
         yield ["By replica", listed(counts, _LISTED)]
         latest = listed([span(seconds) for seconds in reversed(lasted.each)], _LISTED)
-        yield ["Lasted", latest + " (latest first)" * (it.stalls > 1)]
+        yield ["Lasted", latest + " (latest first)" * (figures.stalls > 1)]
         summary = f"median {span(lasted.median)}, longest {span(lasted.longest)}"
         yield ["Time stalled", f"{span(lasted.total)}; {summary}"]
-        yield ["Ended", _counts({_WORDS.get(word, word): n for word, n in it.ended.items()})]
-    yield ["Alerts", _alerts(it)]
-    for method, outcomes in it.heals.items():
+        yield ["Ended", _counts({_WORDS.get(word, word): n for word, n in figures.ended.items()})]
+    yield ["Alerts", _alerts(figures)]
+    for method, outcomes in figures.heals.items():
         yield [f"Heals by {method}", _counts(outcomes)]
-    yield ["Held back", f"{counted(it.restarts_held_back, 'restart')} in outages"]
-    for mode, deeds in it.would.items():
+    yield ["Held back", f"{counted(figures.restarts_held_back, 'restart')} in outages"]
+    for mode, deeds in figures.would.items():
         said = [
             f"{_DEEDS[deed]} {n}" if deed in _DEEDS else f"left {n} alone ({deed})"
             for deed, n in deeds.items()
@@ -82,8 +82,8 @@ def _rows(it: Figures, period_s: float) -> Iterator[list[str]]:
 
 def _alerts(figures: Figures) -> str:
     said = [
-        f"{it['fired']} {kind}" + (f" ({it['open']} still open)" if it["open"] else "")
-        for kind, it in figures.alerts.items()
+        f"{counts['fired']} {kind}" + (f" ({counts['open']} still open)" if counts["open"] else "")
+        for kind, counts in figures.alerts.items()
     ]
     return ", ".join(said) or "none"
 

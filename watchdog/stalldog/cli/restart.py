@@ -29,23 +29,23 @@ def restart(
     It saves the evidence first, lets jobs in flight finish, and keeps to one replica at a time.
     """
     state = State(config)
-    it = state.replica(replica, service)
-    if it.verdict == "ignored":
-        raise Failure(f"{it.replica} is left alone: {it.text}")
-    if it.verdict == "held" and not force:
-        raise Failure(f"a restart would cut its jobs and cure nothing: {it.text}; or give --force")
-    if obstacle := state.absence or it.cannot_restart:
+    found = state.replica(replica, service)
+    if found.verdict == "ignored":
+        raise Failure(f"{found.replica} is left alone: {found.text}")
+    if found.verdict == "held" and not force:
+        raise Failure(f"a restart would cut its jobs to no end: {found.text}; or give --force")
+    if obstacle := state.absence or found.cannot_restart:
         # With no watchdog running, a process id that it knew may be another process's by now.
-        command = state.case(it).replica.restart_command if state.running or not it.pid else None
-        if not command:
+        command = state.case(found).replica.restart_command
+        if not command or (found.pid and not state.running):
             raise Failure(f"nothing was restarted: {obstacle}")
         say(command)
         raise Failure(f"nothing was restarted, so run that line yourself: {obstacle}")
     for heal in records.read_memory(state.database).heals:
-        if heal.service == it.service and heal.outcome is None:
+        if heal.service == found.service and heal.outcome is None:
             raise Failure(f"{heal.name} is being healed; try again when that has ended")
 
-    change = state.record("restart", it.service, reason, replica=it.replica)
+    change = state.record("restart", found.service, reason, replica=found.replica)
     if _follow(state, change).outcome is not Outcome.CURED:
         raise typer.Exit(1)
 

@@ -76,21 +76,22 @@ class State:
 
     def replica(self, name: str, service: str | None) -> ReplicaStatus:
         """The one that is named so exactly. A guess could end in a restart of another."""
-        known = [it for it in self.last_round.replicas if service in (None, it.service)]
-        found = [it for it in known if name in (it.replica, clean(it.replica))]
+        known = self.last_round.of(service)
+        found = [replica for replica in known if name in (replica.replica, clean(replica.replica))]
         if len(found) > 1:
-            services = " and ".join(it.service for it in found)
+            services = " and ".join(replica.service for replica in found)
             raise ConfigError(f"{services} each have a replica named {name}; give --service")
         if not found:
-            nearest = difflib.get_close_matches(name, [it.replica for it in known], 1, cutoff=0)
+            names = [replica.replica for replica in known]
+            nearest = difflib.get_close_matches(name, names, 1, cutoff=0)
             hint = f"the nearest is {nearest[0]}" if nearest else "the watchdog sees none"
             raise ConfigError(f"no replica is named {name!r}; {hint}")
         return found[0]
 
     def replicas(self, service: str | None = None) -> list[ReplicaStatus]:
         """Those that are judged."""
-        known = self.status.replicas if self.status else []
-        return [it for it in known if service in (None, it.service) and it.verdict != "ignored"]
+        known = self.status.of(service) if self.status else []
+        return [replica for replica in known if replica.verdict != "ignored"]
 
     def record(
         self, verb: Verb, service: str | None, why: str, for_s: float = 0, **more: Any

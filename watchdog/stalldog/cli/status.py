@@ -70,10 +70,9 @@ def _print(status: Status) -> None:
         print("No replica is found.")
     if status.dependencies:
         print()
-    for it in status.dependencies:
-        print(
-            f"{clean(it.name)}: {paint(it.state)}" + (f" ({clean(it.detail)})" if it.detail else "")
-        )
+    for dependency in status.dependencies:
+        detail = f" ({clean(dependency.detail)})" if dependency.detail else ""
+        print(f"{clean(dependency.name)}: {paint(dependency.state)}{detail}")
     if status.alerts:
         print()
     for alert in status.alerts:
@@ -83,14 +82,14 @@ def _print(status: Status) -> None:
             warn(f"{receiver.label} takes no alerts ({receiver.problem}); {receiver.waiting} wait")
 
 
-def _row(it: ReplicaStatus) -> list[str]:
+def _row(replica: ReplicaStatus) -> list[str]:
     return [
-        it.service,
-        it.replica,
-        it.verdict,
-        it.mode,
-        "" if it.in_flight is None else f"{it.in_flight}/{it.concurrency}",
-        "" if it.last_job_taken_age_s is None else f"{span(it.last_job_taken_age_s)} ago",
-        "" if it.fetch_silence_s is None else span(it.fetch_silence_s),
-        it.text + (f"; {it.action}" if it.action else ""),
+        replica.service,
+        replica.replica,
+        replica.verdict,
+        replica.mode,
+        "" if replica.in_flight is None else f"{replica.in_flight}/{replica.concurrency}",
+        "" if replica.last_job_taken_age_s is None else f"{span(replica.last_job_taken_age_s)} ago",
+        "" if replica.fetch_silence_s is None else span(replica.fetch_silence_s),
+        replica.text + (f"; {replica.action}" if replica.action else ""),
     ]

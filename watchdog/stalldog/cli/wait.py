@@ -45,13 +45,13 @@ def _obstacle(state: State, service: str | None, least: int, begun_at: float) ->
         return state.absence
     replicas = state.replicas(service)
     if service and not replicas:
-        seen = ", ".join(sorted({it.service for it in state.replicas()})) or "none"
+        seen = ", ".join(sorted({replica.service for replica in state.replicas()})) or "none"
         return f"no replica of {service} is found; the services with replicas are: {seen}"
-    if unwell := [it for it in replicas if it.seen_well_age_s is None]:
-        return "; ".join(f"{it.replica} is {it.verdict} ({it.text})" for it in unwell)
+    if unwell := [replica for replica in replicas if replica.seen_well_age_s is None]:
+        return "; ".join(f"{each.replica} is {each.verdict} ({each.text})" for each in unwell)
     if len(replicas) < least:
         return f"it has {counted(len(replicas), 'replica')}, not {least}"
     # An answer from before this command may be from before the deploy.
-    if any(state.status.at - (it.seen_well_age_s or 0) < begun_at for it in replicas):
+    if any(state.status.at - (replica.seen_well_age_s or 0) < begun_at for replica in replicas):
         return "the watchdog has not checked the replicas since this command began"
     return None

@@ -17,13 +17,14 @@ def why(
 ) -> None:
     """Walk the rules for one replica, with its numbers."""
     state = State(config)
-    it = state.replica(replica, service)
-    rules = list(walk(case := state.case(it)))
+    found = state.replica(replica, service)
+    rules = list(walk(case := state.case(found)))
+    named = ("service", "replica", "verdict", "reason", "text", "mode", "mode_source", "action")
+    said = {name: getattr(found, name) for name in named}
     if as_json:
-        named = ("service", "replica", "verdict", "reason", "text", "mode", "mode_source", "action")
-        print_json({name: getattr(it, name) for name in named} | {"rules": rules})
+        print_json(said | {"rules": rules})
     else:
-        say(f"{it.replica} of {it.service} is {it.verdict} ({it.reason}): {it.text}.")
+        say("{replica} of {service} is {verdict} ({reason}): {text}.".format(**said))
         say()
         rows = [[rule["rule"].replace("_", " "), rule["result"], *rule["facts"]] for rule in rules]
         print_table(["RULE", "MATCHES", "FACTS"], rows)
@@ -33,8 +34,8 @@ def why(
             for name, value in vars(case.timings).items()
         )
         say(f"Its timings: {', '.join(timings)}.")
-        say(f"The mode is {it.mode}, from the {it.mode_source}.")
-        say(f"Now: {it.action}." if it.action else "There is no confirmed fault to act on.")
+        say(f"The mode is {found.mode}, from the {found.mode_source}.")
+        say(f"Now: {found.action}." if found.action else "There is no confirmed fault to act on.")
     if state.absence:
         warn(state.absence)
 

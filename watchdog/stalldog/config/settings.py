@@ -141,7 +141,7 @@ class Config:
     @property
     def declared(self) -> list[Declared]:
         """Of every service."""
-        return [it for each in (self, *map(self.of, self.services)) for it in each.depends]
+        return [need for own in (self, *map(self.of, self.services)) for need in own.depends]
 
     @property
     def service_modes(self) -> dict[str, Mode]:

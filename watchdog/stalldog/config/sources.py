@@ -22,17 +22,17 @@ def parse(option: Option, place: str, value: object) -> Any:
     if option.many:
         one = option._replace(many=False)
         start = r"(?:[^\s,=]+\s*=\s*)?\w+://|container:"
-        return [parse(one, place, it) for it in _items(value, start)]
+        return [parse(one, place, item) for item in _items(value, start)]
     return setting(place, option.parse, value, secret=option.name in SECRET)
 
 
 def _items(value: object, start: str) -> list[object]:
     """A comma or a space separates only before the `start` of an item, since a URL may hold one."""
     if isinstance(value, dict):
-        pairs = [(key, it if isinstance(it, list) else [it]) for key, it in value.items()]
+        pairs = [(key, own if isinstance(own, list) else [own]) for key, own in value.items()]
         return [f"{key}={item}" for key, items in pairs for item in items]
     if isinstance(value, list):
-        return [it for item in value if not _is_empty(item) for it in _items(item, start)]
+        return [part for item in value if not _is_empty(item) for part in _items(item, start)]
     return list(re.split(rf"(?<![=\s,])[\s,]+(?=['\"]?(?:{start}))", as_text(value).rstrip(", ")))
 
 
@@ -114,7 +114,7 @@ def from_file(named: Path | None) -> dict[str, Any]:
     if named is None and not path.exists():
         return {}
     file = ConfigFile(path)
-    version = next((it for key, it in file.table.items() if _spelled(key) == "version"), 1)
+    version = next((given for key, given in file.table.items() if _spelled(key) == "version"), 1)
     if str(version).strip() not in (f"{FILE_VERSION}", f"{FILE_VERSION}.0"):
         raise ConfigError(f"{path} has version {version!r}; this release reads {FILE_VERSION}")
 

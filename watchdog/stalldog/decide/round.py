@@ -137,9 +137,7 @@ def _follow_given_up(
     now: float,
 ) -> dict[str, float]:
     """Once the watchdog gives up on a service, only a reset or a recovery arms it again."""
-    spent = {
-        tracks[key].service: now for key, it in refusals.items() if it.reason == "budget_spent"
-    }
+    spent = {tracks[key].service: now for key in refusals if refusals[key].reason == "budget_spent"}
     ailing = {track.service for track in tracks.values() if track.ailment}
     return {service: at for service, at in {**spent, **given_up}.items() if service in ailing}
 

@@ -82,7 +82,7 @@ class Dependencies:
 
     def also_probe(self, declared: Iterable[Declared]) -> None:
         """Those that the replicas declare, which come and go with them."""
-        self._make = {it.name: partial(NetworkProbe, it, TIMEOUT_S) for it in declared}
+        self._make = {need.name: partial(NetworkProbe, need, TIMEOUT_S) for need in declared}
         self._make |= self._configured
         self._kept = {name: self._kept.get(name) or make() for name, make in self._make.items()}
 

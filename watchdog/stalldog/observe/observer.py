@@ -48,10 +48,11 @@ class Observer:
     async def observe(self, *, scheduled: bool, inspect: Collection[str]) -> Observation:
         """A round that an event brought forward asks nobody; it only acts on what has come in."""
         if scheduled:
-            self._dependencies.also_probe(it for each in self._runtimes for it in each.declared)
+            self._dependencies.also_probe(need for each in self._runtimes for need in each.declared)
             probes = self._dependencies.start_probes()
             await self._list(self._patience_s)
-            asks = [self._asking.start(it.key, partial(self._ask, it)) for it in self._replicas()]
+            replicas, ask = self._replicas(), self._ask
+            asks = [self._asking.start(replica.key, partial(ask, replica)) for replica in replicas]
             await wait_briefly([*probes, *asks], self._patience_s)
         inspections = [
             self._listing.start(key, partial(runtime.inspect, key))
@@ -64,7 +65,7 @@ class Observer:
     def take_facts(self) -> Observation:
         replicas = self._replicas()
         keys = {replica.key for replica in replicas}
-        self._samples = {key: it for key, it in self._samples.items() if key in keys}
+        self._samples = {key: sample for key, sample in self._samples.items() if key in keys}
         self._former.extend(map(self.last_health.pop, self.last_health.keys() - keys))
         now = self._clock()
         by_engine = {
@@ -79,7 +80,7 @@ class Observer:
             readings=self._dependencies.take_readings() | by_engine,
             heartbeats=self._dependencies.heartbeats,
             locks=self._dependencies.locks,
-            runtime_problems={it.name: it.problem for it in self._runtimes if it.problem},
+            runtime_problems={each.name: each.problem for each in self._runtimes if each.problem},
         )
 
     async def recheck(self, replica: Replica, dependencies: Collection[str] = ()) -> None:
@@ -96,11 +97,11 @@ class Observer:
         return None
 
     def runtime_of(self, key: str) -> Runtime | None:
-        return next((it for it in self._runtimes if key in it.replicas), None)
+        return next((runtime for runtime in self._runtimes if key in runtime.replicas), None)
 
     def find(self, replica: Replica) -> Replica:
         """As its runtime keys it. The core renames those that are known only by address."""
-        same = (it for it in self._replicas() if it.endpoint == replica.endpoint)
+        same = (other for other in self._replicas() if other.endpoint == replica.endpoint)
         return replica if replica.incarnation else next(same, replica)
 
     def close(self) -> None:
@@ -109,25 +110,24 @@ class Observer:
         self._dependencies.close()
 
     async def _list(self, patience_s: float) -> None:
-        await wait_briefly(
-            [self._listing.start(it.name, it.refresh) for it in self._runtimes], patience_s
-        )
+        lists = [self._listing.start(runtime.name, runtime.refresh) for runtime in self._runtimes]
+        await wait_briefly(lists, patience_s)
 
     def _replicas(self) -> list[Replica]:
         """Where `--target` and `--docker` find the same replica, Docker knows more."""
         found = [replica for runtime in self._runtimes for replica in runtime.replicas.values()]
         known = {
-            (address, it.endpoint.port)
-            for it in found
-            if it.incarnation and it.endpoint
-            for address in (it.endpoint.address, *it.other_addresses)
+            (address, replica.endpoint.port)
+            for replica in found
+            if replica.incarnation and replica.endpoint
+            for address in (replica.endpoint.address, *replica.other_addresses)
         }
         return [
-            it
-            for it in found
-            if it.incarnation
-            or not it.endpoint
-            or (it.endpoint.address, it.endpoint.port) not in known
+            replica
+            for replica in found
+            if replica.incarnation
+            or not replica.endpoint
+            or (replica.endpoint.address, replica.endpoint.port) not in known
         ]
 
     async def _ask(self, replica: Replica) -> None:

@@ -96,8 +96,8 @@ class Spawner(Runtime):
 
     async def refresh(self) -> None:
         await asyncio.sleep(0)  # Lets a keeper that has just been told of an exit note it.
-        now = self._clock()
-        self.replicas = {key: replace(it, seen_at=now) for key, it in self.replicas.items()}
+        for key, replica in self.replicas.items():
+            self.replicas[key] = replace(replica, seen_at=self._clock())
 
     async def logs(self, key: str) -> str:
         return "".join(list(self._output[key]))

@@ -5,6 +5,7 @@ import socket
 from collections.abc import Sequence
 from functools import partial
 from ipaddress import ip_address
+from itertools import chain
 from urllib.parse import urlsplit
 
 from ..background import KeyedTasks, in_thread, wait_briefly
@@ -20,14 +21,15 @@ class Targets(Runtime):
     def __init__(self, targets: Sequence[Target], context: RuntimeContext) -> None:
         super().__init__(context)
         self._names = [target for target in targets if not _literal(target)]
-        self._found = {it: _replicas(it, [ip]) for it in targets if (ip := _literal(it))}
+        self._found = {each: _replicas(each, [ip]) for each in targets if (ip := _literal(each))}
         self._problems: dict[Target, str] = {}
         self._lookups = KeyedTasks()
         self._publish()
 
     async def refresh(self) -> None:
         # One name whose look-up hangs must not keep the others from being looked up again.
-        lookups = [self._lookups.start(str(it), partial(self._look_up, it)) for it in self._names]
+        start = self._lookups.start
+        lookups = [start(str(target), partial(self._look_up, target)) for target in self._names]
         await wait_briefly(lookups, patience_s=1)
 
     async def close(self) -> None:
@@ -45,7 +47,7 @@ class Targets(Runtime):
             self._publish()
 
     def _publish(self) -> None:
-        self.replicas = {it.key: it for found in self._found.values() for it in found}
+        self.replicas = {replica.key: replica for replica in chain(*self._found.values())}
         self.problem = "; ".join(self._problems.values()) or None
 
 
@@ -79,5 +81,5 @@ def _literal(target: Target) -> str | None:
 def _addresses(host: str) -> list[str]:
     """Of one IP version only: a replica with an address of each is still one replica."""
     found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
-    preferred = [it for it in found if it[0] == socket.AF_INET] or found
-    return sorted({str(it[4][0]) for it in preferred})
+    preferred = [entry for entry in found if entry[0] == socket.AF_INET] or found
+    return sorted({str(entry[4][0]) for entry in preferred})

@@ -55,20 +55,19 @@ class History:
 
     def _write_alerts(self, connection: Connection, decision: Decision) -> None:
         for alert in decision.alerts:
-            it, (topic, _, key) = alert.incident, alert.incident.key.partition(":")
-            diagnosis, which = decision.diagnoses.get(key), "WHERE (opened_at, key) = (?, ?)"
+            incident, (topic, _, key) = alert.incident, alert.incident.key.partition(":")
+            diagnosis, which = decision.diagnoses.get(key), (incident.opened_at, incident.key)
             if alert.event == "firing":
-                _count(connection, "alerts", it.service, it.kind)
+                _count(connection, "alerts", incident.service, incident.kind)
             if topic == "fault" and alert.event == "firing" and diagnosis:
-                update = f"UPDATE incidents SET began_at = ? {which}"
-                connection.execute(update, [_first_sign(diagnosis), it.opened_at, it.key])
+                update = "UPDATE incidents SET began_at = ? WHERE (opened_at, key) = (?, ?)"
+                connection.execute(update, [_first_sign(diagnosis), *which])
             elif topic == "fault" and alert.event == "resolved":
                 well = diagnosis.track.well if diagnosis else None
-                outcome = _outcome(decision, it, key)
                 connection.execute(
-                    "UPDATE incidents SET outcome = ?,"
-                    f" lasted_s = max(?, opened_at) - coalesce(began_at, opened_at) {which}",
-                    [outcome, well.since if well else alert.at, it.opened_at, it.key],
+                    "UPDATE incidents SET outcome = ?, lasted_s = max(?, opened_at)"
+                    " - coalesce(began_at, opened_at) WHERE (opened_at, key) = (?, ?)",
+                    [_outcome(decision, incident, key), well.since if well else alert.at, *which],
                 )
 
     def _write_spells(self, connection: Connection, decision: Decision, status: Status) -> None:
@@ -114,12 +113,12 @@ class History:
                 mark(key, "held_back")
                 _count(connection, "held_back", track.service, "")
 
-        for it in status.dependencies:
-            key = f"dependency:{it.name}"
-            if key in before and before[key].state == it.state:
+        for dependency in status.dependencies:
+            key = f"dependency:{dependency.name}"
+            if key in before and before[key].state == dependency.state:
                 spells[key] = before[key]
             else:
-                turn(key, None, it.name, it.state, it.detail or "", now)
+                turn(key, None, dependency.name, dependency.state, dependency.detail or "", now)
         gone = [(now, before[key].id) for key in before.keys() - spells.keys()]
         connection.executemany("UPDATE spells SET ended_at = ? WHERE id = ?", gone)
         self._spells = spells
@@ -149,7 +148,7 @@ def _count(connection: Connection, name: str, service: str | None, label: str) -
 def _first_sign(diagnosis: Diagnosis) -> float:
     """When the fault began, as far back as the watchdog was watching with no excuse in force."""
     case, track = diagnosis.case, diagnosis.track
-    signs = [case.now, *(it.since for it in (track.faulty, track.silent) if it)]
+    signs = [case.now, *(streak.since for streak in (track.faulty, track.silent) if streak)]
     signs += track.down_since.values()
     quiet = filter(excess_silence_s, case.consumers)
     signs += (case.checked_at - (consumer.fetch_silence_s or 0) for consumer in quiet)

@@ -28,8 +28,8 @@ class Incidents:
             *(since, service, service, most),
         )
         listed = [self._brief(*row) for row in rows]
-        for it in listed:
-            it["evidence"].pop("health", None)
+        for incident in listed:
+            incident["evidence"].pop("health", None)
         return listed
 
     def in_full(self, id_prefix: str) -> list[dict[str, Any]]:
@@ -58,20 +58,20 @@ class Incidents:
         }
 
     def _with_story(self, row: tuple[Any, ...]) -> dict[str, Any]:
-        it, (_, opened_at, resolved_at, began_at, *_) = self._brief(*row), row
+        incident, (_, opened_at, resolved_at, began_at, *_) = self._brief(*row), row
         # An alert that a heal failed, or that the watchdog gave up, comes after what led to it.
         [(start,)] = self._read(
             "SELECT coalesce(min(opened_at), ?1) FROM incidents WHERE key LIKE 'fault:%'"
             " AND service = ?2 AND replica = coalesce(?3, replica)"
             " AND ?1 BETWEEN opened_at AND coalesce(resolved_at, ?1)",
-            *(opened_at, it["service"], it["replica"]),
+            *(opened_at, incident["service"], incident["replica"]),
         )
-        scope = (start, resolved_at or float("inf"), it["service"], it["replica"])
+        scope = (start, resolved_at or float("inf"), incident["service"], incident["replica"])
         during = "BETWEEN ?1 AND ?2 AND service = coalesce(?3, service)"
         during += " AND replica = coalesce(?4, replica)"
 
         steps = [(began_at, "first sign of the fault")] if began_at else []
-        steps.append((opened_at, f"alert: {it['text']}"))
+        steps.append((opened_at, f"alert: {incident['text']}"))
         query = f"SELECT at, replica, text FROM steps WHERE at {during} LIMIT {_MOST_STEPS}"
         steps += [(at, f"{replica}: {text}") for at, replica, text in self._read(query, *scope)]
         for at, verb, argument, who, why in self._read(
@@ -83,7 +83,7 @@ class Incidents:
             command = " ".join(filter(None, [verb != "restart" and "policy", verb, argument]))
             steps.append((at, f"{who} ran: {command}" + (f" ({why})" if why else "")))
         if resolved_at:
-            steps.append((resolved_at, f"resolved: {it['ending']}"))
+            steps.append((resolved_at, f"resolved: {incident['ending']}"))
         steps.sort(key=lambda step: step[0])
 
         heals = self._read(
@@ -91,7 +91,7 @@ class Incidents:
             f" WHERE started_at {during} ORDER BY started_at LIMIT {_MOST_HEALS}",
             *scope,
         )
-        return it | {
+        return incident | {
             "timeline": [{"at": self._timestamp(at), "text": text} for at, text in steps],
             "heals": [
                 {

@@ -6,7 +6,7 @@ from sqlite3 import Connection
 
 import msgspec
 from msgspec.json import encode
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from ..decide.alerts.incidents import Alert
 from ..decide.healing.heals import Heal
@@ -96,17 +96,19 @@ def incident_id(key: str, opened_at: float) -> str:
 
 def write_alerts(connection: Connection, alerts: Iterable[Alert]) -> None:
     for alert in alerts:
-        it, resolved = alert.incident, alert.event == "resolved"
-        would = it.evidence.get("would") if it.evidence.get("mode") == "alert-only" else None
+        incident, resolved = alert.incident, alert.event == "resolved"
+        would = incident.evidence.get("mode") == "alert-only" and incident.evidence.get("would")
         connection.execute(
             "INSERT INTO incidents"
             " (key, kind, service, replica, opened_at, resolved_at, ending, body, ref, would)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (opened_at, key) DO UPDATE"
-            " SET resolved_at = excluded.resolved_at, ending = excluded.ending",
-            [
-                *(it.key, it.kind, it.service, it.replica, it.opened_at),
-                *((alert.at, alert.text) if resolved else (None, None)),
-                *(encode(it), incident_id(it.key, it.opened_at)),
-                encode(would).decode() if would else None,
-            ],
+            " VALUES (:key, :kind, :service, :replica, :opened_at, :at, :end, :body, :ref, :would)"
+            " ON CONFLICT (opened_at, key) DO UPDATE SET resolved_at = :at, ending = :end",
+            {
+                **asdict(incident),
+                "at": alert.at if resolved else None,
+                "end": alert.text if resolved else None,
+                "body": encode(incident),
+                "ref": incident_id(incident.key, incident.opened_at),
+                "would": encode(would).decode() if would else None,
+            },
         )

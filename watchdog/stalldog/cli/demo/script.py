@@ -112,12 +112,13 @@ class _Demo:
         self._say("demo", "both replicas are held, and the jobs wait; starting Postgres again")
         self._postgres.start()
         self._until("the outage alert to resolve", lambda: not self._open_alerts())
-        _check([it.boot_id for it in self._replicas()] == boots, "the outage restarted a replica")
+        same = [replica.boot_id for replica in self._replicas()] == boots
+        _check(same, "the outage restarted a replica")
 
     def _start(self, *arguments: str) -> "subprocess.Popen[str]":
         # Nothing of the caller's own set-up may point the demo at a real server or webhook.
         ours = ("WATCHDOG_", "REDIS_URL", "DATABASE_URL", "HEALTH_", "PG", "AUTOHEAL_")
-        environment = {name: it for name, it in os.environ.items() if not name.startswith(ours)}
+        environment = {name: os.environ[name] for name in os.environ if not name.startswith(ours)}
         environment |= {
             "REDIS_URL": self._redis.url,
             "DATABASE_URL": self._postgres.url,

@@ -30,7 +30,7 @@ def examine(config: Config) -> int:
     notes = [*_receivers(config, state), *_replicas(config, state), *check_dependencies(config)]
     notes += [*check_timings(config), *check_surroundings(config)]
     order = ("ok", "warning", "problem")
-    for note in sorted(dict.fromkeys(notes), key=lambda it: order.index(it.level)):
+    for note in sorted(dict.fromkeys(notes), key=lambda note: order.index(note.level)):
         print(paint(note.level.ljust(7)), clean(note.text))
         if note.fix:
             say(f"fix: {note.fix}", indent=8)
@@ -79,9 +79,9 @@ def _replicas(config: Config, state: State) -> Iterator[Note]:
 
 def _receivers(config: Config, state: State) -> Iterator[Note]:
     in_use = state.status.receivers if state.status and state.running else []
-    for it in in_use:
-        if it.problem:
-            text = f"{it.label} takes no alerts ({it.problem}), and {it.waiting} wait"
+    for receiver in in_use:
+        if receiver.problem:
+            text = f"{receiver.label} takes no alerts ({receiver.problem}); {receiver.waiting} wait"
             yield Note("problem", text, "Correct its URL, and try it with: watchdog alerts test")
     if count := len(receivers_for(config)) or len(in_use):
         yield Note("ok", f"alerts go to {counted(count, 'receiver')}; to try: watchdog alerts test")

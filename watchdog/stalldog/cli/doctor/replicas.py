@@ -70,7 +70,7 @@ def check_answer(replica: Replica, sample: Sample | None) -> Note:
         return Note("problem", text, _FIXES[sample.trouble])
     if sample is None or sample.health is None:
         return Note("warning", f"{who} has not been checked yet", "Try again in a moment.")
-    if not any(it.fetch_silence_s is not None for it in sample.health.local.consumers):
+    if not any(consumer.fetch_silence_s is not None for consumer in sample.health.local.consumers):
         text = f"{who} reports no fetch signal, so a parked loop would go unseen"
         return Note("warning", text, "If it has finished starting, see docs/health.md.")
     return Note("ok", f"{who} answers")

@@ -90,7 +90,7 @@ def reconcile(
             alerts.append(Alert("firing", now, text, now_open[key]))
         else:
             still_pending[key] = streak
-    resolved = [_resolve(situation, it) for key, it in was_open.items() if key not in now_open]
+    resolved = [_resolve(situation, was_open[key]) for key in was_open if key not in now_open]
     return now_open, still_pending, resolved + alerts
 
 

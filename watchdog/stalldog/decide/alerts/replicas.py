@@ -69,7 +69,7 @@ def _restart_command(diagnosis: Diagnosis | None) -> str | None:
 def _response(situation: Situation, key: str) -> str:
     if refusal := situation.refusals.get(key):
         return f"It is left alone: {refusal.text}."
-    heal = next((it for it in situation.heals if it.key == key and it.outcome is None), None)
+    heal = next((heal for heal in situation.heals if heal.key == key and not heal.outcome), None)
     if heal is None:
         return "Nothing is done for now."
     if heal.alone:

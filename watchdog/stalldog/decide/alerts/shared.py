@@ -10,6 +10,7 @@ from stalldog_agent.contract import WaitList
 from ...text import span
 from ..facts import Scope
 from ..verdicts.lock_waits import LockWait
+from ..verdicts.outages import still_holding
 from ..verdicts.rules import Diagnosis
 from ..verdicts.tracks import Verdict
 from .incidents import Concern, Incident, Situation
@@ -17,7 +18,7 @@ from .incidents import Concern, Incident, Situation
 
 def dependencies(situation: Situation) -> Iterator[Incident]:
     seen, timings = situation.seen, situation.limits.default.timings
-    holding = {k: it for k, it in situation.outages.items() if it.holds(seen.now, timings.settle_s)}
+    holding = still_holding(situation.outages, seen.now, timings.settle_s)
     declared = any(outage.scope is not Scope.HINTED for outage in holding.values())
     for name, outage in holding.items():
         lasted_s = seen.now - outage.since
@@ -158,7 +159,8 @@ def backlogs(situation: Situation) -> Iterator[Incident | Concern]:
         diagnosis, wait_list = max(readings, key=lambda pair: pair[0].case.checked_at)
         age_s = 0.0 if wait_list.paused else wait_list.oldest_age_s or 0.0
         if age_s > limits.backlog_after_s and diagnosis.case.clock_s > limits.backlog_after_s:
-            incident = _backlog(key, wait_list, [it for it, _ in readings], limits.backlog_after_s)
+            diagnoses = [reader for reader, _ in readings]
+            incident = _backlog(key, wait_list, diagnoses, limits.backlog_after_s)
             yield Concern(incident, checks=limits.timings.failures)
         elif age_s > limits.backlog_after_s / 2:
             yield from situation.keep(key)
@@ -173,7 +175,7 @@ def backlogs(situation: Situation) -> Iterator[Incident | Concern]:
 
 def _backlog(key: str, wait_list: WaitList, readers: Sequence[Diagnosis], old_s: float) -> Incident:
     service, queue = readers[0].replica.service, wait_list.queue
-    suspects = [it.replica.name for it in readers if _is_suspect(it, queue, old_s)]
+    suspects = [reader.replica.name for reader in readers if _is_suspect(reader, queue, old_s)]
     advice = (
         f"Suspect: {', '.join(suspects)}, with a free slot, no recent job and no fetch signal."
         if suspects

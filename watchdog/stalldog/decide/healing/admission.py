@@ -74,11 +74,10 @@ class Admission(Struct, frozen=True, kw_only=True):
         for key, diagnosis in self.diagnoses.items():
             services[diagnosis.replica.service][key] = diagnosis
         members = set(wave.members) if wave else set()
-        troubled = {
-            it.replica.service for key, it in self.diagnoses.items() if key in members and it.faulty
-        }
+        faulty = {key: diagnosis for key, diagnosis in self.diagnoses.items() if diagnosis.faulty}
+        troubled = {faulty[key].replica.service for key in members & faulty.keys()}
 
-        waiting = [it for key, it in self.diagnoses.items() if it.faulty and key not in healing]
+        waiting = [faulty[key] for key in faulty.keys() - healing]
         for diagnosis in sorted(waiting, key=_oldest_fault_first):
             key, service = diagnosis.replica.key, diagnosis.replica.service
             own = [heal for heal in heals if heal.service == service]
@@ -104,14 +103,14 @@ class Admission(Struct, frozen=True, kw_only=True):
 
     def restartable(self) -> frozenset[str]:
         return frozenset(
-            key
-            for key, it in self.diagnoses.items()
-            if not (it.replica.ignored or it.replica.cannot_restart or it.replica.misconfigured)
-            and self.mode(key).restarts
+            replica.key
+            for replica in self.seen.replicas
+            if not (replica.ignored or replica.cannot_restart or replica.misconfigured)
+            and self.mode(replica.key).restarts
         )
 
     def grants(self, heals: Sequence[Heal]) -> list[Heal]:
-        return [it for it in heals if it.outcome is None and offers_grant(it, self.context(it))]
+        return [heal for heal in heals if offers_grant(heal, self.context(heal))]
 
     def _with_requested(self, heals: Sequence[Heal]) -> list[Heal]:
         """Add the restarts that operators have just asked for, still one at a time."""
@@ -126,9 +125,10 @@ class Admission(Struct, frozen=True, kw_only=True):
                 for heal in own
             ):
                 continue
-            for key, it in self.diagnoses.items():
-                if (it.replica.service, it.replica.name) == (change.service, change.replica):
-                    heal = Heal.begin(key, it.track, it.finding, Method.RESTART, now)
+            for key, diagnosis in self.diagnoses.items():
+                track = diagnosis.track
+                if (diagnosis.replica.service, track.name) == (change.service, change.replica):
+                    heal = Heal.begin(key, track, diagnosis.finding, Method.RESTART, now)
                     heals.append(replace(heal, asked_by=change.who or "an operator"))
                     break
         return heals
@@ -145,9 +145,9 @@ class Admission(Struct, frozen=True, kw_only=True):
     def _follow_successor(self, heal: Heal) -> Heal:
         """Swarm and Kubernetes replace a replica that exits by one with another name."""
         if heal.incarnation is None and heal.key not in self.diagnoses and _has_acted(heal):
-            for key, it in self.diagnoses.items():
-                is_new = it.track.first_seen_at > heal.started_at and it.track.boot_id
-                if is_new and it.replica.service == heal.service:
+            for key, diagnosis in self.diagnoses.items():
+                is_new = diagnosis.track.first_seen_at > heal.started_at and diagnosis.track.boot_id
+                if is_new and diagnosis.replica.service == heal.service:
                     return replace(heal, key=key)
         return heal
 

@@ -185,7 +185,7 @@ def _rechecked(heal: Heal, diagnosis: Diagnosis, context: HealContext) -> bool:
         inspect_from = max(inspect_from, context.now - max(1.0, context.timings.interval_s))
     return (
         case.checked_at >= decided_at
-        and all(it.at >= decided_at for name, it in case.readings.items() if case.needs(name))
+        and case.probed_since(decided_at)
         and (diagnosis.replica.incarnation is None or diagnosis.replica.seen_at >= inspect_from)
     )
 
@@ -313,9 +313,9 @@ def _steady(diagnosis: Diagnosis, timings: Timings) -> bool:
     if well is None or well.lasted_s < timings.stall_after_s:
         return False
     return all(
-        (it.fetch_silence_s or 0) <= well.lasted_s - timings.stall_after_s / 2
-        and not excess_silence_s(it)
-        for it in diagnosis.case.consumers
+        (consumer.fetch_silence_s or 0) <= well.lasted_s - timings.stall_after_s / 2
+        and not excess_silence_s(consumer)
+        for consumer in diagnosis.case.consumers
     )
 
 

@@ -54,8 +54,9 @@ def _still_missed(admission: Admission, track: Track, heal: Heal | None) -> bool
         return True
     if heal and heal.outcome is Outcome.LOST and track.incarnation is None:
         return not any(
-            it.replica.service == track.service and it.track.first_seen_at > heal.started_at
-            for it in admission.diagnoses.values()
+            diagnosis.replica.service == track.service
+            and diagnosis.track.first_seen_at > heal.started_at
+            for diagnosis in admission.diagnoses.values()
         )
     # A name drops out of DNS for a moment while its container restarts.
     timings = admission.limits.of(track.service).timings

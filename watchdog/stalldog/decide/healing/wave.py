@@ -32,14 +32,15 @@ def follow_wave(
         known = (diagnoses[key].track if key in diagnoses else tracks[key] for key in keys)
         return len({track.service for track in known}) >= MIN_SERVICES
 
-    ailing = {key: it.ailing_since for key, it in tracks.items() if it.ailing_since is not None}
-    fresh = {key: it for key, it in diagnoses.items() if it.doubtful and key not in ailing}
+    ailing = {key: at for key, track in tracks.items() if (at := track.ailing_since) is not None}
+    doubtful = (key for key, diagnosis in diagnoses.items() if diagnosis.doubtful)
+    fresh = {key: diagnoses[key] for key in doubtful if key not in ailing}
     members = [key for key in wave.members if key in ailing or key in fresh] if wave else []
     known = set(members)
     newcomers = {key: at for key, at in ailing.items() if now - at < join_s and key not in known}
     newcomers |= {key: now for key in fresh if key not in known}
 
-    if any(it.faulty for it in fresh.values()) and are_many(newcomers):
+    if any(diagnosis.faulty for diagnosis in fresh.values()) and are_many(newcomers):
         wave, members = wave or Wave(min(newcomers.values()), ()), [*members, *newcomers]
     elif wave is None:
         return None

@@ -28,6 +28,10 @@ class Outage(Struct, frozen=True, kw_only=True):
         return self.down or now - self.last_down_at < settle_s
 
 
+def still_holding(outages: Mapping[str, Outage], now: float, settle_s: float) -> dict[str, Outage]:
+    return {name: outage for name, outage in outages.items() if outage.holds(now, settle_s)}
+
+
 def follow_outages(
     outages: Mapping[str, Outage], seen: Observation, tracks: Mapping[str, Track], settle_s: float
 ) -> dict[str, Outage]:

@@ -57,6 +57,9 @@ class Case(Struct, frozen=True, kw_only=True):
         needs = self.track.needs
         return needs is None or dependency in needs or dependency in self.replica.depends_on
 
+    def probed_since(self, at: float) -> bool:
+        return all(reading.at >= at for name, reading in self.readings.items() if self.needs(name))
+
     @property
     def watched_s(self) -> float:
         """Stall clocks start afresh after a pause, an outage or the watchdog's own lateness."""
@@ -308,8 +311,7 @@ def _confirmed(case: Case, streak: Streak) -> bool:
     """Enough checks in a row, and each dependency seen up by a probe begun after the first."""
     if case.replica.check and case.health:
         return True  # Docker has counted its own retries.
-    probed = all(it.at >= streak.since for name, it in case.readings.items() if case.needs(name))
-    return probed and case.timings.confirms(streak.checks, streak.lasted_s)
+    return case.probed_since(streak.since) and case.timings.confirms(streak.checks, streak.lasted_s)
 
 
 def _is_well(case: Case) -> bool:

@@ -38,14 +38,15 @@ def blindness(seen: Observation) -> Finding | None:
         for replica in seen.replicas
         if not replica.ignored and (sample := seen.samples.get(replica.key))
     ]
-    probed = [it for it in seen.readings.values() if not it.by_engine]
+    probed = [reading for reading in seen.readings.values() if not reading.by_engine]
     if any(not reading.error or reading.misconfigured for reading in probed):
         return None
     if any(replica.check and not replica.ignored for replica in seen.replicas):
         return None  # The engine speaks for those.
-    if not samples or any(not it.silent or it.trouble is Trouble.REFUSED for it in samples):
+    troubles = {sample.trouble for sample in samples}
+    if not troubles or not troubles <= {Trouble.NO_ANSWER, Trouble.UNREACHABLE}:
         return None
-    if len(samples) == 1 and not probed and samples[0].trouble is Trouble.NO_ANSWER:
+    if len(samples) == 1 and not probed and Trouble.NO_ANSWER in troubles:
         return None  # The only thing there is to reach accepts our connections.
     text = "the watchdog is blind: it reaches no replica and no dependency"
     return Finding(Verdict.UNOBSERVABLE, "watchdog_blind", text)
@@ -60,7 +61,8 @@ def survey(
     blind: Finding | None,
 ) -> dict[str, Diagnosis]:
     samples = {replica.key: _current_sample(seen, replica) for replica in seen.replicas}
-    answering = {it.service for it in seen.replicas if (s := samples[it.key]) and not s.silent}
+    answered = {key for key, sample in samples.items() if sample and not sample.silent}
+    answering = {replica.service for replica in seen.replicas if replica.key in answered}
     readings, diagnoses = own_readings(seen), {}
     known: dict[str, Outage | Reading] = {**outages, **readings}
     for replica in seen.replicas:
@@ -92,7 +94,7 @@ def _dependencies_of(
 ) -> set[str]:
     """An outage never excuses the dependency itself, nor Redis's Postgres or the reverse."""
     names = replica.host_names
-    itself = {name for name, it in known.items() if name in names or it.host in names}
+    itself = {name for name in known if name in names or known[name].host in names}
     is_server = any(known[name].scope is Scope.SHARED for name in itself)
     servers = () if is_server else known.keys() & map(replica.server, SERVER_KINDS)
     return {*replica.depends_on, *track.reports, *servers} - itself

@@ -11,6 +11,7 @@ from msgspec import Struct
 from stalldog_agent.settings import DOCKER_STOP_GRACE_S
 from stalldog_agent.text import clean
 
+from ...config.declared import Declared
 from ...config.docker import LabelSettings
 from ...decide.facts import Endpoint, EngineCheck, Replica
 from .engine import Json
@@ -51,6 +52,10 @@ class EngineSnapshot(Struct, frozen=True, kw_only=True):
     watched: dict[str, LabelSettings] = {}
     inspected: dict[str, tuple[Json, float]] = {}
     """The details of those that are watched or depended on, and when each was asked for."""
+
+    @property
+    def declared(self) -> set[Declared]:
+        return {need for settings in self.watched.values() for need in settings.depends_on}
 
     def in_project(self, container: Json) -> bool:
         return self.project in ("*", labels_of(container).get(PROJECT_LABEL))
@@ -93,10 +98,10 @@ def off_limits(container_id: str, labels: Mapping[str, str], own_id: str | None)
 def network_guests(container_id: str, listed: Mapping[str, Json]) -> list[Json]:
     """The running containers that live in this one's network namespace."""
     return [
-        it
-        for it in listed.values()
-        if it.get("State") in ("running", "paused")
-        and (host := _network_host(it, listed))
+        container
+        for container in listed.values()
+        if container.get("State") in ("running", "paused")
+        and (host := _network_host(container, listed))
         and host["Id"] == container_id
     ]
 
@@ -232,7 +237,7 @@ def _network_host(container: Json, listed: Mapping[str, Json]) -> Json | None:
     kind, _, host = (container.get("HostConfig") or {}).get("NetworkMode", "").partition(":")
     if kind != "container" or not host:
         return None
-    named = (it for it in listed.values() if name_of(it) == host or it["Id"].startswith(host))
+    named = (listed[key] for key in listed if name_of(listed[key]) == host or key.startswith(host))
     return listed.get(host) or next(named, None)
 
 

@@ -108,7 +108,7 @@ class Engine:
             yield api
         except (DockerException, OSError, ValueError) as error:
             causes = list(_causes(error))
-            refusal = next((it for it in causes if isinstance(it, APIError)), None)
+            refusal = next((cause for cause in causes if isinstance(cause, APIError)), None)
             if refusal is None or refusal.status_code == 400:
                 self._api = None
             if refusal is None:

@@ -38,7 +38,7 @@ class Neighbours:
             found = [snapshot.inspected[key][0] for key in keys if key in snapshot.inspected]
             if any(details["State"].get("Running") for details in found):
                 self._seen_running.add(name)
-            elif all(_ran_to_its_end(it) and it["Id"] not in signalled for it in found):
+            elif all(map(_ran_to_its_end, found)) and not any(key in signalled for key in keys):
                 self._seen_running.discard(name)
             if name not in declared and name not in self._seen_running:
                 continue  # A hint at a set-up job, or at what is not there, holds nothing.
@@ -53,8 +53,7 @@ class Neighbours:
         return readings
 
     def _declared(self, snapshot: EngineSnapshot) -> set[str]:
-        labelled = (it for settings in snapshot.watched.values() for it in settings.depends_on)
-        return {it.name for it in (*self._configured, *labelled) if it.container}
+        return {need.name for need in (*self._configured, *snapshot.declared) if need.container}
 
 
 def _names(key: str, snapshot: EngineSnapshot) -> list[str]:

@@ -38,7 +38,9 @@ def restart_container(
 
 
 @retry(
-    retry=retry_if_exception(lambda it: isinstance(it, EngineError) and (it.status or 500) >= 500),
+    retry=retry_if_exception(
+        lambda why: isinstance(why, EngineError) and (why.status or 500) >= 500
+    ),
     wait=wait_fixed(1),
     stop=stop_after_delay(15),
     reraise=True,

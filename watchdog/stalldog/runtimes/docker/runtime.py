@@ -108,9 +108,8 @@ class Docker(Runtime):
                 self._listed_at = at if changed is None else self._listed_at
             except EngineError as error:
                 self.problem = str(error)
-            self._signalled = {
-                key: it for key, it in self._signalled.items() if key in self.snapshot.listed
-            }
+            for key in self._signalled.keys() - self.snapshot.listed.keys():
+                del self._signalled[key]
             self._publish()
 
     def _fetch(self, changed: Collection[str] | None) -> EngineSnapshot:
@@ -156,8 +155,7 @@ class Docker(Runtime):
                 replica = replace(replica, cannot_restart=problem, cannot_exit=problem)
             replicas[key] = replica
         self.replicas = _apart_by_project(replicas, snapshot)
-        declared = {it for settings in snapshot.watched.values() for it in settings.depends_on}
-        self.declared = {it for it in declared if it.container is None}
+        self.declared = {need for need in snapshot.declared if need.container is None}
         self.readings = self._neighbours.read(snapshot, self._signalled)
 
     def _follow_events(self) -> None:
@@ -217,13 +215,13 @@ def _apart_by_project(replicas: dict[str, Replica], snapshot: EngineSnapshot) ->
     """Two projects' services of one name must not share a budget, or wait for each other."""
     project = {key: labels_of(snapshot.listed[key]).get(PROJECT_LABEL) for key in replicas}
     namesakes = Counter(
-        name for name, _ in {(it.service, project[key]) for key, it in replicas.items()}
+        name for name, _ in {(replica.service, project[key]) for key, replica in replicas.items()}
     )
     return {
-        key: replace(it, service=f"{project[key]}/{it.service}")
-        if namesakes[it.service] > 1 and project[key]
-        else it
-        for key, it in replicas.items()
+        key: replace(replica, service=f"{project[key]}/{replica.service}")
+        if namesakes[replica.service] > 1 and project[key]
+        else replica
+        for key, replica in replicas.items()
     }
 
 

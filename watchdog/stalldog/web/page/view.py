@@ -5,6 +5,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import astuple
+
 from stalldog_agent.text import clean
 
 from ...decide.policy import Change, Policy
@@ -15,6 +17,8 @@ from ...store.database import Database, StoreError
 
 _MOST_ROWS = 200
 _MOST_MARKS = 5000
+_SHOWN: tuple[str, ...] = ("verdict", "text", "action", "mode", "mode_source")
+_SHOWN += ("in_flight", "concurrency", "last_job_taken_age_s")
 
 Row = dict[str, Any]
 
@@ -32,12 +36,12 @@ def view(status: Status | None, state: Path, window_s: float) -> dict[str, Any]:
 
     layer = Policy(configured=status.configured_mode, changes=changes).layers(now, None)[0]
     dependencies = [
-        {"name": clean(it.name), "verdict": it.state, "text": clean(it.detail or "")}
-        | history[None, it.name]
-        for it in status.dependencies
+        {"name": clean(name), "verdict": verdict, "text": clean(detail or "")} | history[None, name]
+        for name, verdict, detail in map(astuple, status.dependencies)
     ]
     rows = _replicas(status, history)
     shown = sorted(rows, key=_least_interesting_last)[:_MOST_ROWS]
+    shown.sort(key=lambda row: (row["service"], row["verdict"] == "gone", row["name"]))
     return {
         "active": True,
         "age_s": max(0.0, now - status.at),
@@ -51,12 +55,10 @@ def view(status: Status | None, state: Path, window_s: float) -> dict[str, Any]:
             "left_s": layer.until and layer.until - now,
         },
         "alerts": status.alerts[:_MOST_ROWS],
-        "receivers": [it for it in status.receivers if it.problem],
+        "receivers": [receiver for receiver in status.receivers if receiver.problem],
         "dependencies": dependencies,
-        "replicas": sorted(
-            shown, key=lambda it: (it["service"], it["verdict"] == "gone", it["name"])
-        ),
-        "verdicts": [it.verdict for it in status.replicas],
+        "replicas": shown,
+        "verdicts": [replica.verdict for replica in status.replicas],
         "faults": sorted(FAULTS),
         "well": sorted(WELL),
         "left_out": len(rows) - len(shown),
@@ -91,11 +93,10 @@ def _read_history(
 
 def _replicas(status: Status, history: dict[tuple[str | None, str], Row]) -> list[Row]:
     rows = [
-        {"service": clean(it.service), "name": clean(it.replica)}
-        | {name: getattr(it, name) for name in ("verdict", "text", "action", "mode", "mode_source")}
-        | {name: getattr(it, name) for name in ("in_flight", "concurrency", "last_job_taken_age_s")}
-        | history.pop((it.service, it.replica), _no_history())
-        for it in status.replicas
+        {"service": clean(replica.service), "name": clean(replica.replica)}
+        | {name: getattr(replica, name) for name in _SHOWN}
+        | history.pop((replica.service, replica.replica), _no_history())
+        for replica in status.replicas
     ]
     # One that has gone keeps its row only if something happened to it.
     return rows + [
