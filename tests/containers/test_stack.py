@@ -30,7 +30,8 @@ def test_drills_01_and_05_with_no_socket(compose):
     assert watchdog.alerts()[0][2].startswith(f"{parked.id[:12]} of worker is stalled")
     assert "exiting on the watchdog's grant" in parked.log
     after = starts([parked, sibling])
-    assert (after[0] != before[0], after[1] != before[1]) == (True, False)
+    assert after[0] != before[0]
+    assert after[1] == before[1]
 
     compose("stop", "redis")
     watchdog.logs("FIRING dependency_down")
@@ -56,7 +57,8 @@ def test_drills_01_and_07_with_the_socket(compose):
     first.park()
     watchdog.logs("RESOLVED replica_stalled")
     assert f"heal of {first.name}: restart cured" in watchdog.log
-    assert (first.started_at != before[0], second.started_at != before[1]) == (True, False)
+    assert first.started_at != before[0]
+    assert second.started_at == before[1]
 
     second.handle.kill("STOP")
     watchdog.logs("RESOLVED replica_frozen")

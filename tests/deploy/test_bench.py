@@ -60,7 +60,9 @@ def test_a_section_run_alone_keeps_the_others_and_the_prose(tmp_path):
     command.save(tmp_path, {"drills": section(row([9], targets=(AtMost(8),)))})
 
     lines = page.read_text().splitlines()
-    assert (lines[0], lines[-1], "old" in lines) == ("Above", "Below", False)
+    assert lines[0] == "Above"
+    assert lines[-1] == "Below"
+    assert "old" not in lines
     assert [it for it in lines if "heal" in it] == [
         "| Time <to> heal | 1 | 9.0 s | peer: 100.0 s | 8 s: **missed** |",
         "| Time <to> heal | 1 | 7.0 s | peer: 100.0 s | 8 s: met |",
@@ -93,7 +95,8 @@ def test_bad_input_is_refused_at_once(tmp_path, monkeypatch, capsys, arguments, 
         command.parse()
 
     (line,) = capsys.readouterr().err.splitlines()
-    assert (left.value.code, said in line) == (2, True)
+    assert left.value.code == 2
+    assert said in line
     assert {it.name: it.read_text() for it in tmp_path.iterdir()} == files
 
 

@@ -44,9 +44,11 @@ def test_a_night_in_alert_only_and_the_morning_after(stack):
     assert "slots in use, 0 overdue" in rules[-1]["facts"][0]
 
     done = stack.cli("wait", "--service", "worker", "--timeout", "0.1")
-    assert (done.returncode, "worker-1 is stalled" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert "worker-1 is stalled" in done.stderr
     done = stack.cli("restart", "worker1")
-    assert (done.returncode, "the nearest is worker-1" in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert "the nearest is worker-1" in done.stderr
 
     restart = stack.start("restart", [BIN / "watchdog", "restart", "worker-1", "--reason", "paged"])
     assert restart.wait() == 0
@@ -60,7 +62,8 @@ def test_a_night_in_alert_only_and_the_morning_after(stack):
     marked = "SELECT count(*) FROM spells WHERE mark = 'held_back'"
     eventually(lambda: watchdog.database.read(marked) == [(2,)])
     done = stack.cli("restart", "worker-2")
-    assert (done.returncode, "redis is down; or give --force" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert "redis is down; or give --force" in done.stderr
     assert watchdog.heal_story == ["restart worker-1 cured"]
     watchdog.kill()
 
@@ -133,7 +136,8 @@ def test_with_no_socket(stack):
         return "\x1b[31mstalled" in drawn
 
     drawn, code = on_a_terminal(stack, "status", "--watch", until=sees_it_stall)
-    assert (drawn.count("\x1b[H") > 1, code) == (True, 130)
+    assert drawn.count("\x1b[H") > 1
+    assert code == 130
     drawn, _ = on_a_terminal(stack, "status", until=lambda it: "critical" in it, NO_COLOR="1")
     assert "\x1b" not in drawn
     assert watchdog.verdicts == {"worker-1": "stalled", "mail-1": "working"}

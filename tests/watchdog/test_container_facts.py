@@ -44,7 +44,8 @@ def replica(settings=None, *, state=None, ports=None, remote_host=None, own_id=N
 def test_podmans_empty_health_is_no_verdict(health):
     assert replica(state={"Health": health}).misconfigured is None
     judged = replica(LabelSettings(by_docker=True), state={"Health": health})
-    assert (judged.check, "has none" in judged.misconfigured) == (None, True)
+    assert judged.check is None
+    assert "has none" in judged.misconfigured
 
 
 def test_a_replica_is_reached_on_a_shared_network_or_else_by_its_published_port():

@@ -112,7 +112,8 @@ def test_a_mistyped_label(label, meant):
 )
 def test_timings_that_contradict_each_other(name):
     [note] = check_timings(load({name: "1s"}, {}))
-    assert (note.level, note.text.startswith(f"{name} is 1s, so ")) == ("problem", True)
+    assert note.level == "problem"
+    assert note.text.startswith(f"{name} is 1s, so ")
     least = note.fix.split()[3]
     for config in (load({name: least}, {}), load({}, {}), load({}, FAST)):
         assert [it.level for it in check_timings(config)] == ["ok"]

@@ -50,7 +50,8 @@ def test_it_can_be_set_while_redis_is_down(stack):
     eventually(lambda: watchdog.verdicts == {"worker-1": "held"})
 
     done = stack.cli("policy", "set", "self-exit", "--service", "worker")
-    assert (done.returncode, "Redis is down" in done.stderr) == (0, True)
+    assert done.returncode == 0
+    assert "Redis is down" in done.stderr
     eventually(lambda: watchdog.replicas["worker-1"].mode == "self-exit")
     assert not shown(stack)["services"]["worker"]["replicas"]["worker-1"]["picked_up"]
     stack.redis_server.start()
@@ -102,4 +103,5 @@ def test_what_cannot_work_gets_a_warning(stack):
 
     assert watchdog.stop() == 0
     stale = stack.cli("status")
-    assert (stale.returncode, "no watchdog is running" in stale.stderr) == (1, True)
+    assert stale.returncode == 1
+    assert "no watchdog is running" in stale.stderr
