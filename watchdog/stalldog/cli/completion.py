@@ -3,11 +3,13 @@
 import contextlib
 import os
 import shlex
+from collections.abc import Callable
 
 from stalldog_agent.values import ConfigError, Mode
 
 from ..config import load
 from ..store.database import StoreError
+from .output import Failure
 from .state import State
 
 
@@ -16,20 +18,15 @@ def modes() -> list[str]:
 
 
 def services() -> list[str]:
-    return _harmless(state.services if (state := _state()) else [])
+    return _offer(lambda state: state.services)
 
 
 def replicas() -> list[str]:
-    status = state.status if (state := _state()) else None
-    return _harmless([replica.replica for replica in status.replicas] if status else [])
+    return _offer(lambda state: [replica.replica for replica in state.last_round.replicas])
 
 
-def _state() -> State | None:
-    with contextlib.suppress(ConfigError, StoreError):
-        return State(load({}, os.environ))
-    return None
-
-
-def _harmless(names: list[str]) -> list[str]:
-    """The shell puts a completion on the command line unquoted."""
-    return [name for name in names if shlex.quote(name) == name]
+def _offer(names: Callable[[State], list[str]]) -> list[str]:
+    """Only what is harmless, since the shell puts a completion on the command line unquoted."""
+    with contextlib.suppress(ConfigError, StoreError, Failure):
+        return [name for name in names(State(load({}, os.environ))) if shlex.quote(name) == name]
+    return []

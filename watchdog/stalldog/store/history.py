@@ -3,6 +3,8 @@
 from sqlite3 import Connection
 from typing import NamedTuple
 
+from msgspec.structs import astuple
+
 from stalldog_agent.local_fault import excess_silence_s
 from stalldog_agent.text import clean
 
@@ -73,18 +75,21 @@ class History:
     def _write_spells(self, connection: Connection, decision: Decision, status: Status) -> None:
         now, memory, before, spells = status.at, decision.memory, self._spells, {}
 
-        def turn(
-            key: str, service: str | None, name: str, state: str, text: str, at: float
-        ) -> None:
-            if old := before.get(key):
+        def enter(key: str, who: tuple[str | None, str], state: str, text: str, at: float) -> bool:
+            """Returns whether the state is a new one."""
+            if (old := before.get(key)) and old.state == state:
+                spells[key] = old
+                return False
+            if old:
                 at = max(at, old.began_at)
                 connection.execute("UPDATE spells SET ended_at = ? WHERE id = ?", [at, old.id])
             row = connection.execute(
                 "INSERT INTO spells (key, service, name, state, text, began_at)"
                 " VALUES (?, ?, ?, ?, ?, ?)",
-                [key, service, name, state, clean(text, 300), at],
+                [key, *who, state, clean(text, 300), at],
             )
             spells[key] = _Spell(row.lastrowid, state, at, None)
+            return True
 
         def mark(key: str, mark: str) -> None:
             connection.execute("UPDATE spells SET mark = ? WHERE id = ?", [mark, spells[key].id])
@@ -94,31 +99,24 @@ class History:
             diagnosis, old = decision.diagnoses.get(key), before.get(key)
             if not (finding := track.ailment or (diagnosis and diagnosis.finding)):
                 continue
-            state = "well" if finding.verdict in WELL else finding.verdict
-            if old and old.state == state:
-                spells[key] = old
-            elif state in FAULTS:
+            state, text = (
+                ("well", "") if finding.verdict in WELL else (finding.verdict, finding.text)
+            )
+            at = track.well.since if track.well and old and old.state in FAULTS else now
+            if state in FAULTS:
                 at = _first_sign(diagnosis) if diagnosis else now
-                turn(key, track.service, track.name, state, finding.text, at)
+            if enter(key, (track.service, track.name), state, text, at) and state in FAULTS:
                 _count(connection, "faults", track.service, state)
                 _count(connection, "replica_faults", track.service, track.name)
                 if f"fault:{key}" not in memory.incidents:
                     mark(key, "grouped")
-            else:
-                at = track.well.since if track.well and old and old.state in FAULTS else now
-                text = "" if state == "well" else finding.text
-                turn(key, track.service, track.name, state, text, at)
             unmarked = state == "held" and not spells[key].mark
             if unmarked and diagnosis and _looks_broken(diagnosis, spells[key].began_at):
                 mark(key, "held_back")
                 _count(connection, "held_back", track.service, "")
 
-        for dependency in status.dependencies:
-            key = f"dependency:{dependency.name}"
-            if key in before and before[key].state == dependency.state:
-                spells[key] = before[key]
-            else:
-                turn(key, None, dependency.name, dependency.state, dependency.detail or "", now)
+        for name, state, detail in map(astuple, status.dependencies):
+            enter(f"dependency:{name}", (None, name), state, detail or "", now)
         gone = [(now, before[key].id) for key in before.keys() - spells.keys()]
         connection.executemany("UPDATE spells SET ended_at = ? WHERE id = ?", gone)
         self._spells = spells
