@@ -7,9 +7,7 @@ from stalldog_agent.text import clean
 from stalldog_agent.values import Mode
 
 from .decide.alerts.incidents import Incident
-from .decide.facts import Observation, ServiceLimits
 from .decide.healing.heals import Heal
-from .decide.policy import Policy
 from .decide.round import Decision
 from .decide.verdicts.outages import still_holding
 from .decide.verdicts.rules import Diagnosis
@@ -86,18 +84,12 @@ class Status(Struct, frozen=True, kw_only=True):
         return [replica for replica in self.replicas if service in (None, replica.service)]
 
 
-def summarise(
-    decision: Decision,
-    seen: Observation,
-    policy: Policy,
-    limits: ServiceLimits,
-    *,
-    can_restart: bool,
-) -> Status:
-    timings, memory = limits.default.timings, decision.memory
+def summarise(decision: Decision, receivers: list[ReceiverStatus], *, can_restart: bool) -> Status:
+    seen, policy, memory = decision.seen, decision.policy, decision.memory
+    timings, has_redis = decision.limits.default.timings, "redis" in decision.limits.default.servers
     under_way = {heal.key: heal for heal in memory.heals if heal.outcome is None}
     replicas = [
-        _replica(diagnosis, under_way.get(key), decision, policy)
+        _replica(diagnosis, under_way.get(key), decision)
         for key, diagnosis in decision.diagnoses.items()
     ]
     dependencies = {}
@@ -115,8 +107,9 @@ def summarise(
         interval_s=timings.interval_s,
         configured_mode=policy.configured,
         service_modes=policy.configured_for,
-        can_grant="redis" in limits.default.servers or any(each.orders_via for each in replicas),
+        can_grant=has_redis or any(replica.orders_via for replica in replicas),
         can_restart=can_restart,
+        receivers=receivers,
         replicas=sorted(replicas, key=lambda replica: (replica.service, replica.replica)),
         dependencies=list(dependencies.values()),
         alerts=[_open_alert(incident, seen.now) for incident in memory.incidents.values()],
@@ -127,11 +120,9 @@ def _open_alert(incident: Incident, now: float) -> OpenAlert:
     return convert(asdict(incident) | {"open_s": now - incident.opened_at}, OpenAlert)
 
 
-def _replica(
-    diagnosis: Diagnosis, heal: Heal | None, decision: Decision, policy: Policy
-) -> ReplicaStatus:
+def _replica(diagnosis: Diagnosis, heal: Heal | None, decision: Decision) -> ReplicaStatus:
     replica, finding, health = diagnosis.replica, diagnosis.finding, diagnosis.case.health
-    layer = policy.layers(diagnosis.case.now, replica.service, replica.label_mode)[0]
+    layer = decision.policy.layers(diagnosis.case.now, replica.service, replica.label_mode)[0]
     consumers, refusal = diagnosis.case.consumers, decision.refusals.get(replica.key)
     left_alone = clean(f"left alone: {refusal.text}") if refusal else None
     endpoint, well = replica.endpoint, diagnosis.track.well

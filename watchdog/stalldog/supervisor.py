@@ -115,17 +115,15 @@ class Supervisor:
 
         self._memory = decision.memory
         self._healer.carry_out(decision)
-        self._publisher.announce(decision, self._policy)
+        self._publisher.announce(decision)
         self._log.note(decision)
         self._deadman.note_round()
         self._on_round(status)
         return decision
 
     def _decide(self, seen: Observation) -> tuple[Decision, Status]:
-        policy, limits = self._policy, self._config.limits
-        decision = decide(self._memory, seen, policy, limits)
-        status = summarise(decision, seen, policy, limits, can_restart=self._can_restart)
-        return decision, replace(status, receivers=self._outbox.status())
+        decision = decide(self._memory, seen, self._policy, self._config.limits)
+        return decision, summarise(decision, self._outbox.status(), can_restart=self._can_restart)
 
     def _record(self, decision: Decision, status: Status, letters: list[Letter]) -> None:
         with self._lease.write() as connection:

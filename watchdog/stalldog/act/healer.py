@@ -111,7 +111,7 @@ class Healer:
             if self._clock() - heal.stage_at > _STALE_AFTER_S:
                 report = RestartReport("the watchdog was suspended just before it", restarted=False)
             elif runtime:
-                report = await runtime.restart(replica, heal.stop_s, decision.restartable)
+                report = await runtime.restart(replica, heal.stop_s, decision.restartable())
         except Exception as error:
             report = RestartReport(describe(error), restarted=False)
         self._reports[heal.key] = report

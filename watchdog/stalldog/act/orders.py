@@ -7,19 +7,16 @@ from msgspec.json import encode
 from stalldog_agent import wire
 from stalldog_agent.values import Mode
 
-from ..decide.facts import ServiceLimits
 from ..decide.healing.heals import grant_life_s
-from ..decide.policy import Policy
 from ..decide.round import Decision
 
 _ALIVE_S = 10.0
 """Long enough for a standby to take over before any replica decides alone."""
 
 
-def table_of_orders(
-    decision: Decision, policy: Policy, limits: ServiceLimits, now: float
-) -> dict[str, bytes]:
+def table_of_orders(decision: Decision, now: float) -> dict[str, bytes]:
     """JSON by field, as docs/formats.md gives it. Its durations count from `now`."""
+    policy, limits = decision.policy, decision.limits
 
     @cache
     def orders(service: str | None, label: Mode | None = None, may_exit: bool = True) -> bytes:
@@ -46,7 +43,7 @@ def table_of_orders(
             clash = fields.get(field, own) != own
             fields[field] = orders(replica.service, replica.label_mode, False) if clash else own
 
-    age_s = now - (decision.memory.last_round_at or now)
+    age_s = now - decision.seen.now
     for heal in decision.grants:
         grant = wire.Grant(
             for_s=grant_life_s(limits.of(heal.service).timings) - age_s,

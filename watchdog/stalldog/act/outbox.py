@@ -91,8 +91,8 @@ class Outbox:
 
     def _reminders(self, name: str, decision: Decision) -> Iterator[Letter]:
         """One at each multiple of the receiver's period, unless the last one is still waiting."""
-        receiver, now = self._receivers[name], decision.memory.last_round_at
-        if not (every_s := receiver.remind_every_s) or now is None:
+        receiver, now = self._receivers[name], decision.seen.now
+        if not (every_s := receiver.remind_every_s):
             return
         waiting = None
         for incident in decision.memory.incidents.values():

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from ..background import in_thread, wait_for
 from ..config import Config
-from ..decide.policy import Policy
 from ..decide.round import Decision
 from ..observe.dependencies import connect_redis
 from ..store.clock import since_boot_s
@@ -35,13 +34,13 @@ class Publisher:
         self._config = config
         self._clock = clock
         self._serve = serve
-        self._latest: tuple[Decision, Policy] | None = None
+        self._latest: Decision | None = None
         self._deaths: dict[str, set[str]] = {url: set() for url in config.servers("redis")}
         self._news = {url: asyncio.Event() for url in (None, *self._deaths)}
         """For our own server, and for each Redis by its URL."""
 
-    def announce(self, decision: Decision, policy: Policy) -> None:
-        self._latest = decision, policy
+    def announce(self, decision: Decision) -> None:
+        self._latest = decision
         for deaths in self._deaths.values():
             deaths.update(decision.deaths)
         for news in self._news.values():
@@ -65,5 +64,4 @@ class Publisher:
         await wait_for(self._news[url], _REPEAT_S if self._latest else None)
         self._news[url].clear()
         assert self._latest
-        fields = table_of_orders(*self._latest, self._config.limits, self._clock())
-        return Table(fields, since_boot_s())
+        return Table(table_of_orders(self._latest, self._clock()), since_boot_s())

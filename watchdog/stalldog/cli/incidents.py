@@ -8,17 +8,16 @@ import typer
 from stalldog_agent.text import clean, printable, redact
 from stalldog_agent.values import ConfigError, as_count, as_duration, as_text, setting
 
-from ..config import Config
 from ..store.incidents import Incidents
 from ..text import span
-from .options import JsonFlag, Service, with_config
+from .options import JsonFlag, Service, with_state
 from .output import print_json, print_table, say
 from .state import State
 
 
-@with_config("state", "config")
+@with_state
 def incidents(
-    config: Config,
+    state: State,
     which: Annotated[
         str | None, typer.Argument(metavar="[ID]", help="Show this one in full, or the `last`.")
     ] = None,
@@ -29,7 +28,6 @@ def incidents(
 ) -> None:
     """List past alerts, or show one's timeline and evidence."""
     since_s, most = setting("--since", as_duration, since), setting("--limit", as_count, limit)
-    state = State(config)
     stored = Incidents(state.database, state.last_round.at)
     if which is not None:
         prefix = as_text(which).lower()

@@ -14,6 +14,7 @@ from .. import autoheal
 from ..config import load
 from ..config.settings import OPTIONS, Option
 from .completion import replicas, services
+from .state import State
 
 Command = Callable[..., None]
 
@@ -44,6 +45,12 @@ def with_config(*names: str) -> Callable[[Command], Command]:
         return wrapper
 
     return decorate
+
+
+def with_state(command: Command) -> Command:
+    """For a command that works through the state folder."""
+    call = functools.wraps(command)(lambda config, **rest: command(State(config), **rest))
+    return with_config("state", "config")(call)
 
 
 def _parameter(option: Option) -> inspect.Parameter:

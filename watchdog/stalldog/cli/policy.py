@@ -8,12 +8,11 @@ from msgspec.structs import replace
 
 from stalldog_agent.values import Mode, as_duration, as_mode, setting
 
-from ..config import Config
 from ..decide.policy import Change, Layer
 from ..status import ReplicaStatus
 from ..text import span
 from .completion import modes
-from .options import JsonFlag, Reason, Service, with_config
+from .options import JsonFlag, Reason, Service, with_state
 from .output import print_json, print_table, say, warn
 from .state import State
 
@@ -21,9 +20,9 @@ app = typer.Typer(help="Choose the mode, and see where it comes from.", rich_mar
 
 
 @app.command("set")
-@with_config("state", "config")
+@with_state
 def set_mode(
-    config: Config,
+    state: State,
     mode: Annotated[
         str, typer.Argument(metavar="MODE", help=", ".join(Mode), autocompletion=modes)
     ],
@@ -36,33 +35,29 @@ def set_mode(
     """Set the mode, for all services or for one. Nothing needs a restart."""
     chosen = setting("MODE", as_mode, mode)
     for_s = 0 if duration is None else setting("--for", as_duration, duration)
-    state = State(config)
     _tell_change(state, state.record("set", service, reason, mode=chosen, for_s=for_s))
 
 
 @app.command()
-@with_config("state", "config")
-def clear(config: Config, service: Service = None, reason: Reason = "") -> None:
+@with_state
+def clear(state: State, service: Service = None, reason: Reason = "") -> None:
     """Undo `policy set`, for all services or for one."""
-    state = State(config)
     _tell_change(state, state.record("clear", service, reason))
 
 
 @app.command()
-@with_config("state", "config")
-def reset(config: Config, service: Service = None, reason: Reason = "") -> None:
+@with_state
+def reset(state: State, service: Service = None, reason: Reason = "") -> None:
     """Arm the watchdog again after it gave up: a full budget, and no back-off."""
-    state = State(config)
     change = state.record("reset", service, reason)
     print(f"{_scope(change.service)}: the budget is full again, by {change.who}")
     _warn_if_misdirected(state, change.service)
 
 
 @app.command()
-@with_config("state", "config")
-def show(config: Config, as_json: JsonFlag = False) -> None:
+@with_state
+def show(state: State, as_json: JsonFlag = False) -> None:
     """Show each mode, where it comes from, and which replicas have picked it up."""
-    state = State(config)
     named = {change.service for change in state.policy.changes if change.service and change.mode}
     named |= {*state.policy.configured_for, *(replica.service for replica in state.replicas())}
     services = {name: _describe_service(state, name) for name in sorted(named)}

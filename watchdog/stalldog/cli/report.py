@@ -7,10 +7,9 @@ import typer
 
 from stalldog_agent.values import as_duration, setting
 
-from ..config import Config
 from ..store.report import Figures, read_report
 from ..text import listed, span
-from .options import JsonFlag, with_config
+from .options import JsonFlag, with_state
 from .output import counted, print_json, print_table, say
 from .state import State
 
@@ -26,14 +25,14 @@ _WORDS = {
 _DEEDS = {"self-exit": "let exit", "restart": "restarted"}
 
 
-@with_config("state", "config")
+@with_state
 def report(
-    config: Config,
+    state: State,
     since: Annotated[str, typer.Option(metavar="TIME", help="How far back to look.")] = "30d",
     as_json: JsonFlag = False,
 ) -> None:
     """Sum up the stalls, and what other modes would have done."""
-    since_s, state = setting("--since", as_duration, since), State(config)
+    since_s = setting("--since", as_duration, since)
     last_round_at = state.last_round.at
     found = read_report(state.database, state.now - since_s, last_round_at)
     timestamp = state.database.clock.timestamp

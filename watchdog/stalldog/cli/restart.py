@@ -5,20 +5,19 @@ from typing import Annotated
 
 import typer
 
-from ..config import Config
 from ..decide.healing.admission import REQUEST_LIFE_S
 from ..decide.healing.heals import Heal, Outcome
 from ..decide.healing.news import news_of
 from ..decide.policy import Change
 from ..store import records
-from .options import Reason, ReplicaName, Service, with_config
+from .options import Reason, ReplicaName, Service, with_state
 from .output import Failure, say
 from .state import POLL_S, State
 
 
-@with_config("state", "config")
+@with_state
 def restart(
-    config: Config,
+    state: State,
     replica: ReplicaName,
     service: Service = None,
     reason: Reason = "",
@@ -28,7 +27,6 @@ def restart(
 
     It saves the evidence first, lets jobs in flight finish, and keeps to one replica at a time.
     """
-    state = State(config)
     found = state.replica(replica, service)
     if found.verdict == "ignored":
         raise Failure(f"{found.replica} is left alone: {found.text}")

@@ -8,24 +8,22 @@ import typer
 
 from stalldog_agent.text import clean
 
-from ..config import Config
 from ..status import ReplicaStatus, Status
 from ..text import span
-from .options import JsonFlag, with_config
+from .options import JsonFlag, with_state
 from .output import on_terminal, paint, print_json, print_table, say, warn
 from .state import POLL_S, State
 
 _CLEAR_SCREEN = "\x1b[H\x1b[J"
 
 
-@with_config("state", "config")
+@with_state
 def status(
-    config: Config,
+    state: State,
     as_json: JsonFlag = False,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Show each new round.")] = False,
 ) -> None:
     """Show each replica's verdict. Exits 1 if no watchdog is running."""
-    state = State(config)
     if watch:
         _watch(state, as_json)
     elif as_json:

@@ -7,16 +7,15 @@ import typer
 
 from stalldog_agent.values import as_count, as_duration, as_name, setting
 
-from ..config import Config
 from .completion import services
-from .options import with_config
+from .options import with_state
 from .output import Failure, counted, say
 from .state import POLL_S, State
 
 
-@with_config("state", "config")
+@with_state
 def wait(
-    config: Config,
+    state: State,
     name: Annotated[
         str | None,
         typer.Argument(metavar="[SERVICE]", help="By default, all.", autocompletion=services),
@@ -30,8 +29,7 @@ def wait(
     service = None if given is None else setting("SERVICE", as_name, given)
     least = setting("--replicas", as_count, replicas)
     timeout_s = setting("--timeout", as_duration, timeout)
-    deadline, state = time.monotonic() + timeout_s, State(config)
-    begun_at = state.now
+    deadline, begun_at = time.monotonic() + timeout_s, state.now
     while obstacle := _obstacle(state, service, least, begun_at):
         if time.monotonic() > deadline:
             raise Failure(f"not ready after {timeout}: {obstacle}")

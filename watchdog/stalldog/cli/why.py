@@ -3,20 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..config import Config
 from ..decide.verdicts.rules import RULES, Case
 from ..text import span
-from .options import JsonFlag, ReplicaName, Service, with_config
+from .options import JsonFlag, ReplicaName, Service, with_state
 from .output import print_json, print_table, say, warn
 from .state import State
 
 
-@with_config("state", "config")
+@with_state
 def why(
-    config: Config, replica: ReplicaName, service: Service = None, as_json: JsonFlag = False
+    state: State, replica: ReplicaName, service: Service = None, as_json: JsonFlag = False
 ) -> None:
     """Walk the rules for one replica, with its numbers."""
-    state = State(config)
     found = state.replica(replica, service)
     rules = list(walk(case := state.case(found)))
     named = ("service", "replica", "verdict", "reason", "text", "mode", "mode_source", "action")

@@ -10,7 +10,7 @@ from .alerts.incidents import Alert, Incident, Situation, reconcile
 from .facts import Observation, ServiceLimits
 from .healing.admission import Admission
 from .healing.govern import Refusal
-from .healing.heals import Heal, Stage
+from .healing.heals import Heal, Stage, offers_grant
 from .healing.open_faults import follow_open_faults
 from .healing.wave import Wave, follow_wave
 from .policy import Policy
@@ -52,18 +52,15 @@ class Memory(Struct, frozen=True, kw_only=True):
     pending: dict[str, Streak] = {}
 
 
-class Decision(Struct, frozen=True, kw_only=True):
-    """Nothing in it may be carried out until `memory` is stored."""
+class Decision(Admission, frozen=True, kw_only=True):
+    """The facts, and what to do. None of that may be carried out until `memory` is stored."""
 
     memory: Memory
-    diagnoses: Mapping[str, Diagnosis]
     refusals: Mapping[str, Refusal]
     changed_heals: tuple[Heal, ...]
     grants: tuple[Heal, ...]
     restarts: tuple[Heal, ...]
     """The calls to make now. None is in two decisions."""
-    restartable: frozenset[str]
-    """With `restarts`: the replicas whose state and mode would allow one."""
     deaths: tuple[str, ...]
     """The boot ids of processes that a runtime saw end."""
     alerts: tuple[Alert, ...]
@@ -105,8 +102,8 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
     unchanged = set(memory.heals)
     changed = tuple(heal for heal in heals if heal not in unchanged)
     begun = (heal for heal in changed if heal.outcome is None and heal.stage_at == now)
-    restarts = tuple(heal for heal in begun if heal.stage is Stage.RESTARTING)
     return Decision(
+        **asdict(admission),
         memory=Memory(
             last_round_at=now,
             awake_since=awake_since,
@@ -119,12 +116,10 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
             incidents=incidents,
             pending=pending,
         ),
-        diagnoses=diagnoses,
         refusals=refusals,
         changed_heals=changed,
-        grants=tuple(admission.grants(heals)),
-        restarts=restarts,
-        restartable=admission.restartable() if restarts else frozenset(),
+        grants=tuple(heal for heal in heals if offers_grant(heal, admission.context(heal))),
+        restarts=tuple(heal for heal in begun if heal.stage is Stage.RESTARTING),
         deaths=_deaths(memory.tracks, diagnoses),
         alerts=tuple(alerts),
     )

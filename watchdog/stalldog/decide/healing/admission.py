@@ -14,7 +14,7 @@ from ..policy import Policy
 from ..verdicts.rules import Diagnosis
 from ..verdicts.tracks import Finding, Track, Verdict
 from .govern import Refusal, Request, govern
-from .heals import Heal, HealContext, Method, Outcome, Stage, advance, offers_grant
+from .heals import Heal, HealContext, Method, Outcome, Stage, advance
 from .wave import Wave
 
 REQUEST_LIFE_S = 10.0
@@ -102,15 +102,13 @@ class Admission(Struct, frozen=True, kw_only=True):
         return heals, refusals
 
     def restartable(self) -> frozenset[str]:
+        """The replicas whose state and mode would allow a restart."""
         return frozenset(
             replica.key
             for replica in self.seen.replicas
             if not (replica.ignored or replica.cannot_restart or replica.misconfigured)
             and self.mode(replica.key).restarts
         )
-
-    def grants(self, heals: Sequence[Heal]) -> list[Heal]:
-        return [heal for heal in heals if offers_grant(heal, self.context(heal))]
 
     def _with_requested(self, heals: Sequence[Heal]) -> list[Heal]:
         """Add the restarts that operators have just asked for, still one at a time."""
