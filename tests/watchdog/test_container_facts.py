@@ -24,6 +24,14 @@ def load(flags, variables):
     return load_over(flags, variables, **translate(variables))
 
 
+def read(details, settings=None, **engine):
+    key = details["Id"]
+    watched, inspected = {key: settings or LabelSettings()}, {key: (details, 0)}
+    return read_container(
+        key, EngineSnapshot(watched=watched, inspected=inspected, **engine), None, 0
+    )
+
+
 def replica(settings=None, *, state=None, ports=None, remote_host=None, own_id=None, **config):
     details = {
         "Id": "c" * 64,
@@ -36,8 +44,7 @@ def replica(settings=None, *, state=None, ports=None, remote_host=None, own_id=N
             "Networks": {"a": {"IPAddress": "192.0.2.1"}, "shared": {"IPAddress": "192.0.2.2"}},
         },
     }
-    snapshot = EngineSnapshot(own_id=own_id, own_networks={"shared"}, remote_host=remote_host)
-    return read_container(details, settings or LabelSettings(), snapshot, None, seen_at=0, now=0)
+    return read(details, settings, own_id=own_id, own_networks={"shared"}, remote_host=remote_host)
 
 
 @pytest.mark.parametrize("health", [{}, None, {"Status": "", "FailingStreak": 0, "Log": None}])
@@ -144,8 +151,7 @@ def test_dependencies_can_be_declared_for_all_and_for_one_service():
 def test_a_container_on_the_hosts_network_is_not_taken_for_what_else_listens_there():
     details = {"Id": "c", "Name": "/app", "Config": {}, "State": {"Running": True}}
     details["HostConfig"] = {"NetworkMode": "host"}
-    snapshot = EngineSnapshot()
-    on_the_host = read_container(details, LabelSettings(), snapshot, None, seen_at=0, now=0)
+    on_the_host = read(details)
     assert on_the_host.endpoint.address == "127.0.0.1"
     assert "127.0.0.1" not in on_the_host.host_names
     assert "192.0.2.1" in replica().host_names

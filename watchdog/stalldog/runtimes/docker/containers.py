@@ -107,14 +107,10 @@ def network_guests(container_id: str, listed: Mapping[str, Json]) -> list[Json]:
 
 
 def read_container(
-    details: Json,
-    settings: LabelSettings,
-    snapshot: EngineSnapshot,
-    signalled: Signalled | None,
-    seen_at: float,
-    now: float,
+    key: str, snapshot: EngineSnapshot, signalled: Signalled | None, now: float
 ) -> Replica:
-    config, state, container_id = details["Config"], details["State"], details["Id"]
+    (details, seen_at), settings = snapshot.inspected[key], snapshot.watched[key]
+    config, state = details["Config"], details["State"]
     labels, name = labels_of(details), details["Name"].lstrip("/")
     grace_s = stop_grace_s(details, settings)
     check = _engine_check(details) if settings.by_docker else None
@@ -126,18 +122,18 @@ def read_container(
         signalled = None  # It was meant for an earlier process.
     told_to_stop = signalled is not None and signalled.number in _stop_signals(config)
     stopping = signalled and told_to_stop and now - signalled.seen_at < grace_s + _STOP_MARGIN_S
-    cannot_restart = off_limits(container_id, labels, snapshot.own_id) or settings.no_restart
+    cannot_restart = off_limits(key, labels, snapshot.own_id) or settings.no_restart
     if told_to_stop:
         cannot_restart = "somebody has told it to stop, and a restart would undo that"
 
     addresses = _addresses(details, snapshot)
     return Replica(
-        key=container_id,
+        key=key,
         service=labels.get(SERVICE_LABEL) or labels.get("com.docker.swarm.service.name") or name,
         name=name,
         endpoint=_endpoint(details, addresses, settings.port, snapshot),
         other_addresses=tuple(addresses[1:]),
-        incarnation=state.get("StartedAt") or container_id,
+        incarnation=state.get("StartedAt") or key,
         seen_at=seen_at,
         ignored=_ignored(details) or ("stopping" if stopping else None),
         exited=bool(state.get("Restarting")) or not (state.get("Running") or state.get("Paused")),

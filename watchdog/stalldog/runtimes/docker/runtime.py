@@ -141,12 +141,10 @@ class Docker(Runtime):
         for key, settings in snapshot.watched.items() if now >= self._watch_from else ():
             if key not in snapshot.inspected:
                 continue
-            details, seen_at = snapshot.inspected[key]
-            check = (details["State"].get("Health") or {}).get("Status")
-            if settings.only_with_check and not check:
+            health = snapshot.inspected[key][0]["State"].get("Health") or {}
+            if settings.only_with_check and not health.get("Status"):
                 continue
-            signalled = self._signalled.get(key)
-            replica = read_container(details, settings, snapshot, signalled, seen_at, now)
+            replica = read_container(key, snapshot, self._signalled.get(key), now)
             replica = replace(replica, exit_code=self._exit_codes.get(key, replica.exit_code))
             if key in self._restarting and replica.ignored == "stopped":
                 replica = replace(replica, ignored=None)  # By us, and for a moment.
