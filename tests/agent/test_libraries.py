@@ -43,7 +43,7 @@ def test_beside_celery_5_3_it_adds_one_package_moves_none_and_heals(stack, tmp_p
     run(app_bin("3.9") / "python", "-m", "venv", "--without-pip", home)
     pip = [app_bin("3.9") / "python", "-m", "pip", "--python", home / "bin/python"]
     pins = DOCS.with_name("tests") / "agent/oldest.lock"
-    run(*pip, "install", "-c", pins, "celery[redis]==5.3.6", "redis==4.6.0")
+    run(*pip, "install", "--no-compile", "-c", pins, "celery[redis]==5.3.6", "redis==4.6.0")
     before = set(run(*pip, "list", "--format=freeze").stdout.split())
     run(*pip, "install", source)
     after = set(run(*pip, "list", "--format=freeze").stdout.split())

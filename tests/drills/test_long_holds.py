@@ -39,7 +39,7 @@ def test_drill_36_with_its_output_unread_it_leaves_and_hands_its_job_back(stack)
     program = UNREAD_OUTPUT + "from stalldog_worker.cli import main; main()"
     command = [sys.executable, "-c", program, "drill_app:app"]
     worker = stack.worker(command=command, WATCHDOG_MODE="self-exit")
-    job = stack.enqueue("chatter")
+    job = stack.enqueue("chatter", stalldog={"timeout_ms": 100})
     eventually(lambda: get(worker.url)[0] == 503)
     statuses = set()
     eventually(lambda: statuses.add(get(worker.url)[0]) or not worker.alive)
