@@ -28,7 +28,8 @@ ENV PATH=/opt/stalldog/bin:$PATH PYTHONUNBUFFERED=1 WATCHDOG_STATE=/state
 # The base image has no bytecode for the standard library. This leaves it for the modules that we
 # use, which would otherwise be compiled at each start: that is, in the middle of each heal.
 RUN python -c 'import encodings.idna, httpx, psycopg, stalldog.cli, stalldog.web.metrics, \
-stalldog.process, stalldog.runtimes.docker.runtime, stalldog_worker.cli, stalldog_worker.jobs.runner'
+stalldog.process, stalldog.runtimes.docker.runtime, stalldog_worker.cli, stalldog_worker.jobs.runner, \
+stalldog_agent.helper.main, stalldog_agent.monitor.database, stalldog_agent.orders.by_url'
 
 # The drop-in for autoheal: --target autoheal. It is given a socket that only root may open, and no
 # volume, perhaps with a read-only file system or another user.

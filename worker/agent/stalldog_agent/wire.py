@@ -72,8 +72,8 @@ def as_orders(value: Any) -> Orders:
             raise TypeError
         return Orders(
             modes=tuple(ModeLayer(Mode(it["mode"]), _optional(it.get("for_s"))) for it in modes),
-            timings=Timings(**{key: _number(it) for key, it in timings.items()}),
-            watchdog_alive_s=_number(value["watchdog_alive_s"]),
+            timings=Timings(**{key: as_number(it) for key, it in timings.items()}),
+            watchdog_alive_s=as_number(value["watchdog_alive_s"]),
             may_exit=may_exit,
         )
     except (AttributeError, KeyError, TypeError):
@@ -83,17 +83,17 @@ def as_orders(value: Any) -> Orders:
 def as_grant(value: Any) -> Grant:
     if not isinstance(value, dict):
         raise ValueError("this is no grant")
-    return Grant(_number(value.get("for_s")), _optional(value.get("stop_grace_s")))
+    return Grant(as_number(value.get("for_s")), _optional(value.get("stop_grace_s")))
 
 
-def _number(value: Any) -> Any:
+def as_number(value: Any) -> Any:
     if type(value) not in (int, float) or not abs(value) < math.inf:
         raise ValueError("a number is wanted")
     return value
 
 
 def _optional(value: object) -> Any:
-    return None if value is None else _number(value)
+    return None if value is None else as_number(value)
 
 
 def replica_field(replica_id: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Optional
 
@@ -66,8 +65,11 @@ def _families(document: Row) -> Iterator[tuple[str, str, list[Sample]]]:
 
 def _labelled(rows: Iterable[Row]) -> Iterator[tuple[str, Row]]:
     """Prometheus refuses two series with the same labels, so a second loop is `QUEUE#2`."""
-    seen: Counter[str] = Counter()
+    taken = set()
     for row in rows:
-        queue = row["queue"]
-        seen[queue] += 1
-        yield queue + (f"#{seen[queue]}" if seen[queue] > 1 else ""), row
+        label, number = row["queue"], 1
+        while label in taken:
+            number += 1
+            label = f"{row['queue']}#{number}"
+        taken.add(label)
+        yield label, row

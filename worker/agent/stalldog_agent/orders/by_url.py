@@ -12,6 +12,7 @@ from urllib.parse import quote, urlencode, urlsplit
 from ..settings import Settings
 from ..text import describe
 from ..values import ConfigError
+from ..wire import as_number
 from .standing import Reply, StandingOrders
 
 _TIMEOUT_S = 2.0
@@ -71,12 +72,15 @@ def _addresses(host: str) -> list[str]:
 
 
 def _get(connection: HTTPConnection, target: str, headers: dict[str, str]) -> tuple[int, bytes]:
+    answer = None
     try:
         connection.request("GET", target, headers=headers)
         with connection.getresponse() as answer:
             return answer.status, answer.read(_LONGEST_ANSWER)
     except (OSError, HTTPException) as error:
-        if isinstance(error, HTTPException) and not isinstance(error, OSError):
+        if answer is not None:
+            raise ConnectionError(f"the watchdog's answer broke off: {describe(error)}") from None
+        if not isinstance(error, OSError):
             raise ConfigError("what answers at WATCHDOG_URL does not speak HTTP") from None
         if type(error).__module__ == "ssl":
             raise ConfigError(f"TLS fails at WATCHDOG_URL: {describe(error)}") from None
@@ -93,7 +97,7 @@ def _as_reply(status: int, body: bytes) -> Reply:
         if answer.get("role") == "standby":
             raise ConnectionError("only a standby answers at WATCHDOG_URL")
         if status == HTTPStatus.OK:
-            return Reply(float(answer["age_s"]), answer["orders"], answer.get("grant"))
+            return Reply(as_number(answer["age_s"]), answer["orders"], answer.get("grant"))
     except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
         pass
     raise ConfigError(
