@@ -3,11 +3,11 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { Worker } from "node:worker_threads";
-import { BoardReader, BoardWriter } from "../../worker/js/src/board.js";
+import { SharedJobsReader, SharedJobsWriter } from "../../worker/js/src/shared-jobs.js";
 import { Meter } from "../../worker/js/src/monitor/meter.js";
 import { Orders } from "../../worker/js/src/monitor/orders.js";
 import { parseReply } from "../../worker/js/src/monitor/redis.js";
-import { DEFAULT_TIMINGS, localFault } from "../../worker/js/src/rule.js";
+import { DEFAULT_TIMINGS, localFault } from "../../worker/js/src/local-fault.js";
 import { readSettings } from "../../worker/js/src/settings.js";
 
 const table = JSON.parse(readFileSync(new URL("../worker/local_rule_cases.json", import.meta.url)));
@@ -55,16 +55,16 @@ test("jobs too short to be seen are counted, also past the end of the shared cou
   assert.deepEqual([jobs_taken, last_job_taken_age_s, fetch_silence_s], [2 ** 32 + 2, 5, 5]);
 });
 
-test("the board holds a note of any length, and uses its slots again", () => {
-  const reader = new BoardReader();
+test("shared memory holds a note of any length, and uses its slots again", () => {
+  const reader = new SharedJobsReader();
   let slots = 0;
-  const writer = new BoardWriter((memory) => (slots++, reader.add(memory)));
-  writer.pin({ id: "stays" });
+  const writer = new SharedJobsWriter((memory) => (slots++, reader.add(memory)));
+  writer.put({ id: "stays" });
   const [stays] = reader.read();
   for (const id of Array(50).fill(["short", "語🐕\ud800".repeat(5000)]).flat()) {
-    const slot = writer.pin({ id });
+    const slot = writer.put({ id });
     assert.deepEqual(reader.read(), [stays, { id }]);
-    writer.unpin(slot);
+    writer.remove(slot);
   }
   assert.equal(reader.read()[0], stays);
   assert.deepEqual([reader.read().length, slots], [1, 3]);
@@ -73,17 +73,17 @@ test("the board holds a note of any length, and uses its slots again", () => {
 test("a note that another thread is replacing is never read in part", async () => {
   const scribble = `
     const { parentPort, workerData } = require("node:worker_threads");
-    import(workerData).then(({ BoardWriter }) => {
-      const writer = new BoardWriter((memory) => parentPort.postMessage(memory));
+    import(workerData).then(({ SharedJobsWriter }) => {
+      const writer = new SharedJobsWriter((memory) => parentPort.postMessage(memory));
       for (let n = 0; ; n++) {
-        const slot = writer.pin({ id: String(n % 10).repeat(50 + (n % 10)) });
+        const slot = writer.put({ id: String(n % 10).repeat(50 + (n % 10)) });
         for (let spin = n % 500; spin--; ) Atomics.load(slot.head, 0);
-        writer.unpin(slot);
+        writer.remove(slot);
       }
     });`;
-  const workerData = new URL("../../worker/js/src/board.js", import.meta.url).href;
+  const workerData = new URL("../../worker/js/src/shared-jobs.js", import.meta.url).href;
   const thread = new Worker(scribble, { eval: true, workerData });
-  const reader = new BoardReader();
+  const reader = new SharedJobsReader();
   reader.add(await new Promise((resolve) => thread.once("message", resolve)));
   thread.unref();
   for (let seen = 0; seen < 200_000; ) {

@@ -34,7 +34,7 @@ export interface Counts {
   jobs: Uint32Array;
 }
 
-/** What is pinned on the board: a job whose handler runs, and one whose lock is to be kept. */
+/** What is in shared memory: a job whose handler runs, and one whose lock is to be kept. */
 export type Note = Running | Held;
 export type Running = { job: number; consumer: number; id: string; name: string };
 export type Held = { job: number; claim: Claim };

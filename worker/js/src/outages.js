@@ -1,5 +1,5 @@
 // Tells an outage from an error of our own, which no waiting will end and which excuses nobody. The
-// twin of stalldog_worker/outages.py.
+// twin of the Python agent's outages.py.
 import { describe } from "./log.js";
 
 /**

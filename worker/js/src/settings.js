@@ -43,7 +43,7 @@ export function readSettings(options, environment = process.env) {
     redis: optional("redisUrl", asRedis, redisUrl) ?? read("REDIS_URL", asRedis),
     stopGraceS: read("WATCHDOG_STOP_GRACE", asDuration),
     leaseS: read("WATCHDOG_HEARTBEAT_LEASE", asLease),
-    /** @type {Partial<import("./rule.js").Timings>} The rest follow the watchdog's. */
+    /** @type {Partial<import("./local-fault.js").Timings>} The rest follow the watchdog's. */
     ownTimings: Object.fromEntries(Object.entries(timings).filter(([, value]) => value !== null)),
   };
 }

@@ -112,18 +112,18 @@ export class Consumer {
   hold(claim, onLost) {
     const [job, { link }] = [++lastNumber, this];
     link.onLost.set(job, onLost);
-    let slot = link.board.pin({ job, claim });
+    let slot = link.sharedJobs.put({ job, claim });
     return {
       /** For one that was `waiting`. Redis must hear, or a job that kills at once is never counted. */
       begin() {
         const former = slot;
-        slot = link.board.pin({ job, claim: { ...claim, waiting: false } });
-        link.board.unpin(former);
+        slot = link.sharedJobs.put({ job, claim: { ...claim, waiting: false } });
+        link.sharedJobs.remove(former);
         return link.beat();
       },
       drop() {
         link.onLost.delete(job);
-        link.board.unpin(slot);
+        link.sharedJobs.remove(slot);
       },
     };
   }
@@ -140,7 +140,7 @@ export class Consumer {
     const [consumer, job, timeoutS] = [this.#number, ++lastNumber, this.#timeoutS];
     const abort = () => controller?.abort(new DOMException(`over ${timeoutS}s`, "TimeoutError"));
     const timer = timeoutS && setTimeout(abort, Math.min(timeoutS * 1000, LONGEST_TIMER_MS));
-    const slot = this.link.board.pin({ job, consumer, id: String(id), name: String(name) });
+    const slot = this.link.sharedJobs.put({ job, consumer, id: String(id), name: String(name) });
     this.#counts.jobs[0]++;
     this.inFlight++;
     this.gate.begunAtS.set(job, realS());
@@ -150,7 +150,7 @@ export class Consumer {
       if (timer) clearTimeout(timer);
       this.inFlight--;
       this.gate.begunAtS.delete(job);
-      this.link.board.unpin(slot);
+      this.link.sharedJobs.remove(slot);
     }
   }
 }

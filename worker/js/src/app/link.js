@@ -1,8 +1,8 @@
 // The app's end of the monitor's thread.
 import { Worker } from "node:worker_threads";
-import { BoardWriter } from "../board.js";
+import { SharedJobsWriter } from "../shared-jobs.js";
 import { describe, log } from "../log.js";
-import { DEFAULT_TIMINGS } from "../rule.js";
+import { DEFAULT_TIMINGS } from "../local-fault.js";
 import { ConfigError } from "../settings.js";
 
 /** @import { Health } from "../../stalldog.js" */
@@ -16,7 +16,7 @@ export class Link {
   onLost = new Map();
   /** As of the last `beat`. */
   stallAfterS = DEFAULT_TIMINGS.stall_after_s;
-  board = new BoardWriter((memory) => this.send({ type: "slot", memory }));
+  sharedJobs = new SharedJobsWriter((memory) => this.send({ type: "slot", memory }));
   onLeave = () => {};
   #signedOff = new Int32Array(new SharedArrayBuffer(4));
   /** @type {((health: Health) => void)[]} */

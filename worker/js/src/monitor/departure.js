@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { awakeS, rounded, until, within } from "../clock.js";
 import { clean, describe, log } from "../log.js";
-import { haltApp, prepareExit } from "./force.js";
+import { haltApp, prepareExit } from "./hard-exit.js";
 import { heldJobs } from "./meter.js";
 
 /** EX_TEMPFAIL. Not zero, so that `restart: on-failure` brings the replica back too. */

@@ -26,16 +26,16 @@ export class Heartbeat {
   #replicaId;
   #keys;
   #farewellKey;
-  #board;
+  #sharedJobs;
 
   /**
    * @param {import("./redis.js").Redis} redis
    * @param {import("../settings.js").Settings} settings
    * @param {string} bootId
-   * @param {import("../board.js").BoardReader} board
+   * @param {import("../shared-jobs.js").SharedJobsReader} sharedJobs
    */
-  constructor(redis, { namespace, replicaId }, bootId, board) {
-    this.#board = board;
+  constructor(redis, { namespace, replicaId }, bootId, sharedJobs) {
+    this.#sharedJobs = sharedJobs;
     this.#redis = redis;
     this.#bootId = bootId;
     this.#replicaId = replicaId;
@@ -107,7 +107,7 @@ export class Heartbeat {
   }
 
   #held() {
-    const held = this.#board.read().filter((note) => "claim" in note);
+    const held = this.#sharedJobs.read().filter((note) => "claim" in note);
     return held.filter((note) => !this.#lost.has(note));
   }
 

@@ -1,8 +1,8 @@
 // Puts one process's facts together, and judges them.
-import { BoardReader } from "../board.js";
+import { SharedJobsReader } from "../shared-jobs.js";
 import { TICK_MS, awakeS, realS, rounded } from "../clock.js";
 import { log } from "../log.js";
-import { confirms, excessSilenceS, localFault } from "../rule.js";
+import { confirms, excessSilenceS, localFault } from "../local-fault.js";
 import { Departure } from "./departure.js";
 import { Heartbeat } from "./heartbeat.js";
 import { Meter, heldJobs } from "./meter.js";
@@ -26,7 +26,7 @@ export class Monitor {
   /** @type {import("../messages.js").Sandbox[]} */
   sandboxes = [];
   problems = new Problems();
-  #board = new BoardReader();
+  #sharedJobs = new SharedJobsReader();
   #ports = new Ports();
   #started = false;
   #pulseAtS = awakeS();
@@ -47,7 +47,7 @@ export class Monitor {
     this.tell = tell;
     this.#readings = new Map(names.map((name) => [name, new Reading(name, this.problems)]));
     const redis = settings.redis && new Redis(settings.redis);
-    this.heartbeat = redis && new Heartbeat(redis, settings, bootId, this.#board);
+    this.heartbeat = redis && new Heartbeat(redis, settings, bootId, this.#sharedJobs);
     this.#upkeep = redis && this.heartbeat && new Upkeep(this, redis, this.heartbeat);
     this.orders = new Orders(settings, bootId);
     this.departure = new Departure(this);
@@ -82,7 +82,7 @@ export class Monitor {
       case "beat":
         return this.#beat();
       case "slot":
-        return this.#board.add(message.memory);
+        return this.#sharedJobs.add(message.memory);
       case "health":
         return this.tell({ type: "health", health: this.health() });
       case "draining":
@@ -189,7 +189,7 @@ export class Monitor {
   }
 
   mirror() {
-    const running = this.#board.read().filter((note) => "consumer" in note);
+    const running = this.#sharedJobs.read().filter((note) => "consumer" in note);
     for (const [number, meter] of this.meters) {
       meter.mirror(running.filter((note) => note.consumer === number));
     }

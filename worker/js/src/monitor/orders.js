@@ -2,14 +2,14 @@
 // last orders stand through an outage, or a Redis that lost its keys.
 import { realS } from "../clock.js";
 import { log } from "../log.js";
-import { DEFAULT_TIMINGS } from "../rule.js";
+import { DEFAULT_TIMINGS } from "../local-fault.js";
 import { MODES } from "../settings.js";
 
 /**
  * @typedef {object} Published
  * @property {{ mode: string, for_s?: number | null }[]} modes
  * @property {boolean} [may_exit]
- * @property {Partial<import("../rule.js").Timings>} timings
+ * @property {Partial<import("../local-fault.js").Timings>} timings
  * @property {number} watchdog_alive_s
  */
 /** @typedef {{ for_s: number, stop_grace_s?: number | null }} Grant */

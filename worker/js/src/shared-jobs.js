@@ -17,7 +17,7 @@ const asSlot = (memory) => ({
 });
 /** @typedef {ReturnType<typeof asSlot>} Slot */
 
-export class BoardWriter {
+export class SharedJobsWriter {
   /** @type {Slot[]} */
   #free = [];
   #stamp = 0;
@@ -30,9 +30,9 @@ export class BoardWriter {
 
   /**
    * @param {Note} note
-   * @returns {Slot} For `unpin`.
+   * @returns {Slot} For `remove`.
    */
-  pin(note) {
+  put(note) {
     const text = JSON.stringify(note);
     const mostBytes = 3 * text.length;
     let slot = this.#free.pop();
@@ -48,13 +48,13 @@ export class BoardWriter {
   }
 
   /** @param {Slot} slot */
-  unpin(slot) {
+  remove(slot) {
     Atomics.exchange(slot.head, STAMP, 0); // This reads, so the next note is not written before it.
     this.#free.push(slot);
   }
 }
 
-export class BoardReader {
+export class SharedJobsReader {
   /** @type {(Slot & { stamp?: number, note?: Note })[]} */
   #slots = [];
 
@@ -63,7 +63,7 @@ export class BoardReader {
     this.#slots.push(asSlot(memory));
   }
 
-  /** What is pinned now. A note is the same object for as long as it stays. */
+  /** What is there now. A note is the same object for as long as it stays. */
   read() {
     return this.#slots.flatMap((slot) => {
       const stamp = Atomics.load(slot.head, STAMP);

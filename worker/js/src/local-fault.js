@@ -1,4 +1,4 @@
-// The local rule: is this process failing at its own job? The twin of stalldog_worker/rule.py, held
+// The local rule: is this process failing at its own job? The twin of local_fault.py, held
 // to the same table of cases.
 
 /** @import { Consumer, Health } from "../stalldog.js" */
