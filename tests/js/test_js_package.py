@@ -25,7 +25,7 @@ def run(*command, **options):
 
 
 def test_the_unit_tests_and_pythons_table_of_cases_pass():
-    cases = json.loads((ROOT / "tests/worker/local_rule_cases.json").read_text())["cases"]
+    cases = json.loads((ROOT / "tests/cases/local_rule.json").read_text())["cases"]
     report = run("node", "--test-reporter=tap", APP.with_name("units.test.mjs"))
     assert re.findall(r"(?m)^ok \d+ - the local rule: (.*)", report) == [it["name"] for it in cases]
 

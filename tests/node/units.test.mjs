@@ -10,7 +10,7 @@ import { parseReply } from "../../worker/js/src/monitor/redis.js";
 import { DEFAULT_TIMINGS, localFault } from "../../worker/js/src/local-fault.js";
 import { readSettings } from "../../worker/js/src/settings.js";
 
-const table = JSON.parse(readFileSync(new URL("../worker/local_rule_cases.json", import.meta.url)));
+const table = JSON.parse(readFileSync(new URL("../cases/local_rule.json", import.meta.url)));
 
 for (const { name, consumer, calm_s = {}, watched_s, fault } of table.cases) {
   test(`the local rule: ${name}`, () => {

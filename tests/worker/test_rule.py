@@ -9,7 +9,7 @@ from stalldog_agent.contract import Consumer
 from stalldog_agent.local_fault import Timings, local_fault
 from stalldog_worker import Meter
 
-TABLE = json.loads(Path(__file__).with_name("local_rule_cases.json").read_text())
+TABLE = json.loads((Path(__file__).parents[1] / "cases/local_rule.json").read_text())
 
 
 @pytest.mark.parametrize("case", TABLE["cases"], ids=lambda case: case["name"])
