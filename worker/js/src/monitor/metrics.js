@@ -1,4 +1,5 @@
-// A health document as Prometheus text, under the Python worker's names.
+// A health document as Prometheus text, under the Python agent's names, and held to the same table of
+// cases.
 
 /** @typedef {[labels: Record<string, string>, value: number | boolean | null]} Sample */
 
@@ -30,13 +31,13 @@ export function renderMetrics({ replica, local, shared }) {
     lines.push(`# TYPE ${name} ${name.endsWith("_total") ? "counter" : "gauge"}`);
     for (const [own, value] of samples) {
       const labels = Object.entries({ service: replica.service, replica: replica.id, ...own });
-      const text = labels.map(([label, it]) => `${label}=${JSON.stringify(it)}`).join(",");
-      if (value !== null) lines.push(`${name}{${text}} ${Number(value)}`);
+      const text = labels.map(([label, it]) => `${label}="${escaped(it)}"`).join(",");
+      if (value != null) lines.push(`${name}{${text}} ${Number(value)}`);
     }
   };
 
   const { phase, mode } = replica;
-  family("info", "The phase and the mode in force.", [[{ phase, mode }, 1]]);
+  family("info", "The phase and the mode in force.", [[{ phase, mode: mode ?? "" }, 1]]);
   family("healthy", "1 unless the process has a fault of its own.", [[{}, local.ok]]);
   family("uptime_seconds", "Since the process started.", [[{}, replica.uptime_s]]);
   family(
@@ -45,10 +46,32 @@ export function renderMetrics({ replica, local, shared }) {
     Object.entries(shared.dependencies).map(([dependency, { ok }]) => [{ dependency }, ok]),
   );
   for (const [field, name, help] of CONSUMER_METRICS) {
-    family(name, help, local.consumers.map((it) => [{ queue: it.queue }, it[field]]));
+    family(name, help, labelled(local.consumers).map(([queue, row]) => [{ queue }, row[field]]));
   }
   for (const [field, name, help] of WAIT_LIST_METRICS) {
-    family(name, help, shared.wait_lists.map((it) => [{ queue: it.queue }, it[field]]));
+    family(name, help, labelled(shared.wait_lists).map(([queue, row]) => [{ queue }, row[field]]));
   }
   return `${lines.join("\n")}\n`;
 }
+
+/**
+ * Prometheus refuses two series with the same labels, so a second loop is `QUEUE#2`.
+ * @template {{ queue: string }} Row
+ * @param {Row[]} rows
+ * @returns {[queue: string, row: Row][]}
+ */
+function labelled(rows) {
+  /** @type {Map<string, number>} */
+  const seen = new Map();
+  return rows.map((row) => {
+    const count = (seen.get(row.queue) ?? 0) + 1;
+    seen.set(row.queue, count);
+    return [count > 1 ? `${row.queue}#${count}` : row.queue, row];
+  });
+}
+
+/**
+ * Prometheus knows these three escapes, and refuses JSON's others.
+ * @param {string} text
+ */
+const escaped = (text) => text.replace(/[\\"]/g, "\\$&").replaceAll("\n", "\\n");
