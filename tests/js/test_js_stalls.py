@@ -2,7 +2,8 @@
 
 import pytest
 
-from support.javascript import Parking, fleet, replica
+from support.javascript import Parking, fleet, loop_replica, replica
+from support.net import get
 from support.waiting import eventually, throughout
 
 ONE_STALL = ["firing replica_stalled worker-1", "resolved replica_stalled worker-1"]
@@ -107,3 +108,16 @@ def test_drill_30_a_poison_job_fails_alone_on_its_third_attempt(stack, runtime, 
     eventually(lambda: {stack.state(job) for job in (first, last, after)} == {"completed"})
     assert stack.job(first)["stc"] == stack.job(last)["stc"] == "2"
     assert "will run alone" in watchdog.log
+
+
+def test_a_self_exit_passes_for_healthy_only_while_it_waits_for_a_job(stack):
+    (stack.folder / "job").touch()
+    worker = loop_replica(stack, WATCHDOG_MODE="self-exit", WATCHDOG_STALL_AFTER="1s")
+    (stack.folder / "park").touch()
+    eventually(lambda: worker.health["replica"]["phase"] == "draining")
+    assert get(worker.url)[0] == 200
+
+    (stack.folder / "job").unlink()
+    eventually(lambda: get(worker.url)[0] == 503)
+    assert worker.health["local"]["reason"] == "fetch_parked"
+    assert worker.wait() == 75

@@ -12,6 +12,7 @@ ROOT = Path(__file__).parent.parent.parent
 PACKAGE = ROOT / "worker/js"
 MODULES = ROOT / "tests/node/node_modules"
 APP = ROOT / "tests/node/app.mjs"
+LOOP_APP = APP.with_name("loop.mjs")
 
 
 def program(runtime):
@@ -23,6 +24,12 @@ def program(runtime):
 
 def replica(stack, runtime="node", name="worker-1", **variables):
     return stack.worker(name, command=[program(runtime), APP], **variables)
+
+
+def loop_replica(stack, runtime="node", name="worker-1", **variables):
+    """One that runs tests/node/loop.mjs. It has a Redis only if it is given one."""
+    variables = {"REDIS_URL": None, **variables}
+    return stack.worker(name, command=[program(runtime), LOOP_APP], **variables)
 
 
 def fleet(stack, mode, runtime="node", replicas=2, **variables):

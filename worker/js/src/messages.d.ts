@@ -52,7 +52,8 @@ export type ToMonitor =
   | { type: "removed"; consumer: number }
   | { type: "slot"; memory: SharedArrayBuffer }
   | { type: "health" | "draining" | "hurry" | "beat" }
-  | { type: "exiting"; sandboxes: Sandbox[] };
+  | { type: "log"; line: string }
+  | { type: "exiting"; sandboxes: Sandbox[]; code: number };
 
 export type ToApp =
   | { type: "started"; problem: string | null }

@@ -1,6 +1,6 @@
 // Tells an outage from an error of our own, which no waiting will end and which excuses nobody. The
 // twin of the Python agent's outages.py.
-import { describe } from "./log.js";
+import { describe } from "./text.js";
 
 /**
  * @typedef {"down" | "full" | "login" | "own"} Cause `full`: the server has no room for a new

@@ -1,7 +1,7 @@
 // A replica's settings: the variables of the Python worker, read in the same way.
 import { readFileSync } from "node:fs";
 import { hostname } from "node:os";
-import { clean, describe } from "./log.js";
+import { clean, describe } from "./text.js";
 
 /** @typedef {ReturnType<typeof readSettings>} Settings */
 

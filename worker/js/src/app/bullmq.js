@@ -2,9 +2,10 @@
 // a backlog, so this overrides protected methods, on that one object.
 import { setTimeout as sleep } from "node:timers/promises";
 import { until } from "../clock.js";
-import { describe, log } from "../log.js";
+import { log } from "../log.js";
 import { causeOfRedisError } from "../outages.js";
 import { ConfigError } from "../settings.js";
+import { describe } from "../text.js";
 import { HOLD_POLL_MS } from "./consumer.js";
 import { handBack, lastTry, named, sparingOutages } from "./hand-back.js";
 

@@ -1,8 +1,8 @@
 // One of the app's dependency checks. It runs on the app's thread, since it uses the app's client.
 import { setTimeout as sleep } from "node:timers/promises";
 import { realS, within } from "../clock.js";
-import { describe } from "../log.js";
 import { causeOfFailedCheck } from "../outages.js";
+import { describe } from "../text.js";
 
 const EVERY_MS = 1000;
 const TIMEOUT_S = 2;

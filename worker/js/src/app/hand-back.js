@@ -1,7 +1,8 @@
 // What becomes of a BullMQ job that is not to run now, or that failed through no fault of its own.
 import { setTimeout as sleep } from "node:timers/promises";
 import { realS } from "../clock.js";
-import { clean, log } from "../log.js";
+import { log } from "../log.js";
+import { clean } from "../text.js";
 import { HOLD_POLL_MS } from "./consumer.js";
 
 /** @import { Consumer } from "./consumer.js" */

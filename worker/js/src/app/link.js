@@ -1,9 +1,11 @@
 // The app's end of the monitor's thread.
 import { Worker } from "node:worker_threads";
 import { SharedJobsWriter } from "../shared-jobs.js";
-import { describe, log } from "../log.js";
+import { log } from "../log.js";
 import { DEFAULT_TIMINGS } from "../local-fault.js";
 import { ConfigError } from "../settings.js";
+import { delegateWrites } from "../stderr.js";
+import { describe } from "../text.js";
 
 /** @import { Health } from "../../stalldog.js" */
 /** @import { MonitorData, ToApp, ToMonitor } from "../messages.js" */
@@ -39,7 +41,9 @@ export class Link {
       thread.once("message", ({ problem }) => {
         thread.unref();
         if (problem) return reject(new ConfigError(problem));
+        delegateWrites((line) => this.send({ type: "log", line }));
         thread.on("error", (error) => {
+          delegateWrites(null);
           // With no heartbeat its jobs will be rescued, so their handlers must not run on.
           log(`exiting, because the monitor's thread has died: ${describe(error)}`);
           Atomics.store(this.#signedOff, 0, 1);
@@ -77,9 +81,10 @@ export class Link {
   /**
    * Block this thread, and so every handler, while the monitor hands their jobs back.
    * @param {import("../messages.js").Sandbox[]} sandboxes
+   * @param {number} code
    */
-  signOff(sandboxes) {
-    this.send({ type: "exiting", sandboxes });
+  signOff(sandboxes, code) {
+    this.send({ type: "exiting", sandboxes, code });
     Atomics.wait(this.#signedOff, 0, 0, SIGN_OFF_MS);
   }
 

@@ -1,5 +1,6 @@
 // Follows the app's own shutdown, and starts it when the process must leave.
-import { describe, log } from "../log.js";
+import { log } from "../log.js";
+import { describe } from "../text.js";
 
 /**
  * @param {import("./gate.js").Gate} gate
@@ -7,7 +8,7 @@ import { describe, log } from "../log.js";
  * @returns {() => void} Begins to drain.
  */
 export function followShutdown(gate, link) {
-  const signOff = () => link.signOff(gate.sandboxes());
+  const signOff = (/** @type {number} */ code) => link.signOff(gate.sandboxes(), code);
   process.on("exit", signOff);
 
   function drain() {

@@ -1,7 +1,9 @@
 // How the process leaves: it drains what it can, by a deadline that nothing in it can hold up.
 import { setTimeout as sleep } from "node:timers/promises";
 import { awakeS, rounded, until, within } from "../clock.js";
-import { clean, describe, log } from "../log.js";
+import { log } from "../log.js";
+import { flush } from "../stderr.js";
+import { clean, describe } from "../text.js";
 import { haltApp, prepareExit } from "./hard-exit.js";
 import { heldJobs } from "./meter.js";
 
@@ -25,6 +27,9 @@ export class Departure {
   #exitCode = 0;
   #forced = false;
   #ending = false;
+  /** @type {import("../local-fault.js").Fault | null} */
+  #cause = null;
+  #waitsForJobs = true;
   #monitor;
 
   /** @param {import("./monitor.js").Monitor} monitor */
@@ -36,6 +41,14 @@ export class Departure {
     return this.#deadlineS < Infinity ? rounded(Math.max(0, this.#deadlineS - awakeS())) : null;
   }
 
+  /**
+   * What a self-exit is for, once it waits for no job. Until then the replica passes for healthy, so
+   * that no orchestrator cuts those jobs.
+   */
+  get fault() {
+    return this.#waitsForJobs ? null : this.#cause;
+  }
+
   /** The app is stopping. If it is well and nobody has said how long it has, it is not hurried. */
   follow() {
     if (this.begun) return;
@@ -43,20 +56,28 @@ export class Departure {
     void this.#enforce(this.#monitor.data.settings.stopGraceS ?? Infinity, faulty);
   }
 
-  /** @param {number | null | undefined} graceS */
-  selfExit(graceS) {
+  /**
+   * @param {import("../local-fault.js").Fault} cause
+   * @param {number | null | undefined} graceS
+   */
+  selfExit(cause, graceS) {
+    this.#cause = cause;
     this.#exitCode = SELF_EXIT_CODE;
     this.#monitor.tell({ type: "leave" });
     void this.#enforce(graceS ?? this.#monitor.data.settings.stopGraceS, true);
   }
 
-  /** The app's thread waits in its `exit` event, so no handler will run on it again. */
-  async appIsExiting() {
+  /**
+   * The app's thread waits in its `exit` event, so no handler will run on it again.
+   * @param {number} code
+   */
+  async appIsExiting(code) {
     const { heartbeat, data, sandboxes } = this.#monitor;
     const interrupted = this.#interrupted();
     const signOff = () =>
       sandboxes.includes("thread") ? heartbeat?.expire() : heartbeat?.leave(interrupted);
     await this.#end(signOff, { force: this.#forced || this.#exitCode !== 0 });
+    if (!(await flush())) (await prepareExit())(code); // Or the runtime would wait for that write.
     Atomics.store(data.signedOff, 0, 1);
     Atomics.notify(data.signedOff, 0);
   }
@@ -76,6 +97,7 @@ export class Departure {
         const late = graceS === null && awakeS() - begunAtS >= UNTIMED_JOB_GRACE_S;
         return this.leftS === 0 || !this.#worthWaiting(late ? begunAtS : null);
       });
+      this.#waitsForJobs = false;
       this.#deadlineS = Math.min(this.#deadlineS, awakeS() + IDLE_WAIT_S);
     }
     await until(() => this.leftS === 0);
@@ -149,6 +171,8 @@ export class Departure {
     await within(1, Promise.all([this.#monitor.heartbeat?.farewell(cut), signOff()])).catch((error) =>
       log(`could not sign off; any jobs held will be rescued: ${describe(error)}`),
     );
-    exit?.(this.#exitCode);
+    if (!exit) return;
+    await flush();
+    exit(this.#exitCode);
   }
 }

@@ -2,7 +2,8 @@
 import { once } from "node:events";
 import { Worker } from "node:worker_threads";
 import { within } from "../clock.js";
-import { describe, log } from "../log.js";
+import { log } from "../log.js";
+import { describe } from "../text.js";
 
 const PATIENCE_S = 2;
 
@@ -75,9 +76,9 @@ export async function haltApp() {
     const frames = (await within(PATIENCE_S, paused))[0].params.callFrames;
     const lines = frames.slice(0, 20).map(({ functionName, location }) => {
       const place = `${urls.get(location.scriptId)}:${location.lineNumber + 1}`;
-      return `\n    at ${functionName || "<anonymous>"} (${place})`;
+      return `at ${functionName || "<anonymous>"} (${place})`;
     });
-    log(`the event loop is blocked${lines.join("")}`);
+    log("the event loop is blocked", lines);
   } catch (error) {
     log(`the event loop is blocked, and its stack cannot be read: ${describe(error)}`);
   }

@@ -1,6 +1,7 @@
 // This process's lease in Redis, the locks of its jobs, and the rescue of dead processes' jobs.
 // Redis has the authority: each step is one script, shared with the Python worker.
-import { describe, log } from "../log.js";
+import { log } from "../log.js";
+import { describe } from "../text.js";
 
 /** @import { Held } from "../messages.js" */
 

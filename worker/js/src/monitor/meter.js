@@ -1,6 +1,6 @@
 // The facts about one fetch loop.
 import { rounded } from "../clock.js";
-import { clean } from "../log.js";
+import { clean } from "../text.js";
 
 const PAUSE_S = 1;
 const OVERDUE_JOBS_SHOWN = 10;

@@ -3,6 +3,7 @@ import { SharedJobsReader } from "../shared-jobs.js";
 import { TICK_MS, awakeS, realS, rounded } from "../clock.js";
 import { log } from "../log.js";
 import { confirms, excessSilenceS, localFault } from "../local-fault.js";
+import { writeLine } from "../stderr.js";
 import { Departure } from "./departure.js";
 import { Heartbeat } from "./heartbeat.js";
 import { Meter, heldJobs } from "./meter.js";
@@ -79,6 +80,8 @@ export class Monitor {
         return meter?.pause(message.reason);
       case "problem":
         return this.problems.note(message.task, message.error);
+      case "log":
+        return writeLine(message.line);
       case "beat":
         return this.#beat();
       case "slot":
@@ -92,7 +95,7 @@ export class Monitor {
       case "exiting":
         this.sandboxes = message.sandboxes;
         this.mirror();
-        return this.departure.appIsExiting();
+        return this.departure.appIsExiting(message.code);
     }
   }
 
@@ -160,10 +163,11 @@ export class Monitor {
 
     const fault = localFault(phase === "running" ? consumers : [], stall_after_s, calmS);
     if (fault && wedged) fault.text = `its event loop has been blocked for ${rounded(this.blockedS)}s`;
+    const shown = fault ?? departure.fault;
     /** @type {Health} */
     const health = {
       contract: 1,
-      status: fault ? "unhealthy" : "healthy",
+      status: shown ? "unhealthy" : "healthy",
       replica: {
         id: settings.replicaId,
         service: settings.service,
@@ -174,8 +178,8 @@ export class Monitor {
         drain_left_s: departure.leftS,
       },
       local: {
-        ok: !fault,
-        reason: fault?.reason ?? null,
+        ok: !shown,
+        reason: shown?.reason ?? null,
         consumers,
         event_loop_blocked_s: rounded(this.blockedS),
       },
@@ -243,7 +247,7 @@ export class Monitor {
     if (confirmed && orders.mayExit && (grant || orders.alone || unseen)) {
       const authority = grant ? "on the watchdog's grant" : "with no watchdog to ask";
       log(`exiting ${authority} (${fault.reason}): ${fault.text}`);
-      this.departure.selfExit(grant?.stop_grace_s);
+      this.departure.selfExit(fault, grant?.stop_grace_s);
     }
   }
 }

@@ -1,6 +1,7 @@
 // The side tasks of this process that fail. Each shows in the log once, and in `/health`.
 import { awakeS, rounded } from "../clock.js";
-import { clean, log } from "../log.js";
+import { log } from "../log.js";
+import { clean } from "../text.js";
 
 const MOST_SHOWN = 20;
 
@@ -25,7 +26,7 @@ export class Problems {
   /** @returns {import("../../stalldog.js").Problem[]} */
   read() {
     return [...this.#failing].slice(0, MOST_SHOWN).map(([task, { error, sinceS }]) => ({
-      task: clean(task),
+      task: clean(task, 256),
       error,
       lasted_s: rounded(awakeS() - sinceS),
     }));

@@ -1,8 +1,8 @@
 // The three answers of a replica: `/health`, `/health/ready` and `/metrics`.
 import { once } from "node:events";
 import { createServer } from "node:http";
-import { describe } from "../log.js";
 import { ConfigError } from "../settings.js";
+import { describe } from "../text.js";
 import { renderMetrics } from "./metrics.js";
 
 /** @import { Health } from "../../stalldog.js" */

@@ -1,7 +1,7 @@
 // What the monitor does in Redis at each beat. An error of one step ends no other, and is no outage.
 import { realS } from "../clock.js";
-import { describe } from "../log.js";
 import { causeOfRedisError } from "../outages.js";
+import { describe } from "../text.js";
 import { BEAT_MS } from "./heartbeat.js";
 
 /** @import { WaitList } from "../../stalldog.js" */

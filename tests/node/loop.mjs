@@ -1,0 +1,22 @@
+// An app with one polling loop and no library. A file in its folder stalls it: `park` stops the
+// polls, `write` has it write to standard error until that blocks, and `job` is a job that lasts
+// as long as the file.
+import { existsSync, writeSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import { start } from "../../worker/js/src/index.js";
+
+const { CHECK_ERROR } = process.env;
+const failing = () => Promise.reject(new Error(CHECK_ERROR));
+const dog = await start({ dependencies: CHECK_ERROR ? { postgres: failing } : {} });
+
+const loop = dog.loop("inbox", { every: "200ms", needs: [], concurrency: 2 });
+const job = async () => {
+  while (existsSync("job")) await sleep(50);
+};
+if (existsSync("job")) void loop.run(1, job);
+while (await loop.ready()) {
+  loop.fetched();
+  if (existsSync("park")) await sleep(3_600_000);
+  if (existsSync("write")) writeSync(2, "a line of the app's\n");
+  await sleep(100);
+}
