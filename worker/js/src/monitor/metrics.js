@@ -61,12 +61,12 @@ export function renderMetrics({ replica, local, shared }) {
  * @returns {[queue: string, row: Row][]}
  */
 function labelled(rows) {
-  /** @type {Map<string, number>} */
-  const seen = new Map();
+  const taken = new Set();
   return rows.map((row) => {
-    const count = (seen.get(row.queue) ?? 0) + 1;
-    seen.set(row.queue, count);
-    return [count > 1 ? `${row.queue}#${count}` : row.queue, row];
+    let label = row.queue;
+    for (let count = 2; taken.has(label); count++) label = `${row.queue}#${count}`;
+    taken.add(label);
+    return [label, row];
   });
 }
 
