@@ -1,7 +1,7 @@
 // An app with one polling loop and no library. A file in its folder stalls it: `park` stops the
-// polls, `write` has it write to standard error until that blocks, and `job` is a job that lasts
-// as long as the file.
-import { existsSync, writeSync } from "node:fs";
+// polls, `write` has it write to standard error until that blocks, and a FIFO `read` holds a thread
+// of the pool. `job` is a job that lasts as long as the file.
+import { existsSync, promises as files, writeSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { start } from "../../worker/js/src/index.js";
 
@@ -17,6 +17,7 @@ if (existsSync("job")) void loop.run(1, job);
 while (await loop.ready()) {
   loop.fetched();
   if (existsSync("park")) await sleep(3_600_000);
+  if (existsSync("read")) await files.readFile("read");
   if (existsSync("write")) writeSync(2, "a line of the app's\n");
   await sleep(100);
 }

@@ -1,23 +1,12 @@
 // The parts of worker/js that need no process of their own. tests/js runs this under Node.
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { Worker } from "node:worker_threads";
 import { SharedJobsReader, SharedJobsWriter } from "../../worker/js/src/shared-jobs.js";
 import { Meter } from "../../worker/js/src/monitor/meter.js";
-import { Orders } from "../../worker/js/src/monitor/orders.js";
 import { parseReply } from "../../worker/js/src/monitor/redis.js";
-import { DEFAULT_TIMINGS, localFault } from "../../worker/js/src/local-fault.js";
 import { readSettings } from "../../worker/js/src/settings.js";
-
-const table = JSON.parse(readFileSync(new URL("../cases/local_rule.json", import.meta.url)));
-
-for (const { name, consumer, calm_s = {}, watched_s, fault } of table.cases) {
-  test(`the local rule: ${name}`, () => {
-    const found = localFault([{ ...table.consumer, ...consumer }], 10, calm_s, watched_s);
-    assert.equal(found?.reason ?? null, fault);
-  });
-}
+import { asRedisUrl } from "../../worker/js/src/urls.js";
 
 const counts = () => ({ replies: new Uint32Array(1), jobs: new Uint32Array(1) });
 
@@ -95,68 +84,28 @@ test("a note that another thread is replacing is never read in part", async () =
   await thread.terminate();
 });
 
-async function ordersAfter(ageMs, published, grant = "") {
-  const environment = { REDIS_URL: "redis://redis", WATCHDOG_MODE: "auto", WATCHDOG_SETTLE: "1s" };
-  const orders = new Orders(readSettings({}, environment), "boot");
-  const text = JSON.stringify({ timings: DEFAULT_TIMINGS, watchdog_alive_s: 10, ...published });
-  await orders.refresh({ run: async () => [ageMs, text, grant] });
-  return orders;
-}
-
-test("a timed mode and a grant expire without the watchdog", async () => {
-  const published = { modes: [{ mode: "self-exit", for_s: 60 }, { mode: "restart" }] };
-  const fresh = await ordersAfter(0, published, '{"for_s": 30}');
-  const old = await ordersAfter(61_000, published, '{"for_s": 30}');
-  assert.deepEqual([fresh.mayExit, fresh.grant, fresh.alone], [true, { for_s: 30 }, false]);
-  assert.deepEqual([old.mode, old.grant, old.alone], ["restart", null, false]);
-  assert.equal(fresh.timings.settle_s, 1);
-});
-
-test("it stays if it is forbidden to exit, or cannot read its orders", async () => {
-  for (const published of [
-    { modes: [{ mode: "auto" }], may_exit: false },
-    { modes: [{ mode: "auto" }], timings: { stall_after_s: "soon" } },
-    { modes: [{ mode: "newer" }, { mode: "auto" }] },
-    { modes: null },
-  ]) {
-    assert.equal((await ordersAfter(0, published)).mayExit, false);
-  }
-});
-
 test("a reply is read only once all of it is there", () => {
   const bytes = Buffer.from("*3\r\n:-1\r\n*2\r\n$4\r\né\r\n\r\n$-1\r\n+OK\r\n");
   for (let end = 0; end < bytes.length; end++) assert.equal(parseReply(bytes.subarray(0, end), 0), null);
   assert.deepEqual(parseReply(bytes, 0).value, [-1, ["é\r\n", null], "OK"]);
 });
 
-test("settings are read as people type them", () => {
-  const settings = readSettings(
-    {},
-    {
-      REDIS_URL: "'rediss://app:p%40ss@[::1]:7000/2'",
-      WATCHDOG_MODE: "Self_Exit",
-      WATCHDOG_STOP_GRACE: "2m30s",
-      HEALTH_PORT: "",
-    },
-  );
-  const address = { host: "::1", port: 7000 };
-  assert.deepEqual(
-    [settings.redis, settings.mode, settings.stopGraceS, settings.port],
-    [{ address, tls: true, username: "app", password: "p@ss", database: 2 }, "self-exit", 150, 4002],
-  );
+test("a Redis URL takes redis-py's options", () => {
+  const overSocket = asRedisUrl("unix:///run/my%20redis.sock?db=2&username=app&password=p%40ss");
+  const address = { path: "/run/my redis.sock" };
+  assert.deepEqual(overSocket, { address, tls: null, username: "app", password: "p@ss", database: 2 });
+  assert.equal(asRedisUrl("rediss://redis?ssl_min_version=772").tls.minVersion, "TLSv1.3");
+  for (const option of ["db=one", "ssl_cert_reqs=maybe", "ssl_min_version=1.3"]) {
+    assert.throws(() => asRedisUrl(`rediss://redis?${option}`));
+  }
 });
 
-for (const [name, value, advice] of [
-  ["HEALTH_PORT", "70000", "a port is"],
-  ["WATCHDOG_MODE", "constructor", "a mode is"],
-  ["WATCHDOG_STOP_GRACE", "5 weeks", "a duration looks like"],
-  ["WATCHDOG_STALL_AFTER", "0", "more than zero"],
-  ["WATCHDOG_FAILURES", "1.5", "a whole number"],
-  ["REDIS_URL", "redis://:secret#1@redis", "write it as"],
-  ["REDIS_URL_FILE", "/nowhere", "cannot read"],
-]) {
-  test(`${name}=${value} is refused in one line`, () => {
-    const message = new RegExp(`^${name}: (?!.*secret).*${advice}.*$`);
-    assert.throws(() => readSettings({}, { [name]: value }), { name: "ConfigError", message });
-  });
-}
+test("an option wins over the variables, and a bad one is refused", () => {
+  const environment = { WATCHDOG_HEALTH_PORT: "4012", REDIS_URL: "the app's own" };
+  const { port, redis, warnings } = readSettings({ port: 4022, redisUrl: "redis://mine" }, environment);
+  assert.deepEqual([port, redis.address.host, warnings], [4022, "mine", []]);
+  for (const [name, value] of [["port", 70000], ["redisUrl", "redis://:secret#1@redis"]]) {
+    const message = new RegExp(`^${name}: (?!.*secret).*$`);
+    assert.throws(() => readSettings({ [name]: value }, {}), { name: "ConfigError", message });
+  }
+});

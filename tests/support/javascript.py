@@ -32,6 +32,10 @@ def loop_replica(stack, runtime="node", name="worker-1", **variables):
     return stack.worker(name, command=[program(runtime), LOOP_APP], **variables)
 
 
+def problems(worker):
+    return {problem["task"]: problem["error"] for problem in worker.health["local"]["problems"]}
+
+
 def fleet(stack, mode, runtime="node", replicas=2, **variables):
     """A watchdog that runs its own replicas, once it has seen them all well."""
     ports = [reserve_port() for _ in range(replicas)]

@@ -9,7 +9,7 @@ export interface Options {
   dependencies?: Record<string, () => unknown>;
   /** The Redis that holds the queues. By default `REDIS_URL`. */
   redisUrl?: string;
-  /** By default `HEALTH_PORT`, or 4002. With `false`, serve `health()` yourself. */
+  /** By default `WATCHDOG_HEALTH_PORT`, `HEALTH_PORT` or 4002. With `false`, serve `health()` yourself. */
   port?: number | false;
 }
 
@@ -74,6 +74,8 @@ export interface Health {
     phase: "starting" | "running" | "draining";
     mode: string;
     drain_left_s: number | null;
+    /** How it hears a watchdog that is alive, if it does. */
+    orders_via?: "url" | "redis" | null;
   };
   local: {
     ok: boolean;
@@ -114,6 +116,8 @@ export interface Dependency {
   error: string | null;
   last_down_age_s: number | null;
   refusing?: boolean;
+  /** Of Redis: it holds no orders of the watchdog that the replica hears, so may be another. */
+  foreign?: boolean;
 }
 
 export interface HeldJobs {

@@ -10,7 +10,8 @@ import { Link } from "./app/link.js";
 import { watchLoop } from "./app/loop.js";
 import { followShutdown } from "./app/shutdown.js";
 import { TICK_MS } from "./clock.js";
-import { ConfigError, asName, readSettings, refuseUnknown, setting } from "./settings.js";
+import { readSettings } from "./settings.js";
+import { ConfigError, asName, refuseUnknown, setting } from "./values.js";
 
 export { ConfigError };
 
@@ -45,8 +46,7 @@ export async function start(options = {}) {
   return {
     watch(worker, options = {}) {
       refuseUnknown(options, ["timeout", "needs"]);
-      if (!settings.redis) throw new ConfigError("set REDIS_URL, or give start() a redisUrl");
-      watchWorker(worker, bootId, (spec) => new Consumer(gate, link, spec, options));
+      watchWorker(worker, settings.redis && bootId, (spec) => new Consumer(gate, link, spec, options));
       return worker;
     },
     loop(name, options) {

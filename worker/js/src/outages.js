@@ -3,8 +3,9 @@
 import { describe } from "./text.js";
 
 /**
- * @typedef {"down" | "full" | "login" | "own"} Cause `full`: the server has no room for a new
- *   connection. `login`: one side does not accept the other's password or certificate.
+ * @typedef {"down" | "full" | "login" | "setting" | "own"} Cause `full`: the server has no room for a
+ *   new connection. `login`: one side does not accept the other's password or certificate. `setting`:
+ *   no connection could be tried.
  */
 
 const FULL = /max number of clients|too many (clients|connections)|connection slots are reserved|no more connections allowed/;
@@ -25,6 +26,7 @@ export class ReplyError extends Error {
  */
 export function causeOfRedisError(error) {
   const text = describe(error);
+  if (error?.name === "ConfigError") return "setting";
   if (FULL.test(text)) return "full";
   if (REFUSED_LOGIN.test(text) || REFUSED_CERTIFICATE.test(error?.code)) return "login";
   return ["ReplyError", "TypeError"].includes(error?.name) && !UNFIT.test(text) ? "own" : "down";

@@ -1,28 +1,37 @@
-// A replica's settings: the variables of the Python worker, read in the same way.
-import { readFileSync } from "node:fs";
+// A replica's settings: the variables of the Python agent, held to the same table of cases.
 import { hostname } from "node:os";
-import { clean, describe } from "./text.js";
+import { asRedisUrl, asWatchdogUrl } from "./urls.js";
+import { asCount, asDuration, asMode, asName, asPort, asSeconds, setting, variable } from "./values.js";
 
 /** @typedef {ReturnType<typeof readSettings>} Settings */
+/** @typedef {<T>(name: string, parse: (text: string) => T) => T | null} Read */
 
-export class ConfigError extends Error {
-  name = "ConfigError";
-}
-
-export const MODES = ["alert-only", "self-exit", "restart", "auto"];
-/** @type {Record<string, string>} */
-const RFC_OPTIONS = { a: "alert-only", b: "self-exit", c: "restart" };
-/** @type {Record<string, number>} */
-const UNIT_S = { d: 86400, h: 3600, m: 60, s: 1, ms: 0.001 };
-const AMOUNT = /(\d+(?:\.\d+)?|\.\d+)\s*(ms|[dhms])\s*/g;
+const DEFAULT_PORT = 4002;
+const SECRET = ["redisUrl", "REDIS_URL", "WATCHDOG_TOKEN"];
 
 /**
+ * Throws a `ConfigError` only for an option, or a variable that can be nobody's but ours.
  * @param {import("../stalldog.js").Options} options
  * @param {NodeJS.ProcessEnv} environment
  */
-export function readSettings(options, environment = process.env) {
-  /** @type {<T>(name: string, parse: (text: string) => T) => T | null} */
-  const read = (name, parse) => optional(name, parse, variable(environment, name));
+export function readSettings({ port, redisUrl }, environment = process.env) {
+  /** @type {<T>(name: string, parse: (text: string) => T, value: unknown) => T | null} */
+  const given = (name, parse, value) =>
+    value == null ? null : setting(name, parse, value, { secret: SECRET.includes(name) });
+  /** @type {Read} */
+  const read = (name, parse) => given(name, parse, variable(environment, name));
+  /** @type {string[]} Why it does without a variable that the app may have set for itself. */
+  const warnings = [];
+  /** @type {Read} */
+  const borrow = (name, parse) => {
+    try {
+      return read(name, parse);
+    } catch (error) {
+      warnings.push(Object(error).message);
+      return null;
+    }
+  };
+
   const timings = {
     interval_s: read("WATCHDOG_INTERVAL", asDuration),
     failures: read("WATCHDOG_FAILURES", asCount),
@@ -31,138 +40,43 @@ export function readSettings(options, environment = process.env) {
     settle_s: read("WATCHDOG_SETTLE", asSeconds),
     start_grace_s: read("WATCHDOG_START_GRACE", asDuration),
   };
-  const { port, redisUrl } = options;
+  const choosePort = () =>
+    given("port", asPort, port) ?? read("WATCHDOG_HEALTH_PORT", asPort) ?? borrow("HEALTH_PORT", asPort);
   return {
-    replicaId: read("REPLICA_ID", asName) ?? hostname(),
+    replicaId: borrow("REPLICA_ID", asName) ?? hostname(),
     service: read("WATCHDOG_SERVICE", asName) ?? "worker",
     namespace: read("WATCHDOG_NAMESPACE", asName) ?? "stalldog",
     mode: read("WATCHDOG_MODE", asMode) ?? "alert-only",
-    host: read("HEALTH_HOST", String),
-    port:
-      port === false ? null : (optional("port", asPort, port) ?? read("HEALTH_PORT", asPort) ?? 4002),
-    redis: optional("redisUrl", asRedis, redisUrl) ?? read("REDIS_URL", asRedis),
+    host: borrow("HEALTH_HOST", String),
+    port: port === false ? null : (choosePort() ?? DEFAULT_PORT),
+    portIsOption: port != null,
+    redis: given("redisUrl", asRedisUrl, redisUrl) ?? borrow("REDIS_URL", asRedisUrl),
+    ...readWatchdog(read),
     stopGraceS: read("WATCHDOG_STOP_GRACE", asDuration),
     leaseS: read("WATCHDOG_HEARTBEAT_LEASE", asLease),
     /** @type {Partial<import("./local-fault.js").Timings>} The rest follow the watchdog's. */
     ownTimings: Object.fromEntries(Object.entries(timings).filter(([, value]) => value !== null)),
+    warnings,
   };
 }
 
 /**
- * Parse one value, naming the setting and the value in any error.
- * @template T
- * @param {string} name
- * @param {(text: string) => T} parse
- * @param {unknown} value
+ * With a problem the app runs on, and the replica never takes itself to be alone.
+ * @param {Read} read
  */
-export function setting(name, parse, value) {
+function readWatchdog(read) {
   try {
-    return parse(asText(value));
+    const url = read("WATCHDOG_URL", asWatchdogUrl);
+    return { watchdog: url && { ...url, token: read("WATCHDOG_TOKEN", asToken) }, watchdogProblem: null };
   } catch (error) {
-    const shown = parse === asRedis ? "this URL" : `'${clean(value)}'`;
-    throw new ConfigError(`${name}: cannot use ${shown}: ${Object(error).message}`);
+    return { watchdog: null, watchdogProblem: String(Object(error).message) };
   }
 }
 
-/** @type {<T>(name: string, parse: (text: string) => T, value: unknown) => T | null} */
-export const optional = (name, parse, value) => (value == null ? null : setting(name, parse, value));
-
-/**
- * A misspelt `timeout` would otherwise protect nothing, in silence.
- * @param {object} options
- * @param {string[]} known
- */
-export function refuseUnknown(options, known) {
-  const unknown = Object.keys(options).find((key) => !known.includes(key));
-  if (unknown) throw new ConfigError(`no option is named ${unknown}; there are ${known.join(", ")}`);
-}
-
-/**
- * The variable, or the content of the file that `NAME_FILE` names. Empty counts as unset.
- * @param {NodeJS.ProcessEnv} environment
- * @param {string} name
- */
-function variable(environment, name) {
-  const value = asText(environment[name] ?? "");
-  const path = asText(environment[`${name}_FILE`] ?? "");
-  if (value && path) throw new ConfigError(`${name} and ${name}_FILE are both set; keep one`);
-  try {
-    return (path ? asText(readFileSync(path, "utf8")) : value) || null;
-  } catch (error) {
-    throw new ConfigError(`${name}_FILE: cannot read ${path}: ${describe(error)}`);
-  }
-}
-
-/**
- * Drop what editors and env files add: a byte-order mark, spaces, one pair of quotes.
- * @param {unknown} value
- */
-function asText(value) {
-  return String(value).trim().replace(/^(?:"([^"]*)"|'([^']*)')$/, "$1$2").trim();
-}
-
 /** @param {string} text */
-function asMode(text) {
-  const word = text.toLowerCase().replace(/[_ ]/g, "-");
-  if (Object.hasOwn(RFC_OPTIONS, word)) return RFC_OPTIONS[word];
-  if (MODES.includes(word)) return word;
-  throw new Error("a mode is alert-only, self-exit, restart or auto");
-}
-
-/** @param {string} text */
-function asSeconds(text) {
-  let seconds = 0;
-  const rest = text.toLowerCase().replace(AMOUNT, (_, amount, unit) => {
-    seconds += Number(amount) * UNIT_S[unit];
-    return "";
-  });
-  if (rest || !text) seconds = /^[\d.]+$/.test(text) ? Number(text) : NaN;
-  if (seconds <= 3650 * UNIT_S.d) return seconds;
-  throw new Error("a duration looks like 90, 90s, 1m30s, 500ms or 2h");
-}
-
-/** @param {string} text */
-export function asDuration(text) {
-  const seconds = asSeconds(text);
-  if (seconds > 0) return seconds;
-  throw new Error("the duration must be more than zero, such as 10s");
-}
-
-/** @param {string} text */
-export function asCount(text) {
-  if (/^\d{1,9}$/.test(text) && Number(text) >= 1) return Number(text);
-  throw new Error("give a whole number, 1 or more");
-}
-
-/** @param {string} text */
-function asPort(text) {
-  if (/^\d{1,5}$/.test(text) && Number(text) >= 1 && Number(text) <= 65535) return Number(text);
-  throw new Error("a port is a number from 1 to 65535");
-}
-
-/** @param {string} text */
-export function asName(text) {
-  if (/^\P{C}{1,128}$/u.test(text)) return text;
-  throw new Error("a name has 1 to 128 printable characters");
-}
-
-/** @param {string} text */
-function asRedis(text) {
-  const advice = "write it as redis://[:password@]host:6379[/db], with the password percent-encoded";
-  if (!URL.canParse(text)) throw new Error(advice);
-  const url = new URL(text);
-  const unix = url.protocol === "unix:";
-  const overTcp = /^rediss?:$/.test(url.protocol) && url.hostname && /^\/?\d*\/?$/.test(url.pathname);
-  if (!(unix || overTcp) || url.hash) throw new Error(advice);
-  return {
-    address: unix
-      ? { path: url.pathname }
-      : { host: url.hostname.replace(/^\[|\]$/g, ""), port: Number(url.port || 6379) },
-    tls: url.protocol === "rediss:",
-    username: decodeURIComponent(url.username),
-    password: decodeURIComponent(url.password),
-    database: Number(url.searchParams.get("db") ?? (unix ? 0 : url.pathname.replaceAll("/", ""))),
-  };
+function asToken(text) {
+  if (/^[ -~]+$/.test(text)) return text;
+  throw new Error("a token is one line of ASCII characters");
 }
 
 /** @param {string} text */

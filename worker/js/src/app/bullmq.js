@@ -4,8 +4,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { until } from "../clock.js";
 import { log } from "../log.js";
 import { causeOfRedisError } from "../outages.js";
-import { ConfigError } from "../settings.js";
 import { describe } from "../text.js";
+import { ConfigError } from "../values.js";
 import { HOLD_POLL_MS } from "./consumer.js";
 import { handBack, lastTry, named, sparingOutages } from "./hand-back.js";
 
@@ -21,7 +21,7 @@ const watched = new WeakSet();
 
 /**
  * @param {Internals} worker
- * @param {string} bootId
+ * @param {string | null} bootId Null if this process has no heartbeat, and so its jobs no rescue.
  * @param {Register} register
  */
 export function watchWorker(worker, bootId, register) {
@@ -48,10 +48,10 @@ export function watchWorker(worker, bootId, register) {
     return log(`this BullMQ has no ${missing.join(", ")}: ${worker.name} has no fetch signal`);
   }
 
-  const rescued = heedsInterruptions(worker);
+  const rescued = bootId !== null && heedsInterruptions(worker);
   // Its lock tokens are "ID:N", and rescue knows a job's owner by the token.
   if (rescued) worker.id = `stalldog:${bootId}:${worker.id}`;
-  else log(`this BullMQ is too old for rescue: ${worker.name} keeps BullMQ's own stalled check`);
+  else if (bootId) log(`this BullMQ is too old for rescue: ${worker.name} keeps BullMQ's own stalled check`);
   consumer.sandboxes = () =>
     Object.values(worker.childPool?.retained ?? {}).map((it) => it.childProcess?.pid ?? "thread");
   wrapFetching(worker, consumer, stirred);

@@ -1,8 +1,8 @@
 // The part of a fetch loop that BullMQ and a hand-written loop have in common.
 import { realS } from "../clock.js";
 import { log } from "../log.js";
-import { ConfigError, asDuration, optional } from "../settings.js";
 import { clean } from "../text.js";
+import { ConfigError, asDuration, optional } from "../values.js";
 
 /** @import { ConsumerSpec } from "../messages.js" */
 /** @typedef {Omit<ConsumerSpec, "timeoutS" | "needs">} Shape */

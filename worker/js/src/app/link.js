@@ -3,9 +3,9 @@ import { Worker } from "node:worker_threads";
 import { SharedJobsWriter } from "../shared-jobs.js";
 import { log } from "../log.js";
 import { DEFAULT_TIMINGS } from "../local-fault.js";
-import { ConfigError } from "../settings.js";
 import { delegateWrites } from "../stderr.js";
 import { describe } from "../text.js";
+import { ConfigError } from "../values.js";
 
 /** @import { Health } from "../../stalldog.js" */
 /** @import { MonitorData, ToApp, ToMonitor } from "../messages.js" */

@@ -1,7 +1,7 @@
 // A hand-written polling loop.
 import { setTimeout as sleep } from "node:timers/promises";
 import { until } from "../clock.js";
-import { asCount, asDuration, asName, optional, setting } from "../settings.js";
+import { asCount, asDuration, asName, optional, setting } from "../values.js";
 import { HOLD_POLL_MS } from "./consumer.js";
 
 /**

@@ -7,7 +7,8 @@ import { writeLine } from "../stderr.js";
 import { Departure } from "./departure.js";
 import { Heartbeat } from "./heartbeat.js";
 import { Meter, heldJobs } from "./meter.js";
-import { Orders } from "./orders.js";
+import { OrdersByUrl } from "./orders/by-url.js";
+import { StandingOrders } from "./orders/standing.js";
 import { Ports } from "./ports.js";
 import { Problems } from "./problems.js";
 import { Reading } from "./reading.js";
@@ -20,6 +21,8 @@ import { Upkeep } from "./upkeep.js";
 const SUSPENDED_AFTER_S = 3;
 const RECONNECT_S = 3;
 const JOBS_SHOWN = 100;
+const NO_REDIS =
+  "there is no usable REDIS_URL or redisUrl, so a parked BullMQ worker is not found and no job is rescued";
 
 export class Monitor {
   /** @type {Map<number, Meter>} */
@@ -36,6 +39,8 @@ export class Monitor {
   #failingSinceS = 0;
   #readings;
   #upkeep;
+  #ordersByUrl;
+  #loggedMode;
 
   /**
    * @param {MonitorData} data
@@ -50,12 +55,15 @@ export class Monitor {
     const redis = settings.redis && new Redis(settings.redis);
     this.heartbeat = redis && new Heartbeat(redis, settings, bootId, this.#sharedJobs);
     this.#upkeep = redis && this.heartbeat && new Upkeep(this, redis, this.heartbeat);
-    this.orders = new Orders(settings, bootId);
+    this.orders = new StandingOrders(settings);
+    this.#ordersByUrl = new OrdersByUrl(data, this.orders, this.problems);
+    this.#loggedMode = this.orders.mode;
     this.departure = new Departure(this);
   }
 
   start() {
     setInterval(() => this.#tick(), TICK_MS);
+    void this.#ordersByUrl.askIfDue(false);
     const redis = this.#readings.get("redis");
     if (redis) void this.#upkeep?.run(redis);
   }
@@ -144,10 +152,13 @@ export class Monitor {
     const excused = this.blockedS > stall_after_s / 2 && this.#hasTimeLeft;
     const phase = departure.begun ? "draining" : this.#started ? "running" : "starting";
     const waitLists = this.#upkeep?.waitLists ?? [];
+    const unprobed = this.#readings.get("redis")?.cannotTry ?? true;
     const consumers = [...this.meters.values()].map((meter) => {
       const { queue, bull } = meter.spec;
       const queuePaused = Boolean(bull) && waitLists.some((it) => it.queue === queue && it.paused);
-      return meter.read(stall_after_s, { queuePaused, wedged, excused });
+      const consumer = meter.read(stall_after_s, { queuePaused, wedged, excused });
+      // With no probe of Redis, its outage would pass for a parked worker.
+      return bull && unprobed ? { ...consumer, fetch_silence_s: null, fetch_every_s: null } : consumer;
     });
 
     /** @type {Record<string, Dependency>} */
@@ -160,6 +171,7 @@ export class Monitor {
       if (dependency) dependencies[name] = dependency;
       if (dependency?.last_down_age_s != null) calmS[name] = dependency.last_down_age_s - settle_s;
     }
+    if (dependencies.redis) dependencies.redis.foreign = this.orders.redisIsForeign;
 
     const fault = localFault(phase === "running" ? consumers : [], stall_after_s, calmS);
     if (fault && wedged) fault.text = `its event loop has been blocked for ${rounded(this.blockedS)}s`;
@@ -176,6 +188,7 @@ export class Monitor {
         phase,
         mode: this.orders.mode,
         drain_left_s: departure.leftS,
+        orders_via: this.orders.via,
       },
       local: {
         ok: !shown,
@@ -208,6 +221,8 @@ export class Monitor {
       this.heartbeat.queues.set(prefix, spec.queue);
       this.heartbeat.lockMs = Math.max(this.heartbeat.lockMs, lockMs);
       most[prefix] = Math.min(most[prefix] ?? Infinity, mostInterruptions);
+    } else if (spec.bull) {
+      this.problems.note("the probe of redis", NO_REDIS);
     }
   }
 
@@ -235,6 +250,8 @@ export class Monitor {
     }
     const { health, fault } = this.assess();
     if (this.#mayWaitForLock(health)) void this.#ports.refresh(this.sandboxes);
+    void this.#ordersByUrl.askIfDue(fault !== null);
+    if (orders.mode !== this.#loggedMode) log(`mode is now ${(this.#loggedMode = orders.mode)}`);
     if (!fault) return void (this.#failedChecks = 0);
     if (this.#failedChecks++ === 0) {
       this.#failingSinceS = awakeS();

@@ -5,7 +5,7 @@ import { existsSync, readFileSync, readdirSync } from "node:fs";
 import net from "node:net";
 import { within } from "../clock.js";
 import { ReplyError, causeOfRedisError } from "../outages.js";
-import { ConfigError } from "../settings.js";
+import { ConfigError } from "../values.js";
 
 /** @typedef {NonNullable<import("../settings.js").Settings["redis"]>} Server */
 
@@ -57,10 +57,7 @@ export class Redis {
 
   async #connect() {
     const { address, tls, username, password, database } = this.#server;
-    const servername = address.host && !net.isIP(address.host) ? address.host : undefined;
-    const socket = tls
-      ? (await import("node:tls")).connect({ ...address, servername })
-      : net.connect(address);
+    const socket = tls ? (await import("./tls.js")).connectSecurely(address, tls) : net.connect(address);
     let received = Buffer.alloc(0);
     /** @param {unknown} reply */
     const deliver = (reply) => socket === this.#socket && this.#onReply(reply);

@@ -1,6 +1,7 @@
 // Where the monitor's thread begins.
 import { parentPort, workerData } from "node:worker_threads";
-import { ConfigError } from "../settings.js";
+import { log } from "../log.js";
+import { ConfigError } from "../values.js";
 import { Monitor } from "./monitor.js";
 import { serve } from "./serve.js";
 
@@ -11,8 +12,8 @@ const tell = (message) => parentPort?.postMessage(message);
 
 try {
   const monitor = new Monitor(data, tell);
-  const { host, port } = data.settings;
-  if (port !== null) await serve(host, port, () => monitor.health());
+  for (const warning of data.settings.warnings) log(`going on without ${warning}`);
+  await serve(data.settings, monitor);
   parentPort?.on("message", (message) => monitor.receive(message));
   monitor.start();
   tell({ type: "started", problem: null });

@@ -3,6 +3,7 @@ import { realS } from "../clock.js";
 import { causeOfRedisError } from "../outages.js";
 import { describe } from "../text.js";
 import { BEAT_MS } from "./heartbeat.js";
+import { readOrders } from "./orders/by-redis.js";
 
 /** @import { WaitList } from "../../stalldog.js" */
 
@@ -43,7 +44,7 @@ export class Upkeep {
       const result = await this.#runOnce().then(
         () => ({ error: null }),
         (error) => {
-          this.#monitor.orders.lostContact();
+          this.#monitor.orders.cannotTell("redis");
           this.waitLists = [];
           return { error: describe(error), cause: causeOfRedisError(error) };
         },
@@ -57,8 +58,7 @@ export class Upkeep {
 
   async #runOnce() {
     const [{ orders, data, tell }, heartbeat] = [this.#monitor, this.#heartbeat];
-    const heard = await this.#step("reading the watchdog's orders", () => orders.refresh(this.#redis));
-    if (!heard) orders.lostContact();
+    await this.#step("reading the watchdog's orders", () => readOrders(this.#redis, data, orders));
     heartbeat.leaseS =
       data.settings.leaseS ?? Math.min(10, Math.max(3, orders.timings.frozen_after_s / 2));
     await this.#step("the heartbeat", () => heartbeat.beat((job) => tell({ type: "lost", job })));
@@ -79,7 +79,6 @@ export class Upkeep {
       },
     );
     this.#monitor.problems.note(task, error);
-    return error === null;
   }
 
   async #readWaitLists() {
