@@ -24,10 +24,19 @@ def run(*command, **options):
     return done.stdout
 
 
-def test_the_unit_tests_and_pythons_table_of_cases_pass():
-    cases = json.loads((ROOT / "tests/cases/local_rule.json").read_text())["cases"]
-    report = run("node", "--test-reporter=tap", APP.with_name("units.test.mjs"))
-    assert re.findall(r"(?m)^ok \d+ - the local rule: (.*)", report) == [it["name"] for it in cases]
+def test_the_unit_tests_pass():
+    run("node", APP.with_name("units.test.mjs"))
+
+
+@pytest.mark.parametrize("runtime", ["node", "bun"])
+def test_every_case_that_python_is_held_to_passes(runtime):
+    tables = sorted((ROOT / "tests/cases").iterdir())
+    cases = [
+        f"{table.stem}: {case['name']}"
+        for table in tables
+        for case in json.loads(table.read_text())["cases"]
+    ]
+    assert run(program(runtime), APP.with_name("cases.mjs")).splitlines() == cases
 
 
 def test_the_pages_example_installs_has_the_right_types_and_runs(stack, tmp_path):
@@ -132,7 +141,7 @@ def test_misuse_gets_one_line_and_a_missing_hook_means_no_signal(stack, runtime)
     said = run(program(runtime), *flags, "-e", MISUSE, cwd=APP.parent, env=environment, timeout=60)
     *lines, consumers = said.splitlines()
     beginnings = [
-        f"HEALTH_PORT: cannot listen on {stack.inbox.port}",
+        f"port: cannot listen on {stack.inbox.port}",
         "dependencies: postgres needs a function",
         "call start() once",
         "watch() takes a BullMQ Worker",
