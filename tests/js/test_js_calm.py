@@ -1,4 +1,4 @@
-"""Drills 3 to 6, 15 and 16 on BullMQ for JavaScript: what is not its own fault heals nobody."""
+"""Drills 3 to 6, 15, 16 and 33 in JavaScript: what is not its own fault heals nobody."""
 
 import signal
 from pathlib import Path
@@ -156,3 +156,22 @@ def test_the_apps_own_server_may_serve_the_document(stack):
     eventually(lambda: watchdog.sees_well(1))
     stack.enqueue("compute", {"s": 600})
     assert worker.wait() == 75, "no watchdog can see this fault, so it needs no grant"
+
+
+@pytest.mark.parametrize(("runtime", "version"), [("node", 5), ("bun", 6)])
+def test_drill_33_a_job_within_its_timeout_may_block_the_loop_and_runs_once(
+    stack, runtime, version
+):
+    variables = {"TIMEOUT": "1m", "LOCK_MS": 2000, "STALLED_INTERVAL": 500, "BULLMQ": version}
+    watchdog = fleet(stack, "auto", runtime, replicas=3, DRAIN_DELAY=1.2, **variables)
+    before = watchdog.boots
+    # The third replica would take over either job. A spell is too short to count as a block. Two
+    # are long enough for BullMQ to give up on its fetch, and it reconnects one step a spell.
+    jobs = [stack.enqueue("compute", {"s": 9})]
+    eventually(lambda: stack.journal("start"))
+    jobs.append(stack.enqueue("spells", {"s": 1.15, "times": 8}))
+
+    eventually(lambda: {stack.state(job) for job in jobs} == {"completed"})
+    assert [entry["id"] for entry in stack.journal("start")] == jobs
+    assert "unhealthy" not in watchdog.log
+    assert (watchdog.heals, watchdog.boots, stack.inbox.story()) == ([], before, [])

@@ -33,6 +33,9 @@ const handlers = {
   },
   wait: ({ data }, signal) => sleep(1000 * (data.s ?? 0), null, data.heed ? { signal } : {}),
   compute: ({ data }) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1000 * data.s),
+  async spells(job) {
+    for (let times = job.data.times; times--; await new Promise(setImmediate)) handlers.compute(job);
+  },
   hang: (job) => job.stalledCounter || new Promise(() => {}),
   fail: () => Promise.reject(new Error("no good")),
   wedge: () => sleep(300).then(spinForGood),
@@ -71,7 +74,7 @@ function consume(queue, options = {}, handler = processor) {
   return worker;
 }
 
-dog.watch(consume("store", { lockDuration: 120_000 }), { timeout: env.TIMEOUT });
+dog.watch(consume("store", { lockDuration: Number(env.LOCK_MS ?? 120_000) }), { timeout: env.TIMEOUT });
 if (flags.has("more-queues")) {
   dog.watch(consume("limited", { limiter: { max: 1, duration: 600_000 } }));
   dog.watch(consume("later"));

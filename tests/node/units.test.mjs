@@ -22,6 +22,13 @@ test("silence counts from a free slot, and a pause that is not renewed stops hid
   assert.deepEqual([at(44.5).paused_reason, at(65).fetch_silence_s], ["rate_limit", 20]);
 });
 
+test("time in which the event loop was blocked slows silence, and does not start it again", () => {
+  let now = 0;
+  const meter = new Meter({ concurrency: 1, fetchEveryS: 1, timeoutS: null }, counts(), () => now);
+  while (now < 20) (now++, meter.discount(0.75));
+  assert.equal(meter.read(10, {}).fetch_silence_s, 5);
+});
+
 test("a job has time left within its timeout, if it began early enough", () => {
   let now = 100;
   const meters = [30, null].map((timeoutS) => new Meter({ timeoutS }, counts(), () => now));

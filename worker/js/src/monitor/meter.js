@@ -92,6 +92,16 @@ export class Meter {
   }
 
   /**
+   * Time that is not to count as silence. Unlike an excuse, it leaves what has built up.
+   * @param {number} seconds
+   */
+  discount(seconds) {
+    const nowS = this.#clock();
+    if (nowS < this.#pausedUntilS) return;
+    this.#quietSinceS = Math.min(nowS, Math.max(this.#quietSinceS, this.#pausedUntilS) + seconds);
+  }
+
+  /**
    * The jobs that have run this much past their timeout, oldest first.
    * @param {number} marginS
    */

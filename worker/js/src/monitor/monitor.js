@@ -242,6 +242,8 @@ export class Monitor {
       for (const meter of this.meters.values()) meter.excuse("event_loop_blocked");
     }
     for (const meter of this.meters.values()) {
+      // Under a run of short blocks a fetch or a reconnection gets one step further with each.
+      meter.discount(Math.min(this.blockedS, TICK_MS / 1000));
       if (meter.starting(orders.timings.start_grace_s)) meter.excuse("starting");
       // Redis refuses us, and has never answered BullMQ either. A restart would change nothing.
       else if (!meter.heard && meter.spec.bull && this.#readings.get("redis")?.misconfigured) {
