@@ -140,3 +140,14 @@ def test_its_redis_is_foreign_until_the_watchdogs_orders_are_there_too(stack):
     stand_in.answer = STANDBY
     eventually(lambda: via(worker) == "redis")
     assert worker.health["replica"]["mode"] == "alert-only"
+
+
+def test_a_watchdog_with_no_redis_grants_the_exit(stack):
+    listen = f"127.0.0.1:{reserve_port()}"
+    worker = loop_replica(stack, WATCHDOG_URL=listen, WATCHDOG_TOKEN="s3cret")
+    variables = {"WATCHDOG_LISTEN": listen, "WATCHDOG_TOKEN": "s3cret", "WATCHDOG_REDIS": None}
+    stack.watchdog("--mode", "self-exit", watching=[worker], **variables)
+    eventually(lambda: via(worker) == "url" and not problems(worker))
+    (stack.folder / "park").touch()
+    assert worker.wait() == 75
+    assert "exiting on the watchdog's grant" in worker.log
