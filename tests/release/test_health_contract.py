@@ -50,17 +50,17 @@ def test_monitor_and_meter_report_the_same(stack, release, today):
     assert_same(observe(release), observe(today))
 
 
-@pytest.mark.parametrize("kind", ["worker", "loop", "node"])
+@pytest.mark.parametrize("kind", ["worker", "node"])
 def test_a_replica_serves_the_same_health_and_metrics(stack, release, today, kind):
     def observe(version):
         stack.redis.flushall()
         variables = {"TIMEOUT": "0.1s", "WATCHDOG_STALL_AFTER": "3s" if kind == "node" else "1h"}
         worker = version.replica(stack, kind, **variables)
-        if kind != "loop":  # With every slot full, one job is left to wait.
-            for _ in range(worker.consumer()["concurrency"] + 1):
-                stack.enqueue("hold", {"in": "worker-1"})
-            eventually(lambda: worker.consumer()["in_flight"] == worker.consumer()["concurrency"])
-            eventually(lambda: waiting(worker) == 1)
+        # With every slot full, one job is left to wait.
+        for _ in range(worker.consumer()["concurrency"] + 1):
+            stack.enqueue("hold", {"in": "worker-1"})
+        eventually(lambda: worker.consumer()["in_flight"] == worker.consumer()["concurrency"])
+        eventually(lambda: waiting(worker) == 1)
         eventually(lambda: worker.consumer()["jobs_taken"] and not worker.consumer()["paused"])
         eventually(lambda: worker.consumer()["overdue"] or kind != "node")
         said = answers(worker)

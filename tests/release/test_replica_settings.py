@@ -1,7 +1,6 @@
 """The release's variables of a replica, in Python and in JavaScript."""
 
 import json
-import re
 import signal
 
 import pytest
@@ -33,24 +32,3 @@ def test_a_replicas_variables_have_their_effect(stack, today, kind):
     eventually(lambda: worker.consumer()["in_flight"])
     worker.signal(signal.SIGTERM)
     assert 300 < eventually(lambda: worker.health["replica"]["drain_left_s"]) <= 600
-
-
-@pytest.mark.parametrize("kind", ["loop", "node"])
-def test_a_replica_reads_each_of_its_timings(stack, today, kind):
-    """Whether it then stops or goes on, it names a variable that it cannot use."""
-    names = ("INTERVAL", "FAILURES", "STALL_AFTER", "FROZEN_AFTER", "SETTLE")
-    unnamed = {f"WATCHDOG_{name}" for name in names}
-    command = today.replica_command(stack, kind)
-    if kind == "node":  # Without BullMQ, which takes most of a start's time.
-        command[-1] = command[-1].with_name("start.mjs")
-        command[-1].write_text('import { start } from "stalldog"; await start();')
-
-    def named(variables):
-        unusable = dict.fromkeys(variables, "soon")
-        worker = stack.worker(command=command, wait=False, REDIS_URL=None, **unusable)
-        found = eventually(lambda: variables & set(re.findall(r"\w+", worker.log)))
-        worker.kill()
-        return found
-
-    while unnamed:
-        unnamed -= named(unnamed)

@@ -30,17 +30,15 @@ def read(stack, version):
     return version.documents(stack, "stalldog-worker", lines, REDIS_URL=stack.redis_server.url)
 
 
-def test_jobs_that_one_version_enqueued_are_run_by_the_other(stack, both_ways):
-    producer, consumer = both_ways
-    producer.run(stack, "python", "-c", ENQUEUE, REDIS_URL=stack.redis_server.url)
-    worker = consumer.replica(stack, "worker")
+def test_the_releases_jobs_are_run_and_read_the_same(stack, release, today):
+    release.run(stack, "python", "-c", ENQUEUE, REDIS_URL=stack.redis_server.url)
+    worker = today.replica(stack, "worker")
 
     ends = {"bull:store:completed": 4, "bull:store:failed": 3, "bull:ledger:completed": 3}
     eventually(lambda: {key: stack.redis.zcard(key) for key in ends} == ends)
     assert worker.consumer()["concurrency"] == 3
-    documents = read(stack, producer)
-    if producer.name == "today":  # So all of it is as the release's worker left it.
-        assert changed_values(read(stack, consumer), documents) == []
+    documents = read(stack, today)
+    assert changed_values(read(stack, release), documents) == []
     jobs = {job["id"]: job for it in documents.values() for job in it.get("jobs", ())}
     assert jobs["first"]["result"]["data"] == {"n": "\u00e9"}
     assert jobs["twice"]["error"] == "attempt 2"

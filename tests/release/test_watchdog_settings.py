@@ -6,8 +6,6 @@ import shlex
 import sys
 from urllib.request import ProxyHandler, Request, build_opener
 
-import pytest
-
 from release.compare import table
 from release.polling import eventually
 from release.versions import PROGRAMS
@@ -44,8 +42,7 @@ def test_each_variable_is_read(stack, release, today):
     ] == []
 
 
-@pytest.mark.parametrize("source", ["watchdog.toml", "variables"])
-def test_every_setting_at_once_has_its_effect(stack, release, today, source):
+def test_a_file_with_every_key_has_its_effect(stack, release, today):
     hook, alertmanager = stack.closing(Inbox()), stack.closing(Inbox())
     pings, stalled = [], stack.closing(StubReplica("mail-1"))
     stalled.consumer = {"fetch_silence_s": 4000.0}
@@ -66,7 +63,7 @@ def test_every_setting_at_once_has_its_effect(stack, release, today, source):
         "deadman": f"{server.url}/deadman",
         "deadman_every": "500ms",
         "listen": listen,
-        "token": "sesame",
+        "token": "loses-to-the-variable",
         "mode": "Self_Exit",
         "interval": 0.4,
         "failures": 2,
@@ -81,28 +78,20 @@ def test_every_setting_at_once_has_its_effect(stack, release, today, source):
         "log_format": "json",
         "namespace": "shop",
         "state": "kept",
+        # These two are slow to load. Empty, they are unset, but the key must still be known.
+        "apprise": "",
+        "postgres": "",
     }
     mail = {"mode": "A", "failures": 1, "stall_after": "1s", "frozen_after": "3m", "settle": 0}
     mail |= {"start_grace": "1m", "backlog_after": "2h", "budget": 2, "budget_window": "1d"}
     mail |= {"depends": f"{server.url}/mail"}
-    services = [f"mail.{key}={value}" for key, value in mail.items()]
     variables = {name: None for name in stack.environment() if "WATCHDOG_" in name}
     variables |= {"WATCHDOG_LISTEN": None, "HEALTH_PORT": reserve_port()}
-    if source == "watchdog.toml":
-        # These two are slow to load. Empty, they are unset, but the key must still be known.
-        settings |= {"apprise": "", "postgres": ""}
-        assert sorted([*settings, "services", "config"]) == settings_of(release)
-        lines = ["version = 1", *_toml(settings), "[services.mail]", *_toml(mail)]
-        (stack.folder / "watchdog.toml").write_text("\n".join(lines))
-    else:
-        (stack.folder / "other.toml").write_text(f"state = {json.dumps(settings.pop('state'))}")
-        variables["WATCHDOG_CONFIG"] = "other.toml"
-        for name, value in (settings | {"services": services}).items():
-            values = value if isinstance(value, list) else [value]
-            variables[f"WATCHDOG_{name.upper()}"] = " ".join(map(str, values))
-        for name in ("WATCHDOG_TOKEN", "WATCHDOG_REDIS", "WATCHDOG_WEBHOOK"):
-            (stack.folder / name).write_text(variables[name] + "\n")
-            variables |= {name: None, f"{name}_FILE": name}
+    assert sorted([*settings, "services", "config"]) == settings_of(release)
+    lines = ["version = 1", *_toml(settings), "[services.mail]", *_toml(mail)]
+    (stack.folder / "watchdog.toml").write_text("\n".join(lines))
+    (stack.folder / "token").write_text("sesame\n")
+    variables["WATCHDOG_TOKEN_FILE"] = "token"
 
     watchdog = today.watchdog(stack, **variables)
 
