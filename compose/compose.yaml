@@ -39,6 +39,7 @@ services:
     environment:
       REDIS_URL: *redis-url
       DATABASE_URL: *postgres-url
+      WATCHDOG_URL: http://watchdog:4003
       WATCHDOG_STOP_GRACE: &stop-grace 35s
     stop_grace_period: *stop-grace
     labels:

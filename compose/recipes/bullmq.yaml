@@ -3,7 +3,7 @@
 services:
   worker:
     environment:
-      HEALTH_PORT: "4012" # The app's own server keeps 4002.
+      WATCHDOG_HEALTH_PORT: "4012" # The app's own server keeps 4002.
       WATCHDOG_STOP_GRACE: 150s # The service's stop_grace_period.
 
   watchdog:

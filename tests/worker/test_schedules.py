@@ -165,7 +165,7 @@ def test_each_second_makes_one_job_under_kills_freezes_and_wrong_clocks(stack):
     eventually(lambda: {ms(it["data"]["slot"]) for it in stack.journal("tick")} >= set(seen))
     offsets_h = {round((it["clock"] - time.time()) / 3600) for it in stack.journal("tick")}
     assert offsets_h == {-1, 1}
-    assert all(worker.health["status"] == "healthy" for worker in workers.values())
+    eventually(lambda: all(worker.health["status"] == "healthy" for worker in workers.values()))
 
 
 def test_delays_and_back_off_go_by_the_clock_of_redis(stack):
