@@ -21,7 +21,7 @@ class StubReplica(HttpStub):
         super().__init__(lambda request: request.reply(200, json.dumps(self.health).encode()))
         self.name, self.queue = name, queue
         self.phase, self.postgres_ok, self.drain_left_s = "running", True, None
-        self.consumer, self.identity, self.dependencies = {}, {}, {}
+        self.consumer, self.identity, self.dependencies, self.problems = {}, {}, {}, []
 
     def stall(self):
         self.consumer = {"fetch_silence_s": 41.2, "last_job_taken_age_s": 41.2}
@@ -55,7 +55,7 @@ class StubReplica(HttpStub):
                 "phase": self.phase,
                 **self.identity,
             },
-            "local": {"ok": True, "consumers": [consumer]},
+            "local": {"ok": True, "consumers": [consumer], "problems": self.problems},
             "shared": {
                 "ok": self.postgres_ok,
                 "dependencies": {"postgres": postgres, **self.dependencies},

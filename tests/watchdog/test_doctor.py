@@ -66,6 +66,16 @@ def test_with_no_settings_it_goes_by_the_running_watchdog(stack):
     )
 
 
+def test_a_replica_that_asks_a_watchdog_that_has_yet_to_start_needs_no_redis(stack):
+    replica = stack.closing(StubReplica("worker-1"))
+    flags = ["--target", f"worker={replica.url}", "--mode", "self-exit"]
+    assert_finds(stack.cli("doctor", *flags), ("no grant to exit reaches", "WATCHDOG_URL"))
+    replica.problems = [{"task": "asking the watchdog for orders", "error": "no", "lasted_s": 9}]
+    done = stack.cli("doctor", *flags)
+    assert done.returncode == 0, done.stdout
+    assert "Start the watchdog" in done.stdout
+
+
 def test_faults_that_only_the_socket_shows(stack, site):
     def doctor():
         flags = ["--docker", "--project", site.project, "--mode", "self-exit"]

@@ -19,7 +19,7 @@ from ..state import State
 from .containers import check_containers
 from .dependencies import check_dependencies
 from .note import Note
-from .replicas import check_answer, check_found, check_mode, look
+from .replicas import ASKING, check_answer, check_found, check_mode, look
 from .settings import check_surroundings, check_timings
 
 
@@ -72,7 +72,11 @@ def _replicas(config: Config, state: State) -> Iterator[Note]:
         replica = case.replica
         yield check_answer(replica, case.sample)
         for failing in case.health.local.problems if case.health else ():
-            yield Note("problem", f"in {replica.name}, {failing.task} fails: {failing.error}")
+            text = f"in {replica.name}, {failing.task} fails: {failing.error}"
+            if failing.task == ASKING and not running:
+                yield Note("warning", text, "Start the watchdog, and run doctor again.")
+            else:
+                yield Note("problem", text)
         mode = policy.layers(state.now, replica.service, replica.label_mode)[0].mode
         yield from check_mode(case, mode)
 

@@ -18,6 +18,8 @@ from ...runtimes import Runtime, RuntimeContext
 from ...runtimes.choose import runtime_makers
 from .note import Note
 
+ASKING = "asking the watchdog for orders"
+"""The side task of a replica that has a WATCHDOG_URL."""
 _PORT_FIX = (
     "The replica's WATCHDOG_HEALTH_PORT or HEALTH_PORT (4002 unless set) must be the port in the "
     "target's URL or in its watchdog.port label, and its HEALTH_HOST must not be loopback."
@@ -90,7 +92,8 @@ def check_mode(case: Case, mode: Mode) -> Iterator[Note]:
         text = f"{who}, and with no socket its restart policy and stop grace cannot be checked"
         fix = "See that it has restart: always, or it stays down after an exit."
         yield Note("warning", text, fix)
-    if mode.exits and case.health and not replica.check and not replica.orders_via:
+    no_url = case.health and ASKING not in (problem.task for problem in case.health.local.problems)
+    if mode.exits and no_url and not (replica.orders_via or replica.check):
         text = f"{who}, and no grant to exit reaches {replica.name}, by HTTP or through Redis"
         fix = "Set its WATCHDOG_URL to the listen address, or WATCHDOG_REDIS here to its Redis."
         yield Note("problem", text, fix)
