@@ -49,3 +49,24 @@ def test_a_service_is_healed_through_its_own_redis_while_the_general_one_is_down
     metrics = get(f"{watchdog.url}/metrics")[1]
     assert 'stalldog_dependency_up{dependency="redis"} 0' in metrics
     assert 'stalldog_dependency_up{dependency="redis:mail"} 1' in metrics
+
+
+def test_the_outage_of_one_services_postgres_holds_that_service_alone(stack):
+    proxy, own_url = stack.proxy(stack.database_url, stack.postgres_server.port)
+    worker = stack.worker(wait=False, DATABASE_URL=stack.database_url)
+    mail = stack.worker("mail-1", DATABASE_URL=own_url, WATCHDOG_SERVICE="mail")
+    flags = ["--target", f"mail={mail.url}", "--services", f"mail.postgres={own_url}"]
+    watchdog = stack.watchdog(
+        "--mode", "self-exit", *flags, watching=[worker], WATCHDOG_POSTGRES=stack.database_url
+    )
+    eventually(lambda: watchdog.sees_well(2))
+
+    proxy.swallowing = True
+    [outage] = eventually(lambda: stack.inbox.find("firing", "dependency_down"))
+    assert outage["evidence"]["dependency"] == "postgres:mail"
+    mail.park()
+    worker.park()
+    assert worker.wait() == 75
+    assert [heal["name"] for heal in watchdog.heals] == ["worker-1"]
+    assert watchdog.verdicts["mail-1"] == "held"
+    assert mail.alive
