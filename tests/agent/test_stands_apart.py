@@ -89,6 +89,24 @@ def test_drill_33_a_celery_task_that_blocks_its_pool_runs_to_its_end(stack, prog
     assert "is down" not in worker.log
 
 
+def test_an_import_of_ours_does_not_break_a_gevent_app_that_imports_the_same(stack, app):
+    """gevent raises `LoopExit` in an idle main thread that waits for another thread's import."""
+    source = """
+    from gevent import monkey
+    monkey.patch_all()
+    import socket, sys
+    from stalldog_agent.loop import watch
+
+    sleep = monkey.get_original("time", "sleep")
+    slowed = lambda event, it: event == "exec" and "resolver/thread" in it[0].co_filename
+    sys.addaudithook(lambda event, it: slowed(event, it) and sleep(1))
+    watch("store", fetch_every=None)
+    sleep(0.5)
+    socket.getaddrinfo("localhost", 80)
+    """
+    assert app(source, wait=False, REDIS_URL=stack.redis_server.url).wait() == 0
+
+
 CHATTER = "while True: logging.error('.')"
 
 

@@ -32,6 +32,7 @@ poll: Callable[[], select.poll] = unpatched("select", "poll")
 _start: Callable[[Callable[[], None], tuple[()]], int] = unpatched("_thread", "start_new_thread")
 _get_ident: Callable[[], int] = unpatched("_thread", "get_ident")
 
+_FIRST_TURN_S = 3.0
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 names: dict[int, str] = {}
@@ -88,6 +89,24 @@ def start(name: str, call: Callable[[], object]) -> None:
         if not _spares:
             raise
         _spares.pop()(run)
+
+
+def repeat(name: str, turn: Callable[[], object], rest: Callable[[], object]) -> None:
+    """For ever. An app on greenlets waits for the first turn, in which our imports are made.
+
+    gevent would raise `LoopExit` in an app that began the same import with nothing else to do.
+    """
+    turned = Signal()
+
+    def run() -> None:
+        while True:
+            turn()
+            turned.send()
+            rest()
+
+    start(name, run)
+    if are_green():
+        turned.wait(_FIRST_TURN_S)
 
 
 def briefly(name: str, call: Callable[[], object], limit_s: float) -> None:

@@ -63,7 +63,7 @@ class Connections:
         for probe in self.probes.values():
             probe.start(self._memory)
         if self.settings.watchdog_url or self.settings.watchdog_problem:
-            threads.start("stalldog-orders", self._keep_asking)
+            threads.repeat("stalldog-orders", self._ask_for_orders, self._rest)
 
     def ask_for_orders_now(self) -> None:
         self._orders_wanted.send()
@@ -109,13 +109,14 @@ class Connections:
 
         self.probes["postgres"] = DatabaseProbe(url, self._probe_every_s, self._problems)
 
-    def _keep_asking(self) -> None:
-        while True:
-            with self._problems.of("asking the watchdog for orders"):
-                with no_fork:
-                    from ..orders.by_url import ask_for_orders
-                ask_for_orders(self.settings, self._heartbeat.boot_id, self.orders)
-            self._orders_wanted.wait(min(_ASK_EVERY_S, self.orders.timings.interval_s))
+    def _ask_for_orders(self) -> None:
+        with self._problems.of("asking the watchdog for orders"):
+            with no_fork:
+                from ..orders.by_url import ask_for_orders
+            ask_for_orders(self.settings, self._heartbeat.boot_id, self.orders)
+
+    def _rest(self) -> None:
+        self._orders_wanted.wait(min(_ASK_EVERY_S, self.orders.timings.interval_s))
 
 
 def _do_without(what: str, why: object) -> None:

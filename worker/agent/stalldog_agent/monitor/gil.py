@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import os
 import signal
 
+from .. import threads
 from ..forks import no_fork
 from ..helper.shared_memory import SharedMemory
 
@@ -15,6 +17,9 @@ class GilExit:
         self._memory = memory
         self._signal: int | None = None
         os.register_at_fork(after_in_child=self._release_signal)
+        if threads.are_green():  # See `threads.repeat`.
+            with contextlib.suppress(ImportError):
+                import ctypes  # noqa: F401
 
     def arm(self, after_s: float) -> None:
         # PID 1 gets only the signals that it has a handler for, and a Python handler needs the

@@ -53,7 +53,9 @@ class Probe:
 
     def start(self, memory: SharedMemory) -> None:
         self._memory = memory
-        threads.start(f"stalldog-{self.name}", self._run)
+        threads.repeat(
+            f"stalldog-{self.name}", self._turn, lambda: self._wanted.wait(self._every_s)
+        )
 
     @property
     def ok(self) -> bool:
@@ -94,15 +96,16 @@ class Probe:
             return False
         return time.monotonic() - max(since, self._memory.last_starved_at()) > _HANGING_AFTER_S
 
-    def _run(self) -> None:
-        while True:
-            self._wanted.wait(0)
-            waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
-            self._check_once(self._check_afresh if waiting else self._check)
-            for check in waiting:
-                if check.set_running_or_notify_cancel():
-                    check.set_result(None)
-            self._wanted.wait(self._every_s)
+    def _turn(self) -> None:
+        self._wanted.wait(0)
+        waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
+        self._check_once(self._check_afresh if waiting else self._check)
+        for check in waiting:
+            if check.set_running_or_notify_cancel():
+                check.set_result(None)
+
+    def _rest(self) -> None:
+        self._wanted.wait(self._every_s)
 
     def _check_once(self, check: Callable[[], object]) -> None:
         was_down = self._result is not None and not self._result.ok
