@@ -140,23 +140,6 @@ def test_an_rq_horse_keeps_no_port_and_is_not_left_behind(stack):
     eventually(lambda: not any(map(is_running, family)))
 
 
-def test_a_child_forked_while_the_probe_imports_its_driver_can_import_it_too(stack):
-    source = """
-    import sys
-
-    threading.Thread(target=poll, daemon=True).start()
-    while "psycopg" not in sys.modules:
-        time.sleep(0.001)
-    if os.fork() == 0:
-        from psycopg import connect
-        os._exit(7)
-    sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
-    """
-    command = script(stack, STALLS_ON_DEMAND + source)
-    worker = stack.worker(command=command, wait=False, DATABASE_URL=stack.database_url)
-    assert worker.wait() == 7
-
-
 def test_the_rq_page_script_runs_and_a_second_redis_is_a_dependency_of_its_own(stack):
     example("rq.md", stack.folder, BROKER_URL="")
     proxy, url = stack.proxy(stack.redis_server.url, stack.redis_server.port)

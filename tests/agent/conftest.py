@@ -1,12 +1,11 @@
-import os
 import textwrap
 
 import pytest
 
-from support.adapters import app_bin
+from support.adapters import PYTHONS, app_bin
 
 
-@pytest.fixture(params=os.environ.get("STALLDOG_TEST_PYTHONS", "3.9 3.15").split())
+@pytest.fixture(params=PYTHONS)
 def programs(request):
     """The `bin` of an environment that has queue libraries, and of ours only the agent."""
     return app_bin(request.param)

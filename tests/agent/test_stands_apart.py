@@ -7,7 +7,15 @@ import socket
 import pytest
 from celery import Celery
 
-from support.adapters import ORDERED_LOOP, UNREAD_OUTPUT, give_job, helper_of, is_running, park
+from support.adapters import (
+    ORDERED_LOOP,
+    UNREAD_OUTPUT,
+    give_job,
+    helper_of,
+    is_running,
+    on_one_python,
+    park,
+)
 from support.net import get
 from support.waiting import eventually, throughout
 
@@ -31,6 +39,7 @@ def test_drill_33_a_job_within_its_limit_may_hold_the_gil_and_no_other_may(stack
     assert "ordered_loop.py" in worker.log  # In the stack dump.
 
 
+@on_one_python
 def test_the_helper_does_not_speak_for_a_stopped_process(stack, app):
     worker = app(ORDERED_LOOP, TIMEOUT="1h", WATCHDOG_MODE="self-exit")
     give_job(stack, "time.sleep(3600)")
@@ -41,11 +50,74 @@ def test_the_helper_does_not_speak_for_a_stopped_process(stack, app):
     eventually(lambda: get(worker.url)[0] == 200)
 
 
+@on_one_python
 def test_a_job_with_no_limit_that_holds_the_gil_silences_the_process(stack, app):
-    worker = app(ORDERED_LOOP)
-    give_job(stack, HOLD.format(3600))
+    """Also if its standard streams are closed, so that a file of ours might take their place."""
+    worker = app("import os; os.closerange(0, 3)\n", ORDERED_LOOP)
+    give_job(stack, f"os.write(2, b'~' * 4096); {HOLD.format(3600)}")
     throughout(2, lambda: get(worker.url, 1.5)[0] is None)
     assert worker.alive
+
+
+@on_one_python
+def test_a_start_up_within_its_grace_may_hold_the_gil(stack, app):
+    source = f"""
+    import ctypes, time
+    from stalldog_agent.loop import watch
+
+    loop = watch("store", fetch_every="1h")
+    {HOLD.format(LONGER_THAN_FROZEN_S)}
+    open("done", "w").close()
+    with loop.job():
+        {HOLD.format(3600)}
+    """
+    worker = app(source, wait=False, WATCHDOG_MODE="self-exit", WATCHDOG_START_GRACE="1h")
+    eventually(lambda: worker.health.get("replica", {}).get("uptime_s", 0) > 2)
+    assert worker.wait() == 1
+    assert (stack.folder / "done").exists()
+
+
+@on_one_python
+def test_short_holds_now_and_then_do_not_hide_a_parked_loop(stack, app):
+    source = """
+    import ctypes, time
+    from stalldog_agent.loop import watch
+
+    parked, busy = watch("parked", fetch_every="0.2s"), watch("busy", fetch_every=None, timeout=9)
+    parked.fetched()
+    while busy.running:
+        with busy.job():
+            ctypes.PyDLL(None).usleep(600_000)
+        time.sleep(1.5)
+    """
+    worker = app(source, wait=False, WATCHDOG_MODE="self-exit")
+    assert worker.wait() == 75
+    assert "no reply from queue parked" in worker.log
+
+
+def test_drill_33_a_greenlet_within_its_timeout_may_hold_up_the_loop(stack, app):
+    """With no helper, as in a bundled program, so that the port is served from a thread."""
+    source = """
+    import sys
+    sys.executable = sys.base_exec_prefix = "/nowhere/app"
+    from gevent import monkey
+    monkey.patch_all()
+    import gevent, ordered_loop, signal
+
+    gevent.signal_handler(signal.SIGHUP, print, "reloaded", file=sys.stderr)
+    ordered_loop.run(timeout="1h")
+    """
+    worker = app(source, WATCHDOG_MODE="self-exit")
+    give_job(stack, "ctypes.CDLL(None).sleep(4)")
+    eventually(lambda: worker.consumer().get("paused_reason") == "job_blocks_loop")
+    eventually((stack.folder / "done").exists)
+    worker.signal(signal.SIGHUP)
+    eventually(lambda: "reloaded" in worker.log)
+    assert "unhealthy" not in worker.log
+
+    park(stack, worker.pid)
+    assert worker.wait() == 75
+    assert worker.log.count("cannot run its helper process") == 1
 
 
 CELERY = """
@@ -55,7 +127,7 @@ CELERY = """
 
     app = watch(Celery("tasks", broker=os.environ["BROKER_URL"]))
 
-    @app.task(time_limit=600)
+    @app.task
     def holds_the_gil(seconds):
         ctypes.PyDLL(None).sleep(seconds)
         open("done", "w").close()
@@ -72,9 +144,9 @@ CELERY = """
 )
 def test_drill_33_a_celery_task_that_blocks_its_pool_runs_to_its_end(stack, programs, pool, task):
     (stack.folder / "tasks.py").write_text(CELERY.replace("\n    ", "\n"))
-    url = stack.redis_server.url
+    url, limit = stack.redis_server.url, ["--time-limit", "600"]
     worker = stack.worker(
-        command=[programs / "celery", "-A", "tasks", "worker", "-P", pool, "-c", "4"],
+        command=[programs / "celery", "-A", "tasks", "worker", "-P", pool, "-c", "4", *limit],
         BROKER_URL=url,
         WATCHDOG_MODE="self-exit",
     )
@@ -126,6 +198,16 @@ def test_drill_36_a_stack_dump_that_nobody_reads_does_not_keep_a_gil_holder(stac
     assert worker.wait() == 1
 
 
+@on_one_python
+def test_drill_36_a_line_of_ours_that_nobody_reads_keeps_no_app_from_ending(stack, app):
+    source = """
+    os.write(2, b"." * 4096)
+    from stalldog_agent.loop import watch
+    watch("store", fetch_every=None)
+    """
+    assert app(UNREAD_OUTPUT, source, wait=False, DATABASE_URL="mysql://db").wait() == 0
+
+
 def test_a_killed_helper_comes_back_and_none_outlives_the_app(stack, app):
     worker = app(ORDERED_LOOP)
     first = helper_of(worker.pid)
@@ -139,12 +221,3 @@ def test_a_killed_helper_comes_back_and_none_outlives_the_app(stack, app):
     worker.signal(signal.SIGKILL)
     eventually(lambda: not is_running(second))
     socket.create_server(("127.0.0.1", worker.port)).close()
-
-
-def test_where_no_helper_can_start_it_serves_the_port_itself(stack, app):
-    bundled = "import sys; sys.executable = sys.base_exec_prefix = '/nowhere/app'\n"
-    worker = app(bundled, ORDERED_LOOP, WATCHDOG_MODE="self-exit")
-    assert helper_of(worker.pid) is None
-    park(stack, worker.pid)
-    assert worker.wait() == 75
-    assert worker.log.count("cannot run its helper process") == 1

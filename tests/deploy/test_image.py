@@ -1,11 +1,11 @@
 import re
 
 PROGRAM = """
-import apprise, importlib, os, pkgutil, stalldog, stalldog_agent, stalldog_worker
+import apprise, importlib, os, pkgutil, re, stalldog, stalldog_agent, stalldog_worker
 
 for package in (stalldog, stalldog_agent, stalldog_worker):
     for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
-        if ".adapters." not in module.name and not module.name.endswith("__main__"):
+        if not re.search(r"celery|\\.rq$|__main__", module.name):
             importlib.import_module(module.name)
 print("apprise:", apprise.Apprise().add("json://localhost"))
 print("read-only:", bool(os.statvfs("/").f_flag & os.ST_RDONLY))

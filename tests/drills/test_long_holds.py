@@ -9,11 +9,11 @@ from support.net import get
 from support.waiting import eventually
 
 
-@pytest.mark.parametrize(("hold_s", "times"), [(8, 1), (1, 8)], ids=["one long", "many short"])
+@pytest.mark.parametrize(("hold_s", "times"), [(10, 1), (1, 10)], ids=["one long", "many short"])
 def test_drill_33_a_job_within_its_timeout_holds_the_gil_and_runs_once(stack, hold_s, times):
-    """Twice as long as `frozen_after`, beside a replica that would rescue it. The job that blocks
-    the loop is in test_handlers.py."""
-    watchdog = stack.fleet("auto", postgres=False)
+    """For longer than its lease, beside a replica that would rescue it. The job that blocks the
+    loop is in test_handlers.py."""
+    watchdog = stack.fleet("auto", postgres=False, WATCHDOG_HEARTBEAT_LEASE="7s")
     boots = watchdog.boots
     job = stack.enqueue("hold_the_gil_in_time", {"s": hold_s, "times": times})
     eventually(lambda: stack.state(job) == "completed")

@@ -69,6 +69,29 @@ def test_beside_a_standby_it_is_not_alone_and_with_nobody_there_it_is(stack, lis
     assert "exiting with no watchdog to ask" in worker.log
 
 
+def test_a_replica_that_is_out_of_files_does_not_take_the_watchdog_for_gone(stack, listen):
+    source = """
+    import resource, sys, time
+    from stalldog_agent.orders.by_url import ask_for_orders
+    from stalldog_agent.orders.standing import StandingOrders
+    from stalldog_agent.settings import Settings
+
+    settings, time.monotonic = Settings.from_environment(), lambda: now
+    for files in (100, 0):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (files, 100))
+        orders = StandingOrders(settings, time.monotonic)
+        for now in range(15):
+            try:
+                ask_for_orders(settings, "boot", orders)
+            except OSError:
+                pass
+        print(orders.alone)
+    """
+    program = stack.start("asker", script(stack, source), WATCHDOG_URL=listen)
+    program.wait()
+    assert program.log.split() == ["True", "False"]
+
+
 def test_a_wrong_token_is_an_alert(stack, listen):
     worker = replica(stack, listen, WATCHDOG_TOKEN="hunter2")
     stack.watchdog(

@@ -1,5 +1,6 @@
 """The adapters' examples, taken from their pages, and a proxy that parks their fetch loops."""
 
+import os
 import re
 import shlex
 import sys
@@ -7,11 +8,14 @@ import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from support.net import Proxy
 from support.processes import BIN
 from support.waiting import eventually
 
 DOCS = Path(__file__).parents[2] / "docs"
+PYTHONS = os.environ.get("STALLDOG_TEST_PYTHONS", "3.9 3.15").split()
 _FETCH = re.compile(rb"BZPOPMIN|BRPOP|BLMOVE|BLPOP|SKIP LOCKED|_pg3_")
 
 
@@ -98,3 +102,7 @@ fcntl.fcntl(writer, 1031, 4096)  # F_SETPIPE_SZ
 os.dup2(writer, 1), os.dup2(writer, 2)
 """
 """The start of a program whose output goes to a small pipe that nobody reads."""
+
+
+on_one_python = pytest.mark.parametrize("programs", PYTHONS[:1], indirect=True)
+"""For a test of the agent in which the interpreter plays no part."""

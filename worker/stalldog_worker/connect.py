@@ -43,15 +43,14 @@ def job_script(name: str) -> str:
     included = " ".join(re.findall(r"(?m)^-- include: (.*)", own)).split()
     body = "".join((_LUA / f"_{part}.lua").read_text() for part in dict.fromkeys(included)) + own
     borrowed = sorted(set(re.findall(r"\bbullmq\.([a-z]\w+)\(", body)))
-    shared = "".join((folder / "common.lua").read_text() for folder in (connect.LUA, _LUA))
+    shared = connect.lua("common") + (_LUA / "common.lua").read_text()
     return shared + "local bullmq = {}\n" + "".join(map(_bullmq_function, borrowed)) + body
 
 
 @cache
 def rescue_script(name: str) -> str:
     """The source of `rescue/NAME.lua`, after the heartbeat's own functions."""
-    parts = (connect.LUA / "common.lua", _LUA.with_name("rescue") / f"{name}.lua")
-    return "".join(part.read_text() for part in parts)
+    return connect.lua("common") + (_LUA.with_name("rescue") / f"{name}.lua").read_text()
 
 
 def _bullmq_function(name: str) -> str:

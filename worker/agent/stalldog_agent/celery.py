@@ -84,7 +84,7 @@ class _CeleryWorker(Watched):
             self.give_no_signal("a task on a gevent or eventlet pool can hold up the fetch loop")
         attach_with_broker(self, _url_of(connection))
         if not worker.pool.uses_semaphore:  # Any pool but prefork.
-            self._limits = Limits(self.meter, timeout_s)
+            self._limits = Limits(self.meter, timeout_s, worker.time_limit, worker.soft_time_limit)
 
     def connected(self, consumer: Any) -> None:
         channel = consumer.task_consumer.channel

@@ -9,6 +9,7 @@ import atexit
 import contextlib
 import logging
 import os
+import select
 import sys
 import traceback
 from collections import deque
@@ -48,7 +49,15 @@ class _Writer:
         while self._news.wait():
             while self._waiting:
                 with contextlib.suppress(Exception):  # There is nowhere left to report it.
+                    _wait_for_room()
                     self._waiting.popleft()()
+
+
+def _wait_for_room() -> None:
+    """Here, and not under a handler's lock, which Python's exit would wait for."""
+    poll = threads.poll()
+    poll.register(2, select.POLLOUT)
+    poll.poll()
 
 
 _writer = _Writer()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from types import TracebackType
-from typing import Any
 
 from .adapter.process import attach
 from .adapter.watched import Checks, Watched, seconds
+from .monitor.event_loops import running_loop
 from .monitor.meter import Meter
 from .values import Duration, as_count, as_name, as_seconds, setting
 
@@ -26,9 +27,7 @@ def watch(
     slots = setting("concurrency", as_count, concurrency)
     watched = _Polled([setting("queue", as_name, queue)], slots, depends_on)
     watched.fetch_every_s = seconds("fetch_every", fetch_every)
-    loop = Loop(watched, seconds("timeout", timeout))
-    attach(watched)
-    return loop
+    return Loop(watched, seconds("timeout", timeout))
 
 
 class Loop:
@@ -38,6 +37,9 @@ class Loop:
         self._watched = watched
         self._meter = watched.meter
         self._timeout_s = timeout_s
+        self._pid = 0
+        if not _is_reimport():
+            self._attach()
 
     @property
     def running(self) -> bool:
@@ -46,8 +48,10 @@ class Loop:
 
     def fetched(self) -> None:
         """The queue has replied, with jobs or with none."""
+        if self._pid != os.getpid():  # The loop runs in a child, as after a daemon's fork.
+            self._attach()
         self._meter.fetched()
-        self._meter.event_loop = _running_loop() or self._meter.event_loop
+        self._meter.event_loop = running_loop() or self._meter.event_loop
 
     def job(self, id: object = "", name: str = "") -> _Job:
         """A context manager to hold around each job."""
@@ -70,11 +74,15 @@ class Loop:
         else:
             self._watched.closing = self._watched.closed = True
 
+    def _attach(self) -> None:
+        self._pid = os.getpid()
+        attach(self._watched)
 
-def _running_loop() -> Any:
-    """An app that has not imported asyncio has none, and need not pay for that import."""
-    get = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
-    return get and get()
+
+def _is_reimport() -> bool:
+    """A child of `multiprocessing` may import the app's modules anew, only to run one function."""
+    process = sys.modules.get("multiprocessing.process")
+    return bool(process and getattr(process.current_process(), "_inheriting", False))
 
 
 class _Polled(Watched):
@@ -91,7 +99,7 @@ class _Job:
 
     def __enter__(self) -> None:
         self._running = self._meter.job_taken(*self._facts)
-        self._meter.event_loop = _running_loop() or self._meter.event_loop
+        self._meter.event_loop = running_loop() or self._meter.event_loop
 
     def __exit__(self, *_: object) -> None:
         self._meter.job_ended(self._running)

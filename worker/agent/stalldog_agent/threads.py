@@ -92,7 +92,7 @@ def start(name: str, call: Callable[[], object]) -> None:
 
 
 def repeat(name: str, turn: Callable[[], object], rest: Callable[[], object]) -> None:
-    """For ever. An app on greenlets waits for the first turn, in which our imports are made.
+    """For ever. An app on greenlets waits for the first turn, which imports gevent's resolver.
 
     gevent would raise `LoopExit` in an app that began the same import with nothing else to do.
     """

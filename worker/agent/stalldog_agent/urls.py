@@ -95,6 +95,7 @@ def _split(text: str, schemes: tuple[str, ...], example: str) -> SplitResult:
             if urlsplit(f"//{host}").port == 0:
                 raise ValueError(host)
             host.encode("idna")
+        text.encode()
     except ValueError:
         raise ConfigError(advice) from None
     cut_password = "@" in url.fragment or ("@" in url.path and not url.scheme.startswith("http"))

@@ -16,17 +16,18 @@ from ..monitor.meter import Meter
 class Limits:
     """Celery holds its receivers weakly, so keep this for as long as the worker runs."""
 
-    def __init__(self, meter: Meter, timeout_s: float | None) -> None:
+    def __init__(self, meter: Meter, *for_all_s: float | None) -> None:
         assert meter.memory
         self._queue, self._memory = meter.queue, meter.memory
-        self._timeout_s = timeout_s
+        self._for_all_s = for_all_s
         self._slots: dict[int, int] = {}
         signals.task_prerun.connect(self._begun)
         signals.task_postrun.connect(self._ended)
 
     def _begun(self, task_id: str, task: Any, **_: object) -> None:
+        self._memory.starting_until = 0
         own = task.request.timelimit or ()
-        stated = (self._timeout_s, *own, task.time_limit, task.soft_time_limit)
+        stated = (*self._for_all_s, *own, task.time_limit, task.soft_time_limit)
         if limit_s := max((it for it in stated if isinstance(it, (int, float))), default=0):
             until = time.monotonic() + limit_s
             slot = self._memory.add_job(self._queue, task_id, task.name, until)

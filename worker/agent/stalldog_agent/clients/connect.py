@@ -5,10 +5,10 @@ Import it only once Redis is needed, since the app may have no such package.
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Callable, Sequence
 from functools import cache
 from hashlib import sha1
-from pathlib import Path
 from typing import Any
 
 import redis
@@ -20,8 +20,6 @@ from ..text import describe
 from ..urls import is_sentinel_url
 from ..values import ConfigError
 from . import sentinel
-
-LUA = Path(__file__).parent.with_name("lua")
 
 Scripts = Callable[..., Any]
 """`run_script`, with its client given."""
@@ -51,7 +49,7 @@ def sync_client(url: str, timeout_s: float) -> redis.Redis:
             client = redis.Redis.from_url(url, **client_options(timeout_s))
         pool = client.connection_pool
         pool.connection_class(**pool.connection_kwargs)  # Refuses unknown options, without I/O.
-    except (TypeError, ValueError, redis.RedisError) as error:
+    except Exception as error:
         raise ConfigError(f"the Redis URL has an unusable option: {describe(error)}") from None
     return client
 
@@ -59,7 +57,14 @@ def sync_client(url: str, timeout_s: float) -> redis.Redis:
 @cache
 def script(name: str) -> str:
     """The source of `lua/NAME.lua`, with all that it calls before it."""
-    return "".join((LUA / f"{part}.lua").read_text(encoding="utf-8") for part in ("common", name))
+    return lua("common") + lua(name)
+
+
+def lua(name: str) -> str:
+    try:
+        return (pkgutil.get_data("stalldog_agent", f"lua/{name}.lua") or b"").decode()
+    except OSError as error:  # As it is, that would pass for an outage.
+        raise ConfigError(f"cannot read the agent's {name}.lua: {describe(error)}") from None
 
 
 @cache

@@ -5,15 +5,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import selectors
 import time
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Any, Protocol
 from urllib.parse import parse_qsl, quote, urlencode
 
-from ..forks import no_fork
 from ..text import describe
 from ..values import ConfigError
 
@@ -31,20 +32,21 @@ class Connection(Protocol):
     def close(self) -> None: ...
 
 
+@cache
+def find_driver() -> Any:
+    """It takes a third of a second, which a process without Postgres need not spend."""
+    for name in ("psycopg", "psycopg2"):
+        with contextlib.suppress(ImportError):
+            return import_module(name)
+    raise ConfigError("neither psycopg nor psycopg2 can be imported")
+
+
 def connect(url: str, timeout_s: float) -> Connection:
-    problems = []
-    for name, kind in (("psycopg", _Psycopg3), ("psycopg2", _Psycopg2)):
-        try:
-            with no_fork:  # A third of a second that a process without Postgres need not spend.
-                driver = import_module(name)
-        except ImportError as error:
-            problems.append(describe(error))
-            continue
-        try:
-            return kind(driver, url, timeout_s)
-        except driver.ProgrammingError as error:
-            raise ConfigError(describe(error)) from None
-    raise ConfigError(f"no Postgres driver can be imported: {'; '.join(problems)}")
+    driver = find_driver()
+    try:
+        return (_Psycopg3 if driver.__name__ == "psycopg" else _Psycopg2)(driver, url, timeout_s)
+    except driver.ProgrammingError as error:
+        raise ConfigError(describe(error)) from None
 
 
 class _Psycopg3:

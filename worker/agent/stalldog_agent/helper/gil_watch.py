@@ -25,7 +25,7 @@ def watch(parent: Parent, still_may_exit: Callable[[], bool]) -> None:
         threads.sleep(PULSE_S)
         if memory.pulse_at != pulse_at:
             pulse_at, held_s, was_excused = memory.pulse_at, 0.0, False
-        elif parent.excusing_jobs():
+        elif parent.is_excused():
             held_s, was_excused = 0.0, True
         elif parent.is_stopped():
             held_s = 0.0

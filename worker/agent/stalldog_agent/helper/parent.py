@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from .shared_memory import PULSE_S, SharedMemory, TimedJob
+from .shared_memory import PULSE_S, SharedMemory
 
 
 class Parent:
@@ -20,8 +20,9 @@ class Parent:
         except OSError:
             return False
 
-    def excusing_jobs(self) -> list[TimedJob]:
-        """While its pulse is late: the jobs that have the right to be the cause."""
-        if time.monotonic() - self.memory.pulse_at <= 2 * PULSE_S or self.is_stopped():
-            return []
-        return self.memory.jobs_within_limit()
+    def is_excused(self) -> bool:
+        """Is its pulse late, while its start-up or a job has the right to be the cause?"""
+        memory, now = self.memory, time.monotonic()
+        if now - memory.pulse_at <= 2 * PULSE_S or self.is_stopped():
+            return False
+        return now < memory.starting_until or bool(memory.jobs_within_limit())

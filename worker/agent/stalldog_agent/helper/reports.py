@@ -46,11 +46,12 @@ class Reports:
                 if self._latest is None:
                     continue
                 at, line = self._latest
-                fresh = self._latest is not before
-                jobs = [] if fresh else self._parent.excusing_jobs()
-                if fresh or jobs:
+                if self._latest is not before:
                     document: Document = json.loads(line)
-                    return document if fresh else _busy(document, time.monotonic() - at, jobs)
+                    return document
+                if self._parent.is_excused():
+                    jobs = self._parent.memory.jobs_within_limit()
+                    return _busy(json.loads(line), time.monotonic() - at, jobs)
         return None
 
 
@@ -60,6 +61,9 @@ def _busy(document: Document, age_s: float, jobs: list[TimedJob]) -> Document:
 
     replica, local = document["replica"], document["local"]
     replica["uptime_s"] = round(replica["uptime_s"] + age_s, 3)
+    document["shared"].update(dependencies={}, wait_lists=[])
+    if not (jobs and local["ok"]):  # It is starting, or had a fault before this hold.
+        return document
     if replica["phase"] == "starting":
         replica["phase"] = "running"
     running = Counter(job.queue for job in jobs)
@@ -72,9 +76,7 @@ def _busy(document: Document, age_s: float, jobs: list[TimedJob]) -> Document:
     known = {(job["queue"], job["id"]) for job in local["jobs"]["listed"]}
     listed = local["jobs"]["listed"] + [it for it in listed if (it["queue"], it["id"]) not in known]
     local["jobs"]["listed"] = listed[:_JOBS_SHOWN]
-    local.update(ok=True, reason=None)
-    document["shared"].update(dependencies={}, wait_lists=[])
-    return {**document, "status": "healthy"}
+    return document
 
 
 def _pause(consumer: dict[str, Any], age_s: float, running: int) -> None:

@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 PULSE_S = 0.25
 
-_PULSE_AT, _STARVED_AT, _BEAT_AT, _EXIT_AFTER_S, _EXIT_SIGNAL, _FIRST_SLOT = range(6)
+_PULSE_AT, _STARVED_AT, _BEAT_AT, _EXIT_AFTER_S, _EXIT_SIGNAL, _STARTING_UNTIL, _FIRST_SLOT = range(
+    7
+)
 _NUMBERS = 1024
 """Those above, and then the time at which each timed job's limit ends."""
 _NAMES = struct.Struct("256s")
@@ -57,6 +59,8 @@ class SharedMemory:
     exit_after_s = _Number(_EXIT_AFTER_S)
     """How long the pulse may stop with no excuse. Zero while the process may not exit."""
     exit_signal = _Number(_EXIT_SIGNAL)
+    starting_until = _Number(_STARTING_UNTIL)
+    """The end of its start grace. Zero once it has started."""
 
     def __init__(self) -> None:
         """It is private to this process until `share`."""
@@ -77,6 +81,7 @@ class SharedMemory:
 
     def leave(self) -> None:
         """A forked child's jobs are no excuse for its parent."""
+        self._parents = self._bytes  # To free it would close a file that may now be the app's.
         self._use(mmap.mmap(-1, _SIZE, mmap.MAP_PRIVATE))
 
     def last_starved_at(self) -> float:

@@ -74,9 +74,11 @@ class StandIn:
             threads.sleep(_BEAT_S)
             pulsed_late, starved_at = memory.starved_at > starved_at, memory.starved_at
             overdue = time.monotonic() - memory.beat_at > 2 * _BEAT_S
-            if overdue and (pulsed_late or self._parent.excusing_jobs()):
-                with contextlib.suppress(Exception):  # An outage ends no lease.
+            with contextlib.suppress(Exception):  # An outage ends no lease.
+                if overdue and (pulsed_late or self._parent.is_excused()):
                     redis = self._redis
                     from ..clients.connect import run_source
 
                     run_source(redis, source, keys, *arguments)
+                elif "_redis" not in vars(self) and memory.jobs_within_limit():
+                    self._redis  # noqa: B018  On a busy host its import takes seconds.

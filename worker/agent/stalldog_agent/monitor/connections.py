@@ -1,18 +1,18 @@
 """The monitor's connections: to the watchdog, and to the dependencies that all replicas share.
 
-Each has a thread of its own. A client library is imported only if a setting calls for it.
+Each has a thread of its own. A client library is imported only if a setting calls for it, and on
+the app's thread: of two threads that import one package at once, either may see it half made.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from importlib.util import find_spec
+from functools import partial
 from typing import TYPE_CHECKING
 
 from .. import log, threads
 from ..contract import Shared, WaitList
-from ..forks import no_fork
 from ..helper.shared_memory import SharedMemory
 from ..orders.standing import StandingOrders
 from ..settings import Settings
@@ -63,7 +63,11 @@ class Connections:
         for probe in self.probes.values():
             probe.start(self._memory)
         if self.settings.watchdog_url or self.settings.watchdog_problem:
-            threads.repeat("stalldog-orders", self._ask_for_orders, self._rest)
+            from ..orders.by_url import ask_for_orders
+
+            ask = partial(ask_for_orders, self.settings, self._heartbeat.boot_id, self.orders)
+            as_task = self._problems.of("asking the watchdog for orders")
+            threads.repeat("stalldog-orders", as_task(ask), self._rest)
 
     def ask_for_orders_now(self) -> None:
         self._orders_wanted.send()
@@ -103,17 +107,14 @@ class Connections:
         return self._redis is not None
 
     def _probe_postgres(self, url: str) -> None:
-        if not any(map(find_spec, ("psycopg", "psycopg2"))):
-            return _do_without("a probe of Postgres", "neither psycopg nor psycopg2 is installed")
+        from ..clients.drivers import find_driver
         from .database import DatabaseProbe
 
+        try:
+            find_driver()
+        except ConfigError as error:
+            return _do_without("a probe of Postgres", error)
         self.probes["postgres"] = DatabaseProbe(url, self._probe_every_s, self._problems)
-
-    def _ask_for_orders(self) -> None:
-        with self._problems.of("asking the watchdog for orders"):
-            with no_fork:
-                from ..orders.by_url import ask_for_orders
-            ask_for_orders(self.settings, self._heartbeat.boot_id, self.orders)
 
     def _rest(self) -> None:
         self._orders_wanted.wait(min(_ASK_EVERY_S, self.orders.timings.interval_s))

@@ -8,8 +8,10 @@ import os
 import signal
 
 from .. import threads
-from ..forks import no_fork
 from ..helper.shared_memory import SharedMemory
+
+with contextlib.suppress(ImportError):  # Some builds of Python lack it. `arm` then fails.
+    import ctypes
 
 
 class GilExit:
@@ -17,15 +19,13 @@ class GilExit:
         self._memory = memory
         self._signal: int | None = None
         os.register_at_fork(after_in_child=self._release_signal)
-        if threads.are_green():  # See `threads.repeat`.
-            with contextlib.suppress(ImportError):
-                import ctypes  # noqa: F401
 
     def arm(self, after_s: float) -> None:
         # PID 1 gets only the signals that it has a handler for, and a Python handler needs the
         # GIL. So the handler is C's `_exit`, whose argument is then the signal's number: code 1.
-        # An app that has its own use for SIGHUP keeps it, and exits with another code.
-        free = signal.getsignal(signal.SIGHUP) == signal.SIG_DFL
+        # An app that has its own use for SIGHUP keeps it, and exits with another code. Python
+        # does not know of gevent's handlers.
+        free = signal.getsignal(signal.SIGHUP) == signal.SIG_DFL and not threads.are_green()
         number = int(signal.SIGHUP if free else getattr(signal, "SIGRTMAX", signal.SIGXCPU))
         if number != self._signal:
             _handle_in_c(number, exits=True)
@@ -45,8 +45,5 @@ class GilExit:
 
 
 def _handle_in_c(number: int, *, exits: bool) -> None:
-    with no_fork:
-        import ctypes
-
     libc = ctypes.CDLL(None)
     libc.signal(number, libc._exit if exits else None)

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timezone
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ..contract import Consumer, HeldJob, HeldJobs, OverdueJob
 from ..text import clean
 
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
-
     from ..helper.shared_memory import SharedMemory
 
 _OVERDUE_JOBS_SHOWN = 10
+_BLOCK_SHOWN_S = 1.0
+
+
+class EventLoop(Protocol):
+    def call_soon_threadsafe(self, call: Callable[..., object], /, *arguments: Any) -> object: ...
 
 
 class RunningJob:
-    __slots__ = ("id", "name", "slot", "started_at", "timeout_s")
+    __slots__ = ("id", "lost_s", "name", "slot", "started_at", "timeout_s")
 
     def __init__(self, id: str, name: str, started_at: float, timeout_s: float | None) -> None:
         self.id = id
@@ -28,6 +31,8 @@ class RunningJob:
         self.started_at = started_at
         self.timeout_s = timeout_s
         self.slot = 0
+        self.lost_s = 0.0
+        """How long other jobs have kept it from running."""
 
 
 class Meter:
@@ -52,7 +57,7 @@ class Meter:
         self.running = True
         self.start_grace_s = 0.0
         """How long it may take over its first fetch."""
-        self.event_loop: AbstractEventLoop | None = None
+        self.event_loop: EventLoop | None = None
         """The one that it fetches and runs jobs on, if any."""
         self.any_job_may_block = False
         """Otherwise only a job within a stated timeout may block that event loop."""
@@ -66,7 +71,7 @@ class Meter:
         self._jobs_taken = 0
         self._last_taken_at: float | None = None
         self._quiet_since = self._begun_at = clock()
-        self._blocked_until = self._overdue_excused_until = -math.inf
+        self._blocked_at = self._excused_until = -math.inf
         self._paused_until = -math.inf
         self._paused_reason = self._blocked_reason = ""
 
@@ -107,6 +112,8 @@ class Meter:
     def job_taken(self, id: str, name: str = "", timeout_s: float | None = None) -> RunningJob:
         self._quiet_since = self._last_taken_at = now = self._clock()
         job = RunningJob(id, name, now, timeout_s)
+        if not self._jobs_taken and self.memory:
+            self.memory.starting_until = 0
         if timeout_s is not None and self.memory:
             job.slot = self.memory.add_job(self.queue, id, name, now + timeout_s)
         self._jobs.add(job)
@@ -136,12 +143,18 @@ class Meter:
     def resume(self) -> None:
         self._paused_until = min(self._paused_until, self._clock())
 
-    def blocked(self, reason: str, for_s: float, *, excuse_overdue: bool) -> None:
-        """A job keeps the loop from turning, so it cannot fetch, nor cancel other jobs."""
-        self._blocked_reason = reason
-        self._blocked_until = self._clock() + for_s
-        if excuse_overdue:
-            self._overdue_excused_until = self._blocked_until
+    def blocked(self, reason: str, since: float, by: Sequence[RunningJob]) -> None:
+        """A job has kept the loop from turning. That time is no silence, and the rest still is.
+
+        `by` are the jobs with a right to do so. No job is late for the time that another took.
+        """
+        now = self._clock()
+        lost_s = max(0.0, now - max(since, self._blocked_at))
+        self._blocked_reason, self._blocked_at = reason, now
+        self._excused_until = min(now, self._silent_since() + lost_s)
+        for job in self.jobs():
+            if any(other is not job for other in by):
+                job.lost_s += min(lost_s, now - job.started_at)
 
     def jobs(self) -> list[RunningJob]:
         return list(self._jobs)
@@ -151,7 +164,16 @@ class Meter:
         return [
             job
             for job in self.jobs()
-            if job.timeout_s is not None and now - job.started_at > job.timeout_s + stall_after_s
+            if job.timeout_s is not None
+            and now - job.started_at - job.lost_s > job.timeout_s + stall_after_s
+        ]
+
+    def jobs_in_time(self, margin_s: float) -> list[RunningJob]:
+        now = self._clock()
+        return [
+            job
+            for job in self.jobs()
+            if job.timeout_s is not None and now - job.started_at <= job.timeout_s + margin_s
         ]
 
     def has_time_left(
@@ -170,21 +192,20 @@ class Meter:
     def read(self, stall_after_s: float, *, queue_paused: bool = False) -> Consumer:
         # Read before the clock, so that a write from another thread cannot make an age negative.
         in_flight, last_taken_at = len(self._jobs), self._last_taken_at
-        quiet_since = self._quiet_since
-        pauses = [
-            (self._paused_until, self._paused_reason),
-            (self._blocked_until, self._blocked_reason),
-            (self._starting_until(), "starting"),
-        ]
+        silent_since = self._silent_since()
         overdue = sorted(self.overdue(stall_after_s), key=lambda job: job.started_at)
         now = self._clock()
-        if now < self._overdue_excused_until:
-            overdue = []
-
+        # Or frequent short blocks would keep a parked loop from failing enough checks in a row.
+        parked = now - silent_since > (self.fetch_every_s or math.inf) + stall_after_s
+        pauses = [
+            (self._paused_until, self._paused_reason),
+            (-math.inf if parked else self._blocked_at + _BLOCK_SHOWN_S, self._blocked_reason),
+            (self._starting_until(), "starting"),
+        ]
         reason = next((why for until, why in pauses if now < until), None)
         reason = "operator" if reason is None and queue_paused else reason
         resting = reason is not None or in_flight >= self._concurrency
-        silence_s = 0.0 if resting else now - max(quiet_since, *(until for until, _ in pauses))
+        silence_s = 0.0 if resting else max(0.0, now - silent_since)
         age_s = None if last_taken_at is None else now - last_taken_at
         return Consumer(
             queue=self.queue,
@@ -202,6 +223,10 @@ class Meter:
             fetch_every_s=self.fetch_every_s,
             needs=self.needs,
         )
+
+    def _silent_since(self) -> float:
+        ends = (self._paused_until, self._starting_until(), self._excused_until)
+        return max(self._quiet_since, *ends)
 
     def _starting_until(self) -> float:
         unheard = self._quiet_since == self._begun_at and self.fetch_every_s is not None

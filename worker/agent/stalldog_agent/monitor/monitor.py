@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -23,6 +24,7 @@ from .starvation import Starvation
 
 _TICK_S = 0.25
 _SUSPENDED_AFTER_S = 3.0
+_JUDGE_LOST_AFTER_S = 30.0
 _JOBS_SHOWN = 100
 _THREADS_TO_LEAVE = 4
 
@@ -54,8 +56,7 @@ class Monitor:
         self.departure = Departure(
             self.heartbeat, outside.scripts, self.meters, lambda: self.orders.timings.stall_after_s
         )
-        self.started = False
-        """Set this when start-up is over and the consumers begin to fetch."""
+        self._started = False
         self.app_deadline: float | None = None
         """Set while the app shuts down by itself. It is reported, and never enforced."""
         self.before_tick: Callable[[], object] = lambda: None
@@ -73,6 +74,17 @@ class Monitor:
     @property
     def uptime_s(self) -> float:
         return time.monotonic() - self._born_at
+
+    @property
+    def started(self) -> bool:
+        """Set this when start-up is over and the consumers begin to fetch."""
+        return self._started
+
+    @started.setter
+    def started(self, started: bool) -> None:
+        self._started = started
+        if started:
+            self.memory.starting_until = 0
 
     def depends_on(self, name: str, check: Callable[[], object]) -> None:
         """Add a shared dependency. `check` raises while it is down."""
@@ -92,8 +104,11 @@ class Monitor:
         return meter
 
     def start(self) -> None:
-        link = HelperLink(self.memory, self.problems, self.health, Starvation(self.meters).on_pulse)
-        link.start(self.settings, self.heartbeat)
+        on_pulse = Starvation(self.meters).on_pulse
+        link = HelperLink(self.settings, self.memory, self.problems, self.health, on_pulse)
+        link.start(self.heartbeat)
+        self.memory.starting_until = 0 if self.started else math.inf
+        self._tell_helper_the_limits()
         threads.keep_spares(_THREADS_TO_LEAVE)
         self._connections.start()
         threads.start("stalldog-judge", self._run)
@@ -105,6 +120,10 @@ class Monitor:
         self.departure.begin(exit_code, stop_grace_s or own_s, self._drain)
 
     def health(self) -> contract.Health:
+        with self.problems.of("keeping up the local check"):
+            ran_at = max(self._ticked_at, self.memory.last_starved_at())
+            if time.monotonic() - ran_at > _JUDGE_LOST_AFTER_S:
+                raise TimeoutError("its thread has stopped")
         health = self._assess()[0]
         local = replace(
             health.local,
@@ -184,13 +203,7 @@ class Monitor:
             self._mode = orders.mode
             log.info("mode is now %s", self._mode)
 
-        with self.problems.of("the watch on the GIL"):
-            if orders.may_exit:
-                lease_s = self.settings.heartbeat_lease_s or 0
-                self._gil.arm(max(orders.timings.frozen_after_s, lease_s))
-            else:
-                self._gil.disarm()
-
+        self._tell_helper_the_limits()
         self.before_tick()
         self._event_loops.excuse_blocked(self.meters.copy(), orders.timings.stall_after_s)
         health, fault = self._assess()
@@ -200,6 +213,16 @@ class Monitor:
             self._failed_checks = 0
         else:
             self._on_fault(fault, now)
+
+    def _tell_helper_the_limits(self) -> None:
+        timings = self.orders.timings
+        if self.memory.starting_until:
+            self.memory.starting_until = self._born_at + timings.start_grace_s
+        with self.problems.of("arming the exit for a held GIL"):
+            if self.orders.may_exit:
+                self._gil.arm(max(timings.frozen_after_s, self.settings.heartbeat_lease_s or 0))
+            else:
+                self._gil.disarm()
 
     def _on_fault(self, fault: Fault, now: float) -> None:
         orders = self.orders

@@ -53,9 +53,7 @@ class Probe:
 
     def start(self, memory: SharedMemory) -> None:
         self._memory = memory
-        threads.repeat(
-            f"stalldog-{self.name}", self._turn, lambda: self._wanted.wait(self._every_s)
-        )
+        threads.repeat(f"stalldog-{self.name}", self._turn, self._rest)
 
     @property
     def ok(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import socket
 import time
@@ -28,13 +29,20 @@ def ask_for_orders(settings: Settings, boot_id: str, orders: StandingOrders) -> 
     asked_at = time.monotonic()
     try:
         reply = _ask_each(settings, boot_id)
-    except _NoAnswer:
-        orders.heard("url", asked_at, None)
-        raise
-    except Exception:
-        orders.cannot_tell("url")
+    except Exception as error:
+        if isinstance(error, _NoAnswer) and _has_a_file_left():
+            orders.heard("url", asked_at, None)
+        else:
+            orders.cannot_tell("url")
         raise
     orders.heard("url", asked_at, reply)
+
+
+def _has_a_file_left() -> bool:
+    """Without one, a name's look-up fails just as if there were no such host."""
+    with contextlib.suppress(OSError), socket.socket():
+        return True
+    return False
 
 
 def _ask_each(settings: Settings, boot_id: str) -> Reply:
