@@ -54,7 +54,8 @@ def test_the_helper_does_not_speak_for_a_stopped_process(stack, app):
 def test_a_job_with_no_limit_that_holds_the_gil_silences_the_process(stack, app):
     """Also if its standard streams are closed, so that a file of ours might take their place."""
     worker = app("import os; os.closerange(0, 3)\n", ORDERED_LOOP)
-    give_job(stack, f"os.write(2, b'~' * 4096); {HOLD.format(3600)}")
+    assert {os.readlink(f"/proc/{worker.pid}/fd/{n}") for n in range(3)} == {os.devnull}
+    give_job(stack, HOLD.format(3600))
     throughout(2, lambda: get(worker.url, 1.5)[0] is None)
     assert worker.alive
 
@@ -140,7 +141,12 @@ CELERY = """
 
 
 @pytest.mark.parametrize(
-    ("pool", "task"), [("gevent", "holds_up_greenlets"), ("threads", "holds_the_gil")]
+    ("pool", "task"),
+    [
+        ("gevent", "holds_up_greenlets"),
+        ("eventlet", "holds_up_greenlets"),
+        ("threads", "holds_the_gil"),
+    ],
 )
 def test_drill_33_a_celery_task_that_blocks_its_pool_runs_to_its_end(stack, programs, pool, task):
     (stack.folder / "tasks.py").write_text(CELERY.replace("\n    ", "\n"))

@@ -40,7 +40,8 @@ _READ_ONLY = Response(HTTPStatus.NOT_IMPLEMENTED, b'{"error":"only GET and HEAD 
 def listen(host: str, port: int) -> socket.socket:
     """An empty `host` means every address, of both IP versions."""
     six = ":" in host or (not host and socket.has_dualstack_ipv6())
-    listener = socket.socket(socket.AF_INET6 if six else socket.AF_INET)
+    make: type[socket.socket] = threads.unpatched("socket", "socket")
+    listener = make(socket.AF_INET6 if six else socket.AF_INET)
     try:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         if six:

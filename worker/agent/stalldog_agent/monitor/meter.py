@@ -146,15 +146,17 @@ class Meter:
     def blocked(self, reason: str, since: float, by: Sequence[RunningJob]) -> None:
         """A job has kept the loop from turning. That time is no silence, and the rest still is.
 
-        `by` are the jobs with a right to do so. No job is late for the time that another took.
+        `by` are the jobs with a right to do so. No job is late for the time that others took, up
+        to the longest of their limits: an endless stream of them must not hide one that hangs.
         """
         now = self._clock()
         lost_s = max(0.0, now - max(since, self._blocked_at))
         self._blocked_reason, self._blocked_at = reason, now
         self._excused_until = min(now, self._silent_since() + lost_s)
+        most_s = max((job.timeout_s or 0 for job in by), default=0)
         for job in self.jobs():
-            if any(other is not job for other in by):
-                job.lost_s += min(lost_s, now - job.started_at)
+            if job.lost_s < most_s and any(other is not job for other in by):
+                job.lost_s = min(job.lost_s + lost_s, now - job.started_at, most_s)
 
     def jobs(self) -> list[RunningJob]:
         return list(self._jobs)
