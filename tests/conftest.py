@@ -32,6 +32,7 @@ RUN_FOLDER = Path(tempfile.gettempdir(), f"stalldog-{RUN}")
 KEPT_ENGINE = os.environ.get("STALLDOG_TEST_ENGINE")
 """A short path. The private engine there is left running, which saves a minute on the next run."""
 IMAGE = f"stalldog-test:{RUN}"
+LONG_IN_DOCKER = {"test_operators", "test_stack", "test_js_containers"}
 NO_ENGINE = "NO DOCKER ENGINE"
 
 
@@ -108,7 +109,8 @@ def pytest_collection_modifyitems(items):
     # All containers together get no more of a busy core than one process does. So the Docker tests
     # come last, but for one that has the images built while the others run.
     in_docker = [item for item in items if "engine" in item.fixturenames]
-    items[:] = in_docker[:1] + [item for item in items if item not in in_docker] + in_docker[1:]
+    longest_first = sorted(in_docker[1:], key=lambda item: item.path.stem not in LONG_IN_DOCKER)
+    items[:] = in_docker[:1] + [item for item in items if item not in in_docker] + longest_first
 
 
 def pytest_unconfigure(config):

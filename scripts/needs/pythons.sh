@@ -12,8 +12,8 @@ find_version() {
     echo "$PWD/.tools/python-$1/bin/python"
   else
     say "installing into .tools, with uv: Python $1"
-    .venv/bin/python -m pip install --quiet uv >&2
-    export UV_PYTHON_INSTALL_DIR=$PWD/.tools/uv
+    find_python && "$python" -m venv .tools/uv && .tools/uv/bin/pip install --quiet uv >&2
+    export UV_PYTHON_INSTALL_DIR=$PWD/.tools/uv/pythons PATH=$PWD/.tools/uv/bin:$PATH
     uv python install --quiet --no-bin "$1" >&2 && uv python find --managed-python "$1"
   fi
 }

@@ -15,6 +15,7 @@ from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
 _FIRST_PORT, _PORTS = 20000, 10000
+BLIND = "watchdog_blind"
 _opener = build_opener(ProxyHandler({}))
 
 
@@ -166,9 +167,13 @@ class Inbox(HttpStub):
         return [it for it in self.alerts if (it["event"], it["kind"]) == (event, kind)]
 
     def story(self, without=("backlog",)):
-        """Each alert as "event kind replica". A busy test machine may well build up a backlog."""
+        """Each alert as "event kind replica".
+
+        A busy test machine may well build up a backlog, or starve the watchdog for a moment.
+        """
+        starved = {it["incident"] for it in self.alerts if "suspended or starved" in it["text"]}
         return [
             f"{it['event']} {it['kind']} {it['replica'] or ''}".strip()
             for it in self.alerts
-            if it["kind"] not in without
+            if it["kind"] not in without and not (it["kind"] == BLIND and it["incident"] in starved)
         ]
