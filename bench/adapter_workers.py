@@ -13,14 +13,19 @@ from typing import Any
 
 
 def name_our_threads() -> None:
-    while not any(it.name == "stalldog-judge" for it in threading.enumerate()):
+    """The agent's are the threads that `threading` has not started."""
+    from stalldog_agent import threads
+
+    while "stalldog-judge" not in threads.names.values():
         time.sleep(0.05)
     time.sleep(0.3)
-    ids = [it.native_id for it in threading.enumerate() if it.name.startswith("stalldog-")]
+    apps = {it.native_id for it in threading.enumerate() if it.ident not in threads.names}
+    ids = [id for id in map(int, os.listdir("/proc/self/task")) if id not in apps]
     os.write(1, f"our threads: {ids}\n".encode())
 
 
 def watch(adapter: str, *arguments: object, **options: object) -> Any:
+    import_module("stalldog_agent.threads")
     threading.Thread(target=name_our_threads).start()
     return import_module(f"stalldog_agent.{adapter}").watch(*arguments, **options)
 

@@ -3,8 +3,9 @@
 python -m bench.adapters [--rounds 7] [KIND ...]
 
 Two workers share one full queue, in `self-exit` mode, and one is suspended while the other has its
-turn. The time is that of a worker and its children. The adapter's own threads go by the clock, not
-by the job, so they are counted apart, as a share of a core. The cost is the sum of the two shares.
+turn. The time is that of a worker and its children. The adapter's own threads and its helper
+process go by the clock, not by the job, so they are counted apart, as a share of a core.
+The cost is the sum of the two shares.
 On Node the thread is not told apart, so its time counts towards the jobs.
 """
 
@@ -20,7 +21,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from support.adapters import children
+from support.adapters import children, helper_of
 from support.net import reserve_port
 from support.waiting import eventually
 
@@ -100,8 +101,9 @@ def cpu_s(pid: int) -> float:
 
 
 def threads_cpu_s(pid: int, ids: list[int]) -> float:
+    helper = helper_of(pid)
     stats = [Path(f"/proc/{pid}/task/{id}/schedstat").read_text() for id in ids]
-    return sum(int(stat.split()[0]) for stat in stats) / 1e9
+    return sum(int(stat.split()[0]) for stat in stats) / 1e9 + (cpu_s(helper) if helper else 0)
 
 
 def take_turn(stack: Any, kind: Kind, pid: int, until: Callable[[int], object]) -> int:

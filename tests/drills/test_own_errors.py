@@ -49,12 +49,22 @@ def tls_redis(stack):
 
 
 def cluster_redis(stack):
-    port = reserve_port()
-    server = another_redis(stack, "--port", port, "--cluster-enabled", "yes")
-    slots = ["redis-cli", "-p", str(port), "cluster", "addslots", *map(str, range(16384))]
+    # Its bus takes the port 10,000 higher, where on 127.0.0.1 any client's connection may be.
+    host, port = "127.0.0.2", reserve_port()
+    server = another_redis(stack, "--bind", host, "--port", port, "--cluster-enabled", "yes")
+    slots = [
+        "redis-cli",
+        "-h",
+        host,
+        "-p",
+        str(port),
+        "cluster",
+        "addslots",
+        *map(str, range(16384)),
+    ]
     subprocess.run(slots, check=True, capture_output=True)
     eventually(lambda: "Cluster state changed: ok" in server.log)
-    return f"redis://127.0.0.1:{port}"
+    return f"redis://{host}:{port}"
 
 
 @pytest.mark.parametrize("kind", ["ours", "node", "adapter"])

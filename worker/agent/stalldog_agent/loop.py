@@ -37,7 +37,8 @@ class Loop:
         self._watched = watched
         self._meter = watched.meter
         self._timeout_s = timeout_s
-        self._pid = 0
+        self._attached = False
+        os.register_at_fork(after_in_child=self._detach)
         if not _is_reimport():
             self._attach()
 
@@ -48,7 +49,7 @@ class Loop:
 
     def fetched(self) -> None:
         """The queue has replied, with jobs or with none."""
-        if self._pid != os.getpid():  # The loop runs in a child, as after a daemon's fork.
+        if not self._attached:  # The loop runs in a child, as after a daemon's fork.
             self._attach()
         self._meter.fetched()
         self._meter.event_loop = running_loop() or self._meter.event_loop
@@ -75,8 +76,11 @@ class Loop:
             self._watched.closing = self._watched.closed = True
 
     def _attach(self) -> None:
-        self._pid = os.getpid()
+        self._attached = True
         attach(self._watched)
+
+    def _detach(self) -> None:
+        self._attached = False
 
 
 def _is_reimport() -> bool:
@@ -99,7 +103,8 @@ class _Job:
 
     def __enter__(self) -> None:
         self._running = self._meter.job_taken(*self._facts)
-        self._meter.event_loop = running_loop() or self._meter.event_loop
+        if self._running.timeout_s:  # Only a job with a timeout may block it.
+            self._meter.event_loop = running_loop() or self._meter.event_loop
 
     def __exit__(self, *_: object) -> None:
         self._meter.job_ended(self._running)

@@ -40,7 +40,8 @@ class EventLoops:
 
 def running_loop() -> EventLoop | None:
     """An app that has not imported asyncio has no such loop, and need not pay for the import."""
-    get = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
+    asyncio = sys.modules.get("asyncio")
+    get = asyncio and getattr(asyncio, "_get_running_loop", None)
     return (get and get()) or (_hub() if threads.are_green() else None)
 
 
