@@ -10,6 +10,7 @@ On Node the thread is not told apart, so its time counts towards the jobs.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import re
@@ -109,6 +110,9 @@ def threads_cpu_s(pid: int, ids: list[int]) -> float:
 def take_turn(stack: Any, kind: Kind, pid: int, until: Callable[[int], object]) -> int:
     """Let one worker run, and return how many jobs it took."""
     waiting = stack.redis.llen(kind.key)
+    for child in children(pid):  # An RQ work horse may be stopped just as it leaves the group.
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(child, signal.SIGCONT)
     os.killpg(pid, signal.SIGCONT)
     until(waiting)
     os.killpg(pid, signal.SIGSTOP)
