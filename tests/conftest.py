@@ -4,7 +4,7 @@ import secrets
 import shutil
 import signal
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -17,6 +17,7 @@ from support.containers import PLAIN_IMAGE, Compose, Site  # noqa: E402
 from support.engine import Engine, NoEngine, PrivateEngine, find_engine  # noqa: E402
 from support.net import reserve_port  # noqa: E402
 from support.stack import Stack  # noqa: E402
+from support.waiting import eventually  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -33,6 +34,8 @@ KEPT_ENGINE = os.environ.get("STALLDOG_TEST_ENGINE")
 """A short path. The private engine there is left running, which saves a minute on the next run."""
 IMAGE = f"stalldog-test:{RUN}"
 LONG_IN_DOCKER = {"test_operators", "test_stack", "test_js_containers"}
+IN_DOCKER_AT_ONCE = 4
+"""With more on two cores, their containers starve each other and look frozen."""
 NO_ENGINE = "NO DOCKER ENGINE"
 
 
@@ -80,14 +83,34 @@ def engine():
 
 
 @pytest.fixture
-def site(engine):
+def turn(engine):
+    """Waits in line for one of the places that the Docker tests share."""
+    with ExitStack() as files:
+        line, *places = (
+            files.enter_context((RUN_FOLDER / f"turn-{number}").open("w"))
+            for number in range(IN_DOCKER_AT_ONCE + 1)
+        )
+
+        def take(place):
+            with suppress(BlockingIOError):
+                fcntl.flock(place, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return True
+
+        fcntl.flock(line, fcntl.LOCK_EX)
+        eventually(lambda: any(map(take, places)), timeout_s=600, every_s=0.2)
+        line.close()
+        yield
+
+
+@pytest.fixture
+def site(engine, turn):
     with Site(engine, IMAGE) as site:
         yield site
         _print_logs(site.containers)
 
 
 @pytest.fixture
-def compose(engine, tmp_path):
+def compose(engine, turn, tmp_path):
     with Compose(engine, IMAGE, tmp_path) as compose:
         yield compose
         _print_logs(compose.containers)

@@ -8,7 +8,8 @@ from support.socket_proxy import SocketProxy
 from support.stack import LONGER_THAN_A_STALL_S
 from support.waiting import eventually, throughout
 
-LONGER_THAN_A_FREEZE_S = 7
+FROZEN_AFTER_S = 12
+"""A busy engine goes on resolving the name of a container for seconds after it has ended."""
 
 
 @pytest.mark.parametrize("socket", [True, False], ids=["socket", "no socket"])
@@ -30,7 +31,8 @@ def test_drill_16_deploys_scaling_and_rollbacks_restart_nothing(site, socket):
     old.logs('"event": "start"')
     second = deploy(2)
     target = ("--target", "worker=http://worker:4002/health", "--settle", "0")
-    watchdog = site.watchdog("auto", *target, "--start-grace", "20s", socket=socket)
+    timings = ("--start-grace", "20s", "--frozen-after", f"{FROZEN_AFTER_S}s")
+    watchdog = site.watchdog("auto", *target, *timings, socket=socket)
     watchdog.logs(" is well", times=2)
 
     # Up to four, while the old one drains for longer than a stall or a freeze takes.
@@ -45,7 +47,7 @@ def test_drill_16_deploys_scaling_and_rollbacks_restart_nothing(site, socket):
         one_off = site.worker("worker-9", labels={"com.docker.compose.oneoff": "True"})
         one_off.logs("takes jobs from")
         one_off.park()
-    throughout(LONGER_THAN_A_FREEZE_S, lambda: watchdog.story() == [], every_s=1)
+    throughout(FROZEN_AFTER_S + 3, lambda: watchdog.story() == [], every_s=1)
     if socket:
         assert (added[0].state["Paused"], added[1].state["Running"]) == (True, False)
         added[0].handle.unpause()

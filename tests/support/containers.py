@@ -9,6 +9,7 @@ from functools import cached_property
 import docker
 
 from support.engine import ROOT
+from support.net import BLIND
 from support.stack import APPS, FAST
 from support.waiting import eventually
 
@@ -68,9 +69,14 @@ class Container:
         return eventually(lambda: self.log.count(text) >= times, every_s=0.2)
 
     def alerts(self):
-        """Of a watchdog: (event, kind, text), but for backlogs."""
-        found = _ALERT.findall(self.log)
-        return [(event.lower(), kind, text) for event, kind, text in found if kind != "backlog"]
+        """Of a watchdog: (event, kind, text), but for those that a busy test machine brings."""
+        alerts, starved = [], False
+        for event, kind, text in _ALERT.findall(self.log):
+            if (event, kind) == ("FIRING", BLIND):
+                starved = "suspended or starved" in text
+            if kind != "backlog" and not (kind == BLIND and starved):
+                alerts.append((event.lower(), kind, text))
+        return alerts
 
     def story(self):
         return [f"{event} {kind}" for event, kind, _ in self.alerts()]

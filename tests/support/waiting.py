@@ -5,7 +5,7 @@ import time
 PATIENCE_S = 60
 
 
-def eventually(condition, timeout_s=PATIENCE_S, every_s=0.05):
+def eventually(condition, timeout_s=PATIENCE_S, every_s=0.1):
     """Returns the condition's first true value."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):

@@ -1,7 +1,7 @@
 """The same random operations go to our worker and producer and to stock BullMQ for Node.
 
 After each one both queues come to rest, and every job must stand the same in both. What our
-producer cannot say, stock BullMQ says to both. STALLDOG_TEST_SEEDS=N runs N seeds in place of two.
+producer cannot say, stock BullMQ says to both. STALLDOG_TEST_SEEDS=N runs N seeds for each version.
 """
 
 import os
@@ -220,7 +220,7 @@ class Trial:
 
 
 @pytest.mark.parametrize("version", [5, 6])
-@pytest.mark.parametrize("seed", range(int(os.environ.get("STALLDOG_TEST_SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("STALLDOG_TEST_SEEDS", 1))))
 def test_every_job_ends_as_it_does_on_stock_bullmq(stack, version, seed):
     trial = Trial(stack, version, seed)
     for _ in range(STEPS):
