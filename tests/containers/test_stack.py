@@ -12,8 +12,7 @@ def starts(containers):
 
 def story(watchdog):
     """Without Postgres, whose first probe loads a driver and may time out on a busy machine."""
-    alerts = watchdog.alerts()
-    return [f"{event} {kind}" for event, kind, text in alerts if not text.startswith("postgres")]
+    return watchdog.story(not_about="postgres")
 
 
 def test_drills_01_and_05_with_no_socket(compose):

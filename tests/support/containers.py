@@ -9,7 +9,7 @@ from functools import cached_property
 import docker
 
 from support.engine import ROOT
-from support.net import BLIND
+from support.net import BLIND, STARVED
 from support.stack import APPS, FAST
 from support.waiting import eventually
 
@@ -73,13 +73,14 @@ class Container:
         alerts, starved = [], False
         for event, kind, text in _ALERT.findall(self.log):
             if (event, kind) == ("FIRING", BLIND):
-                starved = "suspended or starved" in text
+                starved = STARVED in text
             if kind != "backlog" and not (kind == BLIND and starved):
                 alerts.append((event.lower(), kind, text))
         return alerts
 
-    def story(self):
-        return [f"{event} {kind}" for event, kind, _ in self.alerts()]
+    def story(self, not_about=()):
+        alerts = self.alerts()
+        return [f"{event} {kind}" for event, kind, text in alerts if not text.startswith(not_about)]
 
     def status(self):
         return json.loads(self.exec("watchdog", "status", "--json"))

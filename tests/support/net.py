@@ -15,7 +15,7 @@ from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
 _FIRST_PORT, _PORTS = 20000, 10000
-BLIND = "watchdog_blind"
+BLIND, STARVED = "watchdog_blind", "suspended or starved"
 _opener = build_opener(ProxyHandler({}))
 
 
@@ -171,7 +171,7 @@ class Inbox(HttpStub):
 
         A busy test machine may well build up a backlog, or starve the watchdog for a moment.
         """
-        starved = {it["incident"] for it in self.alerts if "suspended or starved" in it["text"]}
+        starved = {it["incident"] for it in self.alerts if STARVED in it["text"]}
         return [
             f"{it['event']} {it['kind']} {it['replica'] or ''}".strip()
             for it in self.alerts
