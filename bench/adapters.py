@@ -22,8 +22,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from support.adapters import children, helper_of
 from support.net import reserve_port
+from support.processes import children, helper_of
 from support.waiting import eventually
 
 from . import backlog

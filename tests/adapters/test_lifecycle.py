@@ -12,8 +12,9 @@ from celery import Celery
 from redis import Redis
 
 from stalldog_agent.wire import Keys
-from support.adapters import children, example, helper_of, is_running, script
+from support.adapters import example, script
 from support.net import get
+from support.processes import children, helper_of, is_running
 from support.waiting import eventually, throughout
 
 

@@ -9,8 +9,9 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from support.adapters import DOCS, ORDERED_LOOP, give_job, helper_of, on_one_python, park
+from support.adapters import DOCS, ORDERED_LOOP, give_job, on_one_python, park
 from support.net import get, reserve_port
+from support.processes import helper_of
 from support.stack import APPS
 from support.waiting import eventually
 

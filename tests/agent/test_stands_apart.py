@@ -7,16 +7,9 @@ import socket
 import pytest
 from celery import Celery
 
-from support.adapters import (
-    ORDERED_LOOP,
-    UNREAD_OUTPUT,
-    give_job,
-    helper_of,
-    is_running,
-    on_one_python,
-    park,
-)
+from support.adapters import ORDERED_LOOP, UNREAD_OUTPUT, give_job, on_one_python, park
 from support.net import get
+from support.processes import helper_of, is_running
 from support.waiting import eventually, throughout
 
 LONGER_THAN_FROZEN_S = 6

@@ -10,7 +10,7 @@ from bench.chart import chart
 from bench.common import p99
 from bench.figures import Ahead, AtMost, Row, Section
 from bench.page import BEGIN, END
-from support.engine import ROOT
+from support.engine import ROOT, run
 
 
 def row(ours, peer=(100,), **rest):
@@ -107,3 +107,10 @@ def test_the_page_in_docs_shows_the_stored_results():
     page = (docs / "benchmarks.md").read_text()
     shown = page.partition(BEGIN)[2].partition(END)[0]
     assert command.table(results) in shown if results.sections else "|" not in shown
+
+
+def test_the_benchmarks_load_without_the_test_tools():
+    """scripts/bench does not install them."""
+    without = "import sys; sys.modules.update(pytest=None, hypothesis=None, playwright=None)"
+    load = "import bench.__main__, bench.rescue, bench.simulate, bench.soak"
+    run(sys.executable, "-c", f"{without}; {load}", cwd=ROOT)

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.net import Proxy
-from support.processes import BIN
+from support.processes import BIN, is_running
 from support.waiting import eventually
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -31,25 +31,6 @@ def example(page, folder, **variables):
 def script(stack, source):
     (stack.folder / "app.py").write_text(textwrap.dedent(source))
     return [sys.executable, "app.py"]
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
-
-
-def children(pid):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return [int(child) for path in lists for child in path.read_text().split()]
-
-
-def helper_of(pid):
-    for child in children(pid):
-        if is_running(child) and b"agent.helper" in Path(f"/proc/{child}/cmdline").read_bytes():
-            return child
-    return None
 
 
 class FetchProxy(Proxy):

@@ -58,17 +58,32 @@ class Process:
         """With its children, which is what the end of a container does."""
         if self.alive:
             self.signal(signal.SIGSTOP)
-            for pid in [*_children(self.pid), self.pid]:
+            family = [self.pid]
+            with contextlib.suppress(OSError):
+                family[:0] = children(self.pid)
+            for pid in family:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
         self.wait()
 
 
-def _children(pid):
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def children(pid):
     lists = Path(f"/proc/{pid}/task").glob("*/children")
-    with contextlib.suppress(OSError):
-        return [int(child) for path in lists for child in path.read_text().split()]
-    return []
+    return [int(child) for path in lists for child in path.read_text().split()]
+
+
+def helper_of(pid):
+    for child in children(pid):
+        if is_running(child) and b"agent.helper" in Path(f"/proc/{child}/cmdline").read_bytes():
+            return child
+    return None
 
 
 class Worker(Process):
