@@ -1,14 +1,17 @@
 """Drills 21, 22 and 25: the watchdog's own crashes, its standby and its webhook."""
 
+import os
 import random
 import signal
 import sys
 import time
 
+import certifi
 import pytest
 
 from support.net import Inbox, get
 from support.stack import LONGER_THAN_A_STALL_S
+from support.standins import StubReplica
 from support.waiting import eventually, throughout
 
 ONE_STALL = ["firing replica_stalled worker-1", "resolved replica_stalled worker-1"]
@@ -154,6 +157,23 @@ def test_neither_a_deleted_state_file_nor_a_broken_http_client_costs_a_replica(s
 
     eventually(lambda: watchdog.verdicts == {"worker-1": "stalled"})
     assert (watchdog.boots, watchdog.log.count("FIRING replica_stalled")) == (before, 1)
+
+
+def test_rounds_go_on_while_the_first_alert_loads_its_http_client(stack):
+    slow_disk = stack.folder / "certificates.pem"
+    os.mkfifo(slow_disk)
+    replica = stack.closing(StubReplica("worker-1"))
+    replica.stall()
+    watchdog = stack.watchdog(watching=[replica], WATCHDOG_REDIS=None, SSL_CERT_FILE=slow_disk)
+    eventually(lambda: "FIRING replica_stalled" in watchdog.log)
+    replica.recover()
+
+    eventually(lambda: "RESOLVED replica_stalled" in watchdog.log)
+    assert stack.inbox.alerts == []
+    with slow_disk.open("wb"):  # That read ends with nothing, and the next finds a real file.
+        slow_disk.unlink()
+        slow_disk.symlink_to(certifi.where())
+    eventually(lambda: stack.inbox.story() == ONE_STALL)
 
 
 SIGNALLED_IN_A_TIMEOUT = """

@@ -6,6 +6,8 @@ from urllib.parse import urlsplit
 
 from stalldog_agent.text import describe
 
+from ..background import in_thread
+
 if TYPE_CHECKING:
     import httpx
 
@@ -29,19 +31,12 @@ class Remote:
 
     async def request(self, body: bytes | None = None) -> None:
         """POST this JSON, or with none, GET."""
-        import httpx  # A watchdog with nothing to say need not carry it.
-
         method = "GET" if body is None else "POST"
         try:
-            self._client = self._client or httpx.AsyncClient(
-                timeout=_TIMEOUT_S,
-                headers={"User-Agent": "stalldog", "Content-Type": "application/json"},
-            )
-            async with (
-                asyncio.timeout(_TIMEOUT_S),
-                self._client.stream(method, self._url, content=body) as response,
-            ):
-                status, retry_after = response.status_code, response.headers.get("Retry-After", "")
+            async with asyncio.timeout(_TIMEOUT_S):
+                self._client = self._client or await in_thread(_new_client)
+                async with self._client.stream(method, self._url, content=body) as answer:
+                    status, retry_after = answer.status_code, answer.headers.get("Retry-After", "")
         except Exception as error:  # A bad proxy or CA variable must not end the watchdog either.
             raise Undelivered(describe(error)) from None
         if not 200 <= status < 300:
@@ -50,3 +45,11 @@ class Remote:
                 retry_after_s=float(retry_after) if retry_after.isdecimal() else 0.0,
                 final=status in NEVER_ACCEPTABLE,
             )
+
+
+def _new_client() -> "httpx.AsyncClient":
+    """Takes seconds on a busy host, where it would blind the rounds just as a fault begins."""
+    import httpx  # A watchdog with nothing to say need not carry it.
+
+    headers = {"User-Agent": "stalldog", "Content-Type": "application/json"}
+    return httpx.AsyncClient(timeout=_TIMEOUT_S, headers=headers)
