@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 from itertools import pairwise
 
 import pytest
@@ -109,6 +110,20 @@ def test_what_the_drain_cannot_finish_goes_back_to_the_head_at_no_cost(stack, na
     assert worker.stop() == 0
     assert stack.redis.lrange("bull:store:wait", 0, -1) == [behind, unfinished]
     assert stack.job(unfinished).keys().isdisjoint({"atm", "stc"})
+
+
+def test_a_drain_that_is_starved_past_its_deadline_costs_nothing_either(stack):
+    worker = stack.worker(WATCHDOG_STOP_GRACE="6s")
+    job_id = stack.enqueue("block", {"until": "never"})
+    eventually(lambda: stack.journal("start"))
+    worker.signal(signal.SIGTERM)
+    eventually(lambda: "draining" in worker.log)
+    worker.signal(signal.SIGSTOP)
+    time.sleep(5.2)  # The length of the fault, not a wait for an outcome.
+    worker.signal(signal.SIGCONT)
+
+    assert worker.wait() == 0
+    assert (stack.state(job_id), stack.job(job_id).get("stc")) == ("wait", None)
 
 
 def test_no_job_is_taken_while_postgres_is_down_even_from_the_start(stack):

@@ -25,6 +25,8 @@ _IDLE_WAIT_S = 2.0
 """How long the app's own shutdown may take once it has no job worth waiting for."""
 _HAND_BACK_S = 2.0
 """The part of the stop grace kept for cancelling jobs and handing them back."""
+_STARVED_S = 0.3
+"""A step this long shows that the process did not run. The drain then has as long to catch up."""
 _PUT_BACK_S = 3.0
 _FAREWELL_S = 0.5
 _SIGN_OFF_S = 1.0
@@ -50,6 +52,7 @@ class Departure:
         self._pid = os.getpid()  # A forked child must never hand back its parent's jobs.
         self._exit_code = 0
         self._unhurried_since: float | None = None
+        self._drain_lives = False
         self._cut: HeldJobs | None = None
         self.deadline: float | None = None
         self.before_exit: Callable[[], object] = lambda: None
@@ -97,19 +100,21 @@ class Departure:
 
     def cut_jobs(self) -> None:
         """Call it before cancelling the jobs that still run, since they then leave their meters."""
+        self._drain_lives = True
         self._cut = held_jobs(self._meters, sys.maxsize)
 
     def end(self, *, clean: bool = True) -> None:
         """Hand back what is left. Returns only from a plain stop with no handler still running.
 
-        If the stop is not `clean`, any job may be what wedged the process, so all are counted.
+        If the stop is not `clean`, any job may be what wedged the process, so all are counted. A
+        drain that came as far as `cut_jobs` was only slow.
         """
         with self._ended:
             running = any(meter.jobs() for meter in self._meters)
             exits = running or self._exit_code or not clean
             if exits:
                 threads.briefly("stalldog-put-back", self.put_back, _PUT_BACK_S)
-            self._sign_off(clean=clean, under_handlers=running)
+            self._sign_off(clean=clean or self._drain_lives, under_handlers=running)
             if exits:
                 self.before_exit()
                 log.flush_all()
@@ -165,7 +170,10 @@ class Departure:
         busy_at = time.monotonic()
         # A gap between two jobs is not the end: a library may still run those it has fetched.
         while time.monotonic() < min(busy_at + _IDLE_WAIT_S, self.deadline + _HAND_BACK_S / 2):
+            slept_at = time.monotonic()
             threads.sleep(0.1)
+            if time.monotonic() - slept_at > _STARVED_S:
+                threads.sleep(_STARVED_S)
             if self.worth_waiting():
                 busy_at = time.monotonic()
                 if self._unhurried_since is not None:
