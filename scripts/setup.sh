@@ -35,9 +35,10 @@ need() {
   return 1
 }
 
+# The system's own build comes first: it is optimised, and one compiled by pyenv usually is not.
 find_python() {
   local name
-  for name in ${PYTHON:-python3 python3.13 python3.12 python3.11}; do
+  for name in ${PYTHON:-/usr/bin/python3 python3 python3.13 python3.12 python3.11}; do
     if "$name" -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
       python=$name
       return

@@ -33,3 +33,5 @@ jobs:
           cache: pip
           cache-dependency-path: requirements*.lock
       - run: scripts/${{ matrix.script }}
+        env:
+          PYTHON: python${{ matrix.python }}
