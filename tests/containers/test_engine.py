@@ -32,7 +32,8 @@ def test_drill_19_over_tls_a_restart_that_fails_half_way_is_finished(stack, site
     assert "driver failed programming connectivity" in alert["text"]
     assert container.state["Running"]
     assert watchdog.heal_story == [f"restart {container.name} cured"]
-    assert "started" in watchdog.database.read("SELECT logs FROM heals")[0][0]
+    [(_, logs)] = watchdog.evidence_of_cures
+    assert "started" in logs
 
     # This heal has made every call that there is, so the docs' list can be checked against it.
     documented = re.findall(

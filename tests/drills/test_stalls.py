@@ -30,7 +30,7 @@ def test_drill_01_the_parked_replica_alone_is_healed(stack, mode, method):
     assert (alert["service"], alert["reason"]) == ("worker", "fetch_parked")
     assert alert["text"] in watchdog.log
     assert alert["evidence"]["health"]["local"]["consumers"][0]["fetch_silence_s"] > 3
-    [(health, logs)] = watchdog.database.read("SELECT health, logs FROM heals")
+    [(health, logs)] = watchdog.evidence_of_cures
     assert before["worker-1"].encode() in health
     assert "takes jobs from" in logs
 

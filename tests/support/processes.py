@@ -152,6 +152,10 @@ class Watchdog(Process):
     def heal_story(self):
         return [f"{it['method']} {it['name']} {it['outcome']}" for it in self.heals]
 
+    @property
+    def evidence_of_cures(self):
+        return self.database.read("SELECT health, logs FROM heals WHERE outcome = 'cured'")
+
     def sees_well(self, count):
         replicas = self.replicas.values()
         well = [it for it in replicas if it.reason in ("taking_jobs", "no_jobs", "slots_full")]
