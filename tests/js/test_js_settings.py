@@ -141,8 +141,11 @@ def test_on_an_old_bullmq_a_limited_or_resized_worker_is_well_and_a_parked_one_i
 
 def test_a_job_within_its_timeout_may_block_the_loop_past_a_neighbours(stack):
     worker = replica(stack, FLAGS="brief", TIMEOUT="10m")
-    stack.enqueue("wait", {"s": 1}, "brief")
+    stack.enqueue("steps", {"times": 12}, "brief")
     eventually(lambda: stack.journal("start"))
-    (job,) = add(stack, "compute", s=LONGER_THAN_A_STALL_S + 2)
-    eventually(lambda: stack.state(job) == "completed")
+    add(stack, "render", s=LONGER_THAN_A_STALL_S + 2, result_s=0.6)
+    eventually(lambda: len(stack.journal("end")) == 2)
     assert "unhealthy" not in worker.log
+
+    add(stack, "render", s=1, result_s=600)  # The job has ended, and its timeout excuses no more.
+    eventually(lambda: "its event loop has been blocked" in worker.log)

@@ -36,6 +36,13 @@ const handlers = {
   async spells(job) {
     for (let times = job.data.times; times--; await new Promise(setImmediate)) handlers.compute(job);
   },
+  render(job) {
+    handlers.compute(job);
+    return { toJSON: () => handlers.compute({ data: { s: job.data.result_s } }) }; // A huge result.
+  },
+  async steps({ data }) {
+    for (let times = data.times; times--; ) await sleep(100);
+  },
   hang: (job) => job.stalledCounter || new Promise(() => {}),
   fail: () => Promise.reject(new Error("no good")),
   wedge: () => sleep(300).then(spinForGood),
@@ -47,8 +54,9 @@ const handlers = {
 async function processor(job, _token, signal) {
   note("start", job.id);
   signal?.addEventListener("abort", () => note("abort", job.id, { why: signal.reason.message }));
-  await handlers[job.name](job, signal);
+  const result = await handlers[job.name](job, signal);
   note("end", job.id);
+  return result;
 }
 
 const dog = await start({

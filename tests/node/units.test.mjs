@@ -38,6 +38,18 @@ test("a job has time left within its timeout, if it began early enough", () => {
   assert.deepEqual([at(141)[0], at(120, 100)[0], at(120, 99)[0]], [false, true, false]);
 });
 
+test("a job is overdue later by the time that another blocked the loop, up to that one's timeout", () => {
+  let now = 0;
+  const [brief, long] = [5, 30].map((timeoutS) => new Meter({ timeoutS }, counts(), () => now));
+  for (const meter of [brief, long]) meter.mirror([{ job: 1, id: "a", name: "save" }]);
+  const holders = long.withTimeLeft(0);
+  const at = (moment) => ((now = moment), [brief, long].map((it) => it.overdue(10).length));
+  for (const meter of [brief, long]) meter.credit(20, holders);
+  assert.deepEqual([at(35), at(36), at(41)], [[0, 0], [1, 0], [1, 1]]);
+  brief.credit(1000, holders);
+  assert.deepEqual([at(45)[0], at(46)[0]], [0, 1]);
+});
+
 test("jobs too short to be seen are counted, also past the end of the shared counter", () => {
   let now = 0;
   const shared = counts();

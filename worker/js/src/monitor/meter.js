@@ -5,6 +5,8 @@ import { clean } from "../text.js";
 const PAUSE_S = 1;
 const OVERDUE_JOBS_SHOWN = 10;
 
+/** @typedef {{ id: string, name: string, startedS: number, timeoutS: number | null, lostS: number }} Job */
+
 export class Meter {
   running = true;
   /** The queue has replied at least once. */
@@ -12,7 +14,7 @@ export class Meter {
   /** Or it has said why it does not fetch. */
   begun = false;
   #addedAtS;
-  /** @type {Map<number, { id: string, name: string, startedS: number }>} */
+  /** @type {Map<number, Job>} */
   jobs = new Map();
   #replies = 0;
   #jobsTaken = 0;
@@ -61,8 +63,9 @@ export class Meter {
     this.#replies = replies;
     this.#jobsTaken += newJobs;
     this.#restartClockIfFull();
+    const fresh = { startedS: nowS, timeoutS: this.spec.timeoutS, lostS: 0 };
     this.jobs = new Map(
-      running.map(({ job, id, name }) => [job, this.jobs.get(job) ?? { id, name, startedS: nowS }]),
+      running.map(({ job, id, name }) => [job, this.jobs.get(job) ?? { id, name, ...fresh }]),
     );
   }
 
@@ -102,21 +105,40 @@ export class Meter {
   }
 
   /**
+   * No job is late for the time that others blocked the loop, up to the longest of their timeouts: an
+   * endless stream of them must not hide one that hangs.
+   * @param {number} seconds
+   * @param {Job[]} holders The jobs with a right to block it.
+   */
+  credit(seconds, holders) {
+    const mostS = holders.reduce((most, job) => Math.max(most, job.timeoutS ?? 0), 0);
+    for (const job of this.jobs.values()) {
+      if (job.lostS >= mostS || holders.every((other) => other === job)) continue;
+      job.lostS = Math.min(job.lostS + seconds, mostS);
+    }
+  }
+
+  /**
    * The jobs that have run this much past their timeout, oldest first.
    * @param {number} marginS
    */
   overdue(marginS) {
     const limitS = (this.spec.timeoutS ?? Infinity) + marginS;
-    return [...this.jobs.values()].filter((job) => this.#clock() - job.startedS > limitS);
+    return [...this.jobs.values()].filter((job) => this.#clock() - job.startedS - job.lostS > limitS);
   }
 
   /**
-   * Has the app said that a job now running may still take its time?
+   * The running jobs of which the app has said that they may still take their time.
    * @param {number} marginS
    */
-  hasTimeLeft(marginS, begunByS = Infinity) {
+  withTimeLeft(marginS) {
     const earliestS = this.#clock() - (this.spec.timeoutS ?? -Infinity) - marginS;
-    return [...this.jobs.values()].some(({ startedS }) => earliestS <= startedS && startedS <= begunByS);
+    return [...this.jobs.values()].filter(({ startedS }) => earliestS <= startedS);
+  }
+
+  /** @param {number} marginS */
+  hasTimeLeft(marginS, begunByS = Infinity) {
+    return this.withTimeLeft(marginS).some(({ startedS }) => startedS <= begunByS);
   }
 
   /**

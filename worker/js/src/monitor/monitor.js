@@ -114,9 +114,12 @@ export class Monitor {
 
   /** Blocked for good, as far as anyone can tell. A job's own timeout buys it more time. */
   get wedged() {
-    const { frozen_after_s, start_grace_s } = this.orders.timings;
-    if (this.blockedS <= frozen_after_s) return false;
-    return !this.#hasTimeLeft && ![...this.meters.values()].some((meter) => meter.starting(start_grace_s));
+    return this.blockedS > this.orders.timings.frozen_after_s && !this.#mayBlock;
+  }
+
+  get #mayBlock() {
+    const { start_grace_s } = this.orders.timings;
+    return this.#hasTimeLeft || [...this.meters.values()].some((meter) => meter.starting(start_grace_s));
   }
 
   get #hasTimeLeft() {
@@ -206,10 +209,13 @@ export class Monitor {
   }
 
   mirror() {
+    const allowed = this.#mayBlock;
     const running = this.#sharedJobs.read().filter((note) => "consumer" in note);
     for (const [number, meter] of this.meters) {
       meter.mirror(running.filter((note) => note.consumer === number));
     }
+    // The end of a job shows here before the loop's next pulse comes. The block that it was allowed is over.
+    if (allowed && !this.#mayBlock) this.#pulseAtS = awakeS();
   }
 
   /** @param {ToMonitor & { type: "added" }} message */
@@ -241,9 +247,12 @@ export class Monitor {
       // A long computation silences every loop. It is judged as one thing, by `wedged`.
       for (const meter of this.meters.values()) meter.excuse("event_loop_blocked");
     }
+    const lostS = Math.min(this.blockedS, TICK_MS / 1000);
+    const holders = [...this.meters.values()].flatMap((it) => it.withTimeLeft(orders.timings.stall_after_s));
     for (const meter of this.meters.values()) {
       // Under a run of short blocks a fetch or a reconnection gets one step further with each.
-      meter.discount(Math.min(this.blockedS, TICK_MS / 1000));
+      meter.discount(lostS);
+      meter.credit(lostS, holders);
       if (meter.starting(orders.timings.start_grace_s)) meter.excuse("starting");
       // Redis refuses us, and has never answered BullMQ either. A restart would change nothing.
       else if (!meter.heard && meter.spec.bull && this.#readings.get("redis")?.misconfigured) {
