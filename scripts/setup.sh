@@ -74,3 +74,38 @@ need_environment() {
     cat "$lock" pyproject.toml >"$stamp"
   done
 }
+
+has_compose() { docker compose version &>/dev/null || docker-compose version 2>/dev/null | grep -q Compose; }
+
+need_compose() {
+  has_compose && return
+  if has micromamba; then
+    say "installing into .tools, from conda-forge: docker-compose"
+    micromamba create --quiet --yes --prefix "$PWD/.tools/compose" --channel conda-forge docker-compose
+    mkdir -p .tools/bin
+    ln -sf ../compose/bin/docker-compose .tools/bin/
+  else
+    need "Docker Compose 2" has_compose docker-compose-v2 || need "Docker Compose 2" has_compose docker-compose
+  fi
+}
+
+need_docker() {
+  if ((EUID == 0)); then # Root can start a private engine, and build its images with no registry.
+    need "Docker Engine" 'has dockerd' "docker.io iptables" &&
+      need "iproute2" 'has ip' iproute2 &&
+      need "BusyBox" 'has busybox' busybox-static
+  fi && need_compose
+}
+
+# All that the tests need.
+need_everything() {
+  need_servers
+  need "git" 'has git' git git
+  need "OpenSSL" 'has openssl' openssl openssl
+  need_docker || say "going on without it; the summary says whether the Docker tests could run"
+  need "Python 3.11 or later, with venv" find_python "python3 python3-venv" python3
+  need_environment requirements-dev.lock & # The longest step, so the others run beside it.
+  for needs in scripts/needs/*.sh; do source "$needs"; done
+  wait $!
+  hash -r
+}

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 DEFAULT_PORT = 4002
+PORTS_TRIED = 64
+"""From the first port up, and so the most processes of one container that are watched."""
 SELF_EXIT_CODE = 75
 """EX_TEMPFAIL. Not zero, so that `restart: on-failure` brings the replica back too."""
 GIL_EXIT_CODES = {1, 64}
@@ -104,6 +106,18 @@ class Consumer:
 
 
 @dataclass(frozen=True)
+class Container:
+    """The other processes of the replica's container, each by the kernel's short name for it."""
+
+    parents: tuple[str, ...] = ()
+    """From its own parent up to process 1. Empty if it is process 1."""
+    beside: tuple[str, ...] = ()
+    """Those that are neither above nor below it."""
+    detached: bool = False
+    """Nobody waits for it, so it replaces itself where another would exit."""
+
+
+@dataclass(frozen=True)
 class Identity:
     id: str
     boot_id: str
@@ -114,6 +128,13 @@ class Identity:
     drain_left_s: float | None = None
     orders_via: str | None = None
     """`url` or `redis`, while it hears a watchdog."""
+    attached: bool = False
+    """The app has not asked for the agent, so only a stated limit may cut a job."""
+    first_port: int | None = None
+    """Where its search for a free port began."""
+    neighbours: tuple[int, ...] = ()
+    """The ports of the other processes whose search began there."""
+    container: Container | None = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from .. import threads
+from .. import log, threads
 from ..contract import WaitList
 from ..monitor.monitor import Monitor
 from ..settings import Settings
@@ -120,6 +120,7 @@ class Process:
 
 
 _process: Process | None = None
+_guest = False
 _creating = threads.lock()
 
 
@@ -137,14 +138,28 @@ def attach_with_broker(loop: Watched, redis_url: str | None) -> None:
     attach(loop, redis_url)
 
 
+def be_guest() -> None:
+    """The app has not asked for the agent. It has no effect once the app has."""
+    global _guest
+    _guest = _guest or _process is None
+
+
 @contextmanager
 def as_command() -> Iterator[None]:
-    """Inside a library's own command, which would bury the message in a traceback."""
+    """Around our part of a library's start. A guest's error is one line, and the app goes on.
+
+    Otherwise a bad setting ends the command, which would bury the message in a traceback.
+    """
     try:
         yield
-    except ConfigError as error:
-        print(f"stalldog: {error}", file=sys.__stderr__)
-        raise SystemExit(2) from None
+    except Exception as error:
+        if _guest:
+            log.write(f"stalldog: this worker is not watched: {describe(error)}\n")
+        elif isinstance(error, ConfigError):
+            print(f"stalldog: {error}", file=sys.__stderr__)
+            raise SystemExit(2) from None
+        else:
+            raise
 
 
 @atexit.register
