@@ -63,7 +63,7 @@ class _RqWorker(Watched):
         self._worker = worker
         self.back_off_s = _BACK_OFF_S
         self._missing = [name for name in _HOOKS if not hasattr(worker, name)]
-        self._wrap("work", self._work)
+        self._wrap("work", self.work)
         self._wrap("execute_job", self._execute)
         self._wrap("heartbeat", self._heartbeat)
         self._wrap("dequeue_job_and_maintain_ttl", self._dequeue)
@@ -75,7 +75,7 @@ class _RqWorker(Watched):
         if method := getattr(self._worker, name, None):
             setattr(self._worker, name, partial(wrapper, method))
 
-    def _work(self, work: Callable[..., object], *arguments: Any, **options: Any) -> object:
+    def work(self, work: Callable[..., object], *arguments: Any, **options: Any) -> object:
         self.started, self.closing, self.closed = bool(self._missing), False, False
         self.meter.resume()
         if self._missing:

@@ -34,6 +34,8 @@ class Watched:
         self.started = True
         self.closing = False
         self.closed = False
+        self.led_by_parent = False
+        """Its exit makes the parent process stop all of the others."""
         self.broker: Broker | None = None
         self.fetch_error: Exception | None = None
         """What the queue now answers to a fetch, if that is an error."""
