@@ -98,14 +98,15 @@ class Healer:
             self._cuts[boot_id] = cut
 
     async def _logs(self, replica: Replica) -> str:
-        runtime = self._observer.runtime_of(replica.key)
+        runtime = self._observer.runtime_of(replica.whole)
         with contextlib.suppress(TimeoutError):
             if runtime:
-                return await asyncio.wait_for(runtime.logs(replica.key), _LOGS_LIMIT_S)
+                return await asyncio.wait_for(runtime.logs(replica.whole), _LOGS_LIMIT_S)
         return "(the logs could not be read in time)"
 
     async def _restart(self, heal: Heal, decision: Decision) -> None:
-        replica, runtime = decision.diagnoses[heal.key].replica, self._observer.runtime_of(heal.key)
+        part = decision.diagnoses[heal.key].replica
+        replica, runtime = replace(part, key=part.whole), self._observer.runtime_of(part.whole)
         report = RestartReport("it has gone", restarted=False)
         try:
             if self._clock() - heal.stage_at > _STALE_AFTER_S:

@@ -1,6 +1,6 @@
 """The table of what each replica is told. It is the same over HTTP and through Redis."""
 
-from functools import cache
+from functools import cache, partial
 
 from msgspec.json import encode
 
@@ -19,15 +19,13 @@ def table_of_orders(decision: Decision, now: float) -> dict[str, bytes]:
     policy, limits = decision.policy, decision.limits
 
     @cache
-    def orders(service: str | None, label: Mode | None = None, may_exit: bool = True) -> bytes:
+    def orders(service: str | None, label: Mode | None = None, **own: bool) -> bytes:
         modes = tuple(
             wire.ModeLayer(layer.mode, layer.until and layer.until - now)
             for layer in policy.layers(now, service, label)
         )
         timings = limits.of(service or "").timings
-        return encode(
-            wire.Orders(modes=modes, may_exit=may_exit, timings=timings, watchdog_alive_s=_ALIVE_S)
-        )
+        return encode(wire.Orders(modes=modes, timings=timings, watchdog_alive_s=_ALIVE_S, **own))
 
     diagnoses = decision.diagnoses.values()
     services = {change.service for change in policy.changes if change.service}
@@ -38,10 +36,11 @@ def table_of_orders(decision: Decision, now: float) -> dict[str, bytes]:
         replica, replica_id = diagnosis.replica, diagnosis.track.replica_id
         if replica_id and not replica.ignored:
             field = wire.replica_field(replica_id)
-            own = orders(replica.service, replica.label_mode, not replica.cannot_exit)
+            its = partial(orders, replica.service, replica.label_mode)
+            own = its(may_exit=not replica.cannot_exit, in_place=replica.in_place)
             # Replicas that share an id, and not their orders, get the harmless ones.
             clash = fields.get(field, own) != own
-            fields[field] = orders(replica.service, replica.label_mode, False) if clash else own
+            fields[field] = its(may_exit=False) if clash else own
 
     age_s = now - decision.seen.now
     for heal in decision.grants:

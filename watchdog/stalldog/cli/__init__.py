@@ -10,7 +10,7 @@ from stalldog_agent.values import ConfigError
 
 from ..config import Config
 from ..store.database import StoreError
-from . import alerts, incidents, policy, report, restart, status, wait, why
+from . import agent, alerts, incidents, policy, report, restart, status, wait, why
 from .options import with_config
 from .output import Failure
 
@@ -82,6 +82,7 @@ for command in (
     wait.wait,
     incidents.incidents,
     report.report,
+    agent.agent,
 ):
     app.command()(command)
 app.add_typer(alerts.app, name="alerts")

@@ -50,7 +50,7 @@ _BUDGET = f"replicas + {SPARE_HEALS}, at least {MIN_BUDGET}"
 
 PER_SERVICE = (
     *("mode", "failures", "stall_after", "frozen_after", "settle", "start_grace"),
-    *("backlog_after", "budget", "budget_window", "redis", "postgres", "depends"),
+    *("backlog_after", "budget", "budget_window", "restart_shared", "redis", "postgres", "depends"),
 )
 SECRET = ("webhook", "alertmanager", "apprise", "deadman", "token")
 """Their values are never shown, even in an error."""
@@ -124,6 +124,7 @@ class Config:
     )
     budget: int | None = _one(as_count, "N", f"Heals for a service in a window ({_BUDGET})")
     budget_window_s: float = _one(as_duration, "TIME", "The budget's window", "1h")
+    restart_shared: bool = _one(as_bool, "", "Let a heal end a container's other programs", "off")
     services: Mapping[str, Mapping[str, Any]] = _many(as_text, "NAME.KEY=VALUE", "For one service")
     retention_s: float = _one(as_duration, "TIME", "How long history is kept", "90d")
     log_format: str = _one(one_of("a format", "text", "json"), "FORMAT", "text or json", "text")
@@ -172,6 +173,7 @@ class Config:
             backlog_after_s=own.backlog_after_s or _BACKLOG_STALLS * own.stall_after_s,
             budget=own.budget,
             budget_window_s=own.budget_window_s,
+            restart_shared=own.restart_shared,
             depends_on=tuple(declared.name for declared in own.depends),
             servers={kind: self.servers(kind)[url] for kind, url in urls.items() if url},
         )

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from stalldog_agent.clients.locks import Locks
-from stalldog_agent.contract import Health, HeldJobs
+from stalldog_agent.contract import Container, Health, HeldJobs
 from stalldog_agent.local_fault import Timings
 from stalldog_agent.values import Mode
 
@@ -64,11 +64,23 @@ class Replica(Struct, frozen=True, kw_only=True):
     """The declared dependencies that apply to it, by the names of their readings."""
     host_names: tuple[str, ...] = ()
     """What others may call it, by which it is known to be a dependency itself."""
+    part_of: str | None = None
+    """For a process on a later port: the key by which its runtime knows the whole."""
+    one_of_several: bool = False
 
     # The core fills these in, from its service's settings and its answer.
     servers: dict[str, str] = {}
     orders_via: str | None = "redis"
     """How a mode or a grant reaches it: `url`, the name of a Redis, or not at all."""
+    container: Container | None = None
+    shares: bool = False
+    """A restart would end other programs or replicas too."""
+    in_place: bool = False
+    """So would an exit, and it is to replace itself instead."""
+
+    @property
+    def whole(self) -> str:
+        return self.part_of or self.key
 
     def server(self, kind: str) -> str:
         return self.servers.get(kind, kind)
@@ -174,6 +186,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     budget: int | None
     """Heals for each window. None: by the number of its replicas."""
     budget_window_s: float
+    restart_shared: bool = False
     depends_on: tuple[str, ...] = ()
     servers: dict[str, str] = {}
     """For `redis` and `postgres`, where the watchdog has a URL: the name of that dependency."""

@@ -18,6 +18,7 @@ from .verdicts.identity import identify
 from .verdicts.outages import Outage, follow_outages
 from .verdicts.rules import Diagnosis
 from .verdicts.servers import name_servers
+from .verdicts.sharing import mind_containers
 from .verdicts.survey import blindness, lateness, survey
 from .verdicts.tracks import Streak, Track
 
@@ -70,6 +71,7 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
     now, timings = seen.now, limits.default.timings
     seen, names = identify(seen, memory.names)
     seen = name_servers(seen, memory.tracks, limits)
+    seen = mind_containers(seen, memory.tracks, limits)
     late = lateness(memory.last_round_at, now, timings.interval_s)
     blind = late or blindness(seen)
     awake_since = now if blind or memory.last_round_at is None else memory.awake_since

@@ -1,5 +1,6 @@
 """Gathers one round's facts. Whatever is slow is left running, and counts in a later round."""
 
+import asyncio
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -10,10 +11,11 @@ from stalldog_agent.contract import Health, HeldJobs
 from stalldog_agent.local_fault import Timings
 
 from ..background import KeyedTasks, wait_briefly
-from ..decide.facts import Cut, Observation, Replica, Sample, Trouble
+from ..decide.facts import Cut, Endpoint, Observation, Replica, Sample, ServiceLimits, Trouble
 from ..runtimes import Runtime
 from .dependencies import Dependencies
-from .health import ask
+from .health import Answer, ask
+from .processes import Processes
 
 
 def answer_limit_s(timings: Timings) -> float:
@@ -26,9 +28,10 @@ class Observer:
         self,
         runtimes: Sequence[Runtime],
         dependencies: Dependencies,
-        timings: Timings,
+        limits: ServiceLimits,
         clock: Callable[[], float],
     ) -> None:
+        timings = limits.default.timings
         self.last_health: dict[str, Health] = {}
         self._former: deque[Health] = deque(maxlen=100)
         """The last answers of processes that have ended."""
@@ -38,6 +41,7 @@ class Observer:
         self._answer_limit_s = answer_limit_s(timings)
         self._patience_s = min(0.5, timings.interval_s / 4)
         self._samples: dict[str, Sample] = {}
+        self._processes = Processes(limits)
         self._asking = KeyedTasks()
         self._listing = KeyedTasks()
 
@@ -56,7 +60,9 @@ class Observer:
             await wait_briefly([*probes, *asks], self._patience_s)
         inspections = [
             self._listing.start(key, partial(runtime.inspect, key))
-            for key in inspect
+            for key in (
+                {it.whole for it in self._replicas() if it.key in inspect} if inspect else ()
+            )
             if (runtime := self.runtime_of(key))
         ]
         await wait_briefly(inspections, max(0.5, self._patience_s))
@@ -122,13 +128,14 @@ class Observer:
             if replica.incarnation and replica.endpoint
             for address in (replica.endpoint.address, *replica.other_addresses)
         }
-        return [
+        once = [
             replica
             for replica in found
             if replica.incarnation
             or not replica.endpoint
             or (replica.endpoint.address, replica.endpoint.port) not in known
         ]
+        return self._processes.of_all(once, self._clock())
 
     async def _ask(self, replica: Replica) -> None:
         if replica.ignored or (replica.check and not replica.exited):
@@ -150,3 +157,26 @@ class Observer:
             sample = Sample(at, None, *answer, incarnation=replica.incarnation)
         if replica.key not in self._samples or at >= self._samples[replica.key].at:
             self._samples[replica.key] = sample
+        if replica.endpoint and not replica.exited:
+            await self._meet_neighbours(replica, replica.endpoint, answer, at)
+
+    async def _meet_neighbours(
+        self, replica: Replica, endpoint: Endpoint, answer: Answer, at: float
+    ) -> None:
+        """And ask the new ones at once, so that a first round or `doctor` has them all."""
+        runtime = self.runtime_of(replica.whole)
+        if runtime is None:
+            return
+        whole, processes = runtime.replicas[replica.whole], self._processes
+        news = processes.note(whole, endpoint, answer, at)
+        for other in (
+            () if isinstance(answer, Health) else processes.to_search(replica, answer[0], at)
+        ):
+            news |= processes.note(whole, other, await ask(other, self._answer_limit_s), at)
+        if news:
+            new = (
+                it
+                for it in self._replicas()
+                if it.whole == whole.key and it.key not in self._samples
+            )
+            await asyncio.gather(*map(self._ask, new))

@@ -16,7 +16,7 @@ def _variable(name: str) -> str:
 
 def main() -> int:
     path = sys.argv[1] if len(sys.argv) > 1 else "/health"
-    host = _variable("HEALTH_HOST") or "127.0.0.1"
+    host = _variable("WATCHDOG_HEALTH_HOST") or _variable("HEALTH_HOST") or "127.0.0.1"
     apps_port = _variable("HEALTH_PORT")
     usable = apps_port.isdecimal() and 0 < int(apps_port) < 65536
     port = _variable("WATCHDOG_HEALTH_PORT") or (apps_port if usable else "4002")

@@ -115,6 +115,8 @@ class Container:
     """Those that are neither above nor below it."""
     detached: bool = False
     """Nobody waits for it, so it replaces itself where another would exit."""
+    replaceable: bool = False
+    """It can do that on orders too."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from .urls import as_postgres_url, as_redis_url, as_watchdog_url
 from .values import (
     ConfigError,
     Mode,
+    as_bool,
     as_count,
     as_duration,
     as_mode,
@@ -64,6 +65,12 @@ class Settings:
     """Those variables of the app's that this program cannot do without."""
     ignored: Sequence[str] = ()
     """A warning for each other one that cannot be used."""
+    port_is_fixed: bool = False
+    """HEALTH_PORT names it, so it does not go on to the next that is free."""
+    attached: bool = False
+    """The app has not asked for the agent."""
+    writes: bool = True
+    """Whether it may keep a heartbeat in its Redis."""
 
     @property
     def stop_grace_s(self) -> float:
@@ -72,12 +79,18 @@ class Settings:
 
     @classmethod
     def from_environment(
-        cls, environ: Mapping[str, str] = os.environ, *, required: Iterable[str] = ()
+        cls,
+        environ: Mapping[str, str] = os.environ,
+        *,
+        required: Iterable[str] = (),
+        attached: bool = False,
     ) -> Settings:
         """A variable that does not begin with `WATCHDOG_` may be the app's, and raises no error."""
         required, ignored = tuple(required), []
 
         def read(name: str, parse: Callable[[object], T]) -> T | None:
+            if attached and not name.startswith("WATCHDOG_"):
+                return None
             try:
                 value, secret = variable(environ, name), name == "WATCHDOG_TOKEN"
                 return None if value is None else setting(name, parse, value, secret=secret)
@@ -94,14 +107,15 @@ class Settings:
         except ConfigError as error:
             url, problem = None, str(error)
         timings = {key: read(*source) for key, source in _TIMING_VARIABLES.items()}
-        port = read("WATCHDOG_HEALTH_PORT", as_port) or read("HEALTH_PORT", as_port)
+        own_port = read("WATCHDOG_HEALTH_PORT", as_port)
+        fixed_port = None if own_port else read("HEALTH_PORT", as_port)
         return cls(
             replica_id=read("REPLICA_ID", as_name) or socket.gethostname(),
             service=read("WATCHDOG_SERVICE", as_name) or "worker",
             namespace=read("WATCHDOG_NAMESPACE", as_name) or DEFAULT_NAMESPACE,
             mode=read("WATCHDOG_MODE", as_mode) or Mode.ALERT_ONLY,
-            health_host=read("HEALTH_HOST", as_text) or "",
-            health_port=port or DEFAULT_PORT,
+            health_host=read("WATCHDOG_HEALTH_HOST", as_text) or read("HEALTH_HOST", as_text) or "",
+            health_port=own_port or fixed_port or DEFAULT_PORT,
             redis_url=read("REDIS_URL", as_redis_url),
             database_url=read("DATABASE_URL", as_postgres_url),
             stated_grace_s=read("WATCHDOG_STOP_GRACE", as_duration),
@@ -112,6 +126,9 @@ class Settings:
             watchdog_problem=problem,
             required=required,
             ignored=tuple(ignored),
+            port_is_fixed=fixed_port is not None,
+            attached=attached,
+            writes=not attached or bool(read("WATCHDOG_RESCUE", as_bool)),
         )
 
 

@@ -49,6 +49,8 @@ class Orders:
     timings: Timings
     watchdog_alive_s: float
     may_exit: bool = True
+    in_place: bool = False
+    """An exit would end other programs too, so the process is to replace itself instead."""
 
     def mode_after(self, age_s: float) -> Mode:
         live = (layer.mode for layer in self.modes if layer.for_s is None or age_s < layer.for_s)
@@ -75,6 +77,7 @@ def as_orders(value: Any) -> Orders:
             timings=Timings(**{key: as_number(it) for key, it in timings.items()}),
             watchdog_alive_s=as_number(value["watchdog_alive_s"]),
             may_exit=may_exit,
+            in_place=value.get("in_place") is True,
         )
     except (AttributeError, KeyError, TypeError):
         raise ValueError("these are no orders") from None

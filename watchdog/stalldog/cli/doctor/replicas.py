@@ -38,7 +38,7 @@ async def look(config: Config) -> tuple[list[Case], list[Runtime]]:
     at_once = config.docker_options._replace(start_delay_s=0)
     makers = runtime_makers(replace(config, spawn=None, docker_options=at_once))
     runtimes = [make(RuntimeContext(clock)) for make in makers]
-    observer = Observer(runtimes, Dependencies({}, clock), config.timings, clock)
+    observer = Observer(runtimes, Dependencies({}, clock), config.limits, clock)
     await asyncio.gather(*(runtime.refresh() for runtime in runtimes))
     await asyncio.gather(*map(observer.recheck, observer.take_facts().replicas))
     await asyncio.gather(*(runtime.close() for runtime in runtimes))
@@ -86,6 +86,8 @@ def check_mode(case: Case, mode: Mode) -> Iterator[Note]:
         fix = "Use the mode restart."
         if "restart policy" in replica.cannot_exit:
             fix = "Set restart: always on it, and create it anew."
+        elif "restart_shared" in replica.cannot_exit:
+            fix = "Run the worker under a process supervisor, or turn restart_shared on."
         has_fallback = mode.restarts and not replica.cannot_restart
         yield Note("warning" if has_fallback else "problem", text, fix)
     elif mode.exits and replica.incarnation is None:
@@ -100,4 +102,6 @@ def check_mode(case: Case, mode: Mode) -> Iterator[Note]:
     if mode is Mode.RESTART and replica.cannot_restart:
         text = f"{who}, and {replica.name} cannot be restarted: {replica.cannot_restart}"
         fix = "Give --docker and mount the socket, or use the mode self-exit."
+        if "restart_shared" in replica.cannot_restart:
+            fix = "Use the mode self-exit or auto, which replaces the one process."
         yield Note("problem", text, fix)

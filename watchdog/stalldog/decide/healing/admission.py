@@ -14,7 +14,7 @@ from ..policy import Policy
 from ..verdicts.rules import Diagnosis
 from ..verdicts.tracks import Finding, Track, Verdict
 from .govern import Refusal, Request, govern
-from .heals import Heal, HealContext, Method, Outcome, Stage, advance
+from .heals import Heal, HealContext, Method, Outcome, Stage, advance, place_remains
 from .wave import Wave
 
 REQUEST_LIFE_S = 10.0
@@ -141,8 +141,11 @@ class Admission(Struct, frozen=True, kw_only=True):
         ]
 
     def _follow_successor(self, heal: Heal) -> Heal:
-        """Swarm and Kubernetes replace a replica that exits by one with another name."""
-        if heal.incarnation is None and heal.key not in self.diagnoses and _has_acted(heal):
+        """Swarm and Kubernetes replace a replica that exits by one with another name.
+
+        In a container with several processes, the new one may take another port.
+        """
+        if heal.key not in self.diagnoses and _has_acted(heal) and place_remains(heal, self.seen):
             for key, diagnosis in self.diagnoses.items():
                 is_new = diagnosis.track.first_seen_at > heal.started_at and diagnosis.track.boot_id
                 if is_new and diagnosis.replica.service == heal.service:

@@ -196,11 +196,14 @@ def _stop_s(heal: Heal, diagnosis: Diagnosis) -> float:
     if grace_s is None:
         hurried = diagnosis.replica.check or heal.asked_by
         grace_s = DOCKER_STOP_GRACE_S if hurried else UNTIMED_JOB_GRACE_S
-    if diagnosis.replica.check:
-        return grace_s  # Nothing is known of what it is doing.
+    if diagnosis.replica.check or (diagnosis.replica.shares and heal.method is Method.RESTART):
+        return grace_s  # Nothing is known of what it is doing, or of what the others are.
+    return grace_s if jobs_may_finish(diagnosis) else min(grace_s, _IDLE_STOP_S)
+
+
+def jobs_may_finish(diagnosis: Diagnosis) -> bool:
     has_jobs = any(consumer.in_flight > consumer.overdue for consumer in diagnosis.case.consumers)
-    can_finish = has_jobs and diagnosis.finding.reason != "drain_overrun"
-    return grace_s if can_finish else min(grace_s, _IDLE_STOP_S)
+    return has_jobs and diagnosis.finding.reason != "drain_overrun"
 
 
 def _granted(heal: Heal, context: HealContext) -> Heal:
@@ -264,7 +267,7 @@ def _restarting(heal: Heal, context: HealContext) -> Heal:
 
 def _verifying(heal: Heal, context: HealContext) -> Heal:
     diagnosis, now, grace_s = context.diagnosis, context.now, context.timings.start_grace_s
-    removed = diagnosis is None and heal.incarnation is not None
+    removed = diagnosis is None and not place_remains(heal, context.seen)
     if removed and not context.seen.runtime_problems:
         return heal.end(Outcome.OVERTAKEN, now, "it was removed")
     if diagnosis is None or _stayed_down(heal, diagnosis):
@@ -284,6 +287,14 @@ def _verifying(heal: Heal, context: HealContext) -> Heal:
     if not diagnosis.track.well and unexcused_s > _UNSTEADY_GRACES * grace_s:
         return heal.end(Outcome.FAILED, now, "the new process never ran steadily")
     return heal
+
+
+def place_remains(heal: Heal, seen: Observation) -> bool:
+    """May a successor come, under any key? Not once the runtime has lost its whole container."""
+    same = (
+        it.service == heal.service and it.incarnation == heal.incarnation for it in seen.replicas
+    )
+    return heal.incarnation is None or any(same)
 
 
 def _stayed_down(heal: Heal, diagnosis: Diagnosis) -> bool:

@@ -37,7 +37,8 @@ def identify(seen: Observation, names: Mapping[str, str]) -> tuple[Observation, 
             continue
         new_names[replica.key] = name
         key, words = f"{replica.service}/{name}", replica.restart_by_id
-        command = command_on(words, name) if words else None
+        host = name.rpartition(":")[0] or name if replica.part_of else name
+        command = command_on(words, host) if words else None
         replicas.append(replace(replica, key=key, name=name, restart_command=command))
         if replica.key in samples:
             samples[key] = samples.pop(replica.key)

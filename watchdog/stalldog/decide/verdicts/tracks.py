@@ -6,7 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stalldog_agent.contract import Health
+from stalldog_agent.contract import Container, Health
 from stalldog_agent.settings import DOCKER_STOP_GRACE_S
 
 from ..facts import LONG_AGO, Replica, Sample, Trouble
@@ -78,6 +78,7 @@ class Track(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The rest is about the current process.
     incarnation: str | None = None
     boot_id: str | None = None
+    container: Container | None = None
     needs: tuple[str, ...] | None = None
     reports: tuple[str, ...] = ()
     """The dependencies that its answers name."""
@@ -135,10 +136,11 @@ def _is_another_process(track: Track, replica: Replica, sample: Sample | None) -
         return True
     if sample and sample.health:
         return track.boot_id not in (None, sample.health.replica.boot_id)
-    # A frozen process keeps its port open. With only an address to go by, a closed port means that
-    # the process has gone, and that whatever comes next there is a stranger.
+    # A frozen process keeps its port open. With only an address to go by, or in a container that
+    # outlives it, a closed port means that it has gone, and that the next one there is a stranger.
     closed = sample is not None and sample.trouble is Trouble.REFUSED
-    return closed and replica.incarnation is None and track.boot_id is not None
+    outlived = replica.shares or bool(replica.container and replica.container.detached)
+    return closed and (replica.incarnation is None or outlived) and track.boot_id is not None
 
 
 def holds_gil(health: Health) -> bool:
@@ -163,6 +165,7 @@ def _heard(track: Track, replica: Replica, health: Health, at: float) -> Track:
         before_closing=None,
         replica_id=health.replica.id,
         boot_id=health.replica.boot_id,
+        container=replica.container,
         needs=None if needs_all else tuple(sorted({n for c in consumers for n in c.needs or ()})),
         reports=reports,
         drain_deadline=_drain_deadline(track, replica, health, at),

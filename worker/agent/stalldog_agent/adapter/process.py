@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import math
 import os
 import sys
 import time
@@ -21,8 +22,8 @@ from .watched import Watched
 
 
 class Process:
-    def __init__(self, redis_url: str | None) -> None:
-        settings = Settings.from_environment()
+    def __init__(self, redis_url: str | None, *, led_by_parent: bool) -> None:
+        settings = Settings.from_environment(attached=_guest)
         settings = replace(settings, redis_url=settings.redis_url or redis_url)
         self.monitor = monitor = Monitor(settings, drain=self._drain)
         self._loops: list[Watched] = []
@@ -32,11 +33,13 @@ class Process:
         monitor.more_wait_lists = self._wait_lists
         monitor.departure.before_exit = self._end_children
         monitor.departure.put_back = self._put_back
-        monitor.start()
+        monitor.start(led_by_parent=led_by_parent)
 
     def add(self, loop: Watched, redis_url: str | None) -> None:
         with self._changing:
             loop.meter.memory = self.monitor.memory
+            if self.monitor.settings.attached:  # Only a stated limit may cut a job.
+                loop.meter.untimed_limit_s = math.inf
             for name, check in loop.checks.items():
                 if name not in self.monitor.probes:
                     self.monitor.depends_on(name, check)
@@ -128,7 +131,7 @@ def attach(loop: Watched, redis_url: str | None = None) -> None:
     """The first call starts the process's health server."""
     global _process
     with _creating:
-        process = _process = _process or Process(redis_url)
+        process = _process = _process or Process(redis_url, led_by_parent=loop.led_by_parent)
     process.add(loop, redis_url)
 
 
@@ -139,9 +142,9 @@ def attach_with_broker(loop: Watched, redis_url: str | None) -> None:
 
 
 def be_guest() -> None:
-    """The app has not asked for the agent. It has no effect once the app has."""
+    """The app has not asked for the agent, or not for this worker."""
     global _guest
-    _guest = _guest or _process is None
+    _guest = True
 
 
 @contextmanager

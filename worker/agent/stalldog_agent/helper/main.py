@@ -17,6 +17,7 @@ from .parent import Parent
 from .reports import Reports
 from .shared_memory import SharedMemory
 from .stand_in import StandIn
+from .surroundings import Surroundings
 
 
 def main() -> None:
@@ -32,10 +33,12 @@ def main() -> None:
     parent, lines = Parent(pid, memory), os.fdopen(incoming, "rb")
     if not (greeting := lines.readline()):
         return
-    stand_in, reports = StandIn(parent, **json.loads(greeting)), Reports(parent, asking)
+    told = json.loads(greeting)
+    surroundings = Surroundings(**told.pop("place"))
+    stand_in, reports = StandIn(parent, **told), Reports(parent, asking)
     threads.start("stalldog-reports", partial(_receive, reports, lines))
     for file in listening:
-        Server(socket.socket(fileno=file), partial(routes.answer, reports.document))
+        Server(socket.socket(fileno=file), partial(routes.answer, reports.document, surroundings))
     stand_in.start()
     gil_watch.watch(parent, stand_in.still_may_exit)
     os._exit(0)

@@ -9,16 +9,19 @@ from typing import Any
 
 from ..serve import NOT_FOUND, Request, Response
 from .metrics import CONTENT_TYPE, render
+from .surroundings import Surroundings
 
 Document = dict[str, Any]
 """The health contract, as JSON gives it."""
 
 
-def answer(read: Callable[[], Document | None], request: Request) -> Response | None:
+def answer(
+    read: Callable[[], Document | None], surroundings: Surroundings, request: Request
+) -> Response | None:
     if not (route := _ROUTES.get(request.path)):
         return NOT_FOUND
     document = read()
-    return route(document) if document else None
+    return route(surroundings.add_to(document)) if document else None
 
 
 def _health(document: Document) -> Response:

@@ -57,7 +57,7 @@ class StandIn:
                 from ..orders.by_redis import read_orders
 
                 read_orders(redis, settings, self._boot_id, orders)
-        return orders.may_exit or not orders.known
+        return (orders.may_exit and not orders.in_place) or not orders.known
 
     @cached_property
     def _redis(self) -> Redis:

@@ -51,7 +51,7 @@ class Connections:
     @property
     def scripts(self) -> Callable[[float], Scripts] | None:
         """Makes a new connection to Redis, with that timeout."""
-        return self._redis.scripts if self._redis else None
+        return self._redis.scripts if self._redis and self.settings.writes else None
 
     def depends_on(self, name: str, check: Callable[[], object]) -> None:
         self.probes[name] = probe = Probe(name, check, self._probe_every_s, self._problems)

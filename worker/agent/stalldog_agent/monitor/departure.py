@@ -57,6 +57,8 @@ class Departure:
         self.deadline: float | None = None
         self.before_exit: Callable[[], object] = lambda: None
         """Ends any child process that would go on with a job after we have gone."""
+        self.instead_of_exit: Callable[[], object] = lambda: None
+        """Of a self-exit. It need not return."""
         self.put_back: Callable[[], object] = lambda: None
         """Returns the jobs that a library has fetched ahead to their queues."""
 
@@ -92,7 +94,8 @@ class Departure:
         if self.deadline is None or (since is None and now >= self.deadline):
             return False
         # A loop may go on taking jobs, so only those that ran at the start can ask for longer.
-        only = since if since is not None and now - since >= UNTIMED_JOB_GRACE_S else None
+        late = since is not None and now - since >= UNTIMED_JOB_GRACE_S
+        only = since if late and not self._heartbeat.settings.attached else None
         return any(
             it.has_time_left(self._stall_after_s(), untimed=only is None, begun_by=only)
             for it in self._meters
@@ -118,6 +121,8 @@ class Departure:
             if exits:
                 self.before_exit()
                 log.flush_all()
+                if self._exit_code:
+                    self.instead_of_exit()
                 os._exit(self._exit_code)
 
     def sign_off(self) -> None:

@@ -9,17 +9,18 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from .. import log, threads
 from ..contract import Health
 from ..helper import routes
 from ..helper.shared_memory import PULSE_S, SharedMemory
-from ..serve import Server, listen
+from ..helper.surroundings import Surroundings
+from ..serve import Server
 from ..settings import Settings
 from ..text import describe
-from ..values import ConfigError
-from .files import OwnFile, fill_standard_streams
+from .files import OwnFile
+from .health_port import HealthPort
 from .heartbeat import Heartbeat
 from .helper_process import HelperProcess
 from .problems import Problems
@@ -32,27 +33,26 @@ _MOST_SHORT_LIVES = 3
 class HelperLink:
     def __init__(
         self,
-        settings: Settings,
+        port: HealthPort,
         memory: SharedMemory,
         problems: Problems,
         health: Callable[[], Health],
         on_pulse: Callable[[float | None], object],
     ) -> None:
         """If a pulse is late, `on_pulse` is told the time of the one before."""
-        self._settings = settings
+        self._port = port
         self._memory = memory
         self._problems = problems
         self._health = health
         self._on_pulse = on_pulse
         self._helper = HelperProcess()
-        self._listeners: list[OwnFile] = []
 
-    def start(self, heartbeat: Heartbeat) -> None:
-        fill_standard_streams()
-        self._listen()
-        self._greeting = {
+    def start(self, settings: Settings, heartbeat: Heartbeat, place: dict[str, Any]) -> None:
+        """`place` is what `Surroundings` takes."""
+        self._greeting: dict[str, Any] = {
             "path": [os.path.abspath(it) for it in sys.path],
-            "settings": self._settings,
+            "settings": settings,
+            "place": place,
             "boot_id": heartbeat.boot_id,
             "beat": heartbeat.stand_in(),
         }
@@ -81,7 +81,7 @@ class HelperLink:
         self._do_without(why)
 
     def _spawn(self) -> None:
-        self._helper.spawn([self._memory_file, *self._listeners])
+        self._helper.spawn([self._memory_file, *self._port.listeners])
         self._helper.send(self._greeting)
         self._report()
 
@@ -119,12 +119,13 @@ class HelperLink:
         log.warning("stalldog: cannot run its helper process (%s), %s", why, advice)
         self._helper.end()
         with self._problems.of("serving the health port"):
-            if not all(file.is_open for file in self._listeners):
-                self._listen()
-            for file in self._listeners:
+            if not all(file.is_open for file in self._port.listeners):
+                self._port.open()
+            surroundings = Surroundings(**self._greeting["place"])
+            for file in self._port.listeners:
                 listener = threads.unpatched("socket", "socket")(fileno=os.dup(file.number))
                 os.register_at_fork(after_in_child=listener.close)
-                Server(listener, partial(routes.answer, self._document))
+                Server(listener, partial(routes.answer, self._document, surroundings))
         while True:
             self._pulse()
             threads.sleep(PULSE_S)
@@ -133,19 +134,7 @@ class HelperLink:
         document: routes.Document = json.loads(json.dumps(self._health(), default=vars))
         return document
 
-    def _listen(self) -> None:
-        settings, self._listeners = self._settings, []
-        try:
-            self._listeners = [OwnFile(listen(settings.health_host, settings.health_port).detach())]
-        except OSError as error:
-            if "HEALTH_PORT" in settings.required:
-                raise ConfigError(f"HEALTH_PORT: {error}; choose another port") from None
-            advice = "so no watchdog sees this process; set WATCHDOG_HEALTH_PORT to a free port"
-            log.warning("stalldog: going on without a health port: %s, %s", error, advice)
-
     def _disown(self) -> None:
-        """A forked child has none of our threads, and must not keep the port from our successor."""
+        """A forked child has none of our threads."""
         self._helper.close_pipes()
         self._memory.leave()
-        while self._listeners:
-            self._listeners.pop().close()

@@ -61,6 +61,8 @@ class Meter:
         """The one that it fetches and runs jobs on, if any."""
         self.any_job_may_block = False
         """Otherwise only a job within a stated timeout may block that event loop."""
+        self.untimed_limit_s: float | None = None
+        """For how long a job with no timeout may hold the GIL."""
         self.prefetched: Callable[[], Iterable[tuple[str, str]]] = tuple
         """The id and name of each job fetched ahead, which its death would strand."""
         self.memory: SharedMemory | None = None
@@ -114,8 +116,9 @@ class Meter:
         job = RunningJob(id, name, now, timeout_s)
         if not self._jobs_taken and self.memory:
             self.memory.starting_until = 0
-        if timeout_s is not None and self.memory:
-            job.slot = self.memory.add_job(self.queue, id, name, now + timeout_s)
+        limit_s = self.untimed_limit_s if timeout_s is None else timeout_s
+        if limit_s is not None and self.memory:
+            job.slot = self.memory.add_job(self.queue, id, name, now + limit_s)
         self._jobs.add(job)
         self._jobs_taken += 1
         return job

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -15,12 +16,14 @@ from .connections import Connections
 from .departure import Departure
 from .event_loops import EventLoops
 from .gil import GilExit
+from .health_port import HealthPort
 from .heartbeat import Heartbeat
 from .helper_link import HelperLink
 from .meter import Meter, held_jobs
 from .ports import Ports
 from .problems import Problems
 from .starvation import Starvation
+from .successor import Successor
 
 _TICK_S = 0.25
 _SUSPENDED_AFTER_S = 3.0
@@ -65,6 +68,9 @@ class Monitor:
         self._gil = GilExit(self.memory)
         self._event_loops = EventLoops()
         self._ports = Ports()
+        self._health_port = HealthPort(self.settings)
+        self._successor = Successor()
+        self.departure.instead_of_exit = self._start_successor
         self._born_at = self._ticked_at = self._watching_since = time.monotonic()
         self._mode = self.orders.mode
         self._failing_since = 0.0
@@ -103,10 +109,24 @@ class Monitor:
         self.meters.append(meter)
         return meter
 
-    def start(self) -> None:
+    def start(self, *, led_by_parent: bool = False) -> None:
+        """With `led_by_parent`, this process and its siblings end when one of them does."""
+        port, successor = self._health_port, self._successor
+        port.open()
+        if port.number != self.settings.health_port:
+            for owner in (self, self._connections, self.heartbeat):
+                own_id = f"{owner.settings.replica_id}:{port.number}"
+                owner.settings = replace(owner.settings, replica_id=own_id)
+        place = {
+            "top": os.getppid() if led_by_parent else os.getpid(),
+            "first_port": port.first,
+            "port": port.number,
+            "detached": successor.detached,
+            "replaceable": successor.possible,
+        }
         on_pulse = Starvation(self.meters).on_pulse
-        link = HelperLink(self.settings, self.memory, self.problems, self.health, on_pulse)
-        link.start(self.heartbeat)
+        link = HelperLink(port, self.memory, self.problems, self.health, on_pulse)
+        link.start(self.settings, self.heartbeat, place)
         self.memory.starting_until = 0 if self.started else math.inf
         self._tell_helper_the_limits()
         threads.keep_spares(_THREADS_TO_LEAVE)
@@ -180,6 +200,8 @@ class Monitor:
                 mode=self.orders.mode.value,
                 drain_left_s=None if deadline is None else round(max(0.0, deadline - now), 3),
                 orders_via=self.orders.via,
+                attached=self.settings.attached,
+                first_port=self._health_port.first,
             ),
             local=contract.Local(
                 ok=fault is None, reason=fault.reason if fault else None, consumers=consumers
@@ -219,10 +241,20 @@ class Monitor:
         if self.memory.starting_until:
             self.memory.starting_until = self._born_at + timings.start_grace_s
         with self.problems.of("arming the exit for a held GIL"):
-            if self.orders.may_exit:
+            if self.orders.may_exit and not self._stays_in_place:
                 self._gil.arm(max(timings.frozen_after_s, self.settings.heartbeat_lease_s or 0))
             else:
                 self._gil.disarm()
+
+    @property
+    def _stays_in_place(self) -> bool:
+        return self._successor.detached or (self._successor.possible and self.orders.in_place)
+
+    def _start_successor(self) -> None:
+        if self._stays_in_place:
+            log.warning("starting anew in this same process, since nothing else would start it")
+            log.flush()
+            self._successor.start()
 
     def _on_fault(self, fault: Fault, now: float) -> None:
         orders = self.orders

@@ -36,6 +36,8 @@ class RedisTasks:
         try:
             with step("reading the watchdog's orders", redis):
                 read_orders(redis, settings, heartbeat.boot_id, orders)
+            if not settings.writes:
+                return
             if settings.heartbeat_lease_s is None:
                 heartbeat.lease_s = min(10.0, max(3.0, orders.timings.frozen_after_s / 2))
             with step("the heartbeat", redis):

@@ -72,6 +72,11 @@ class StandingOrders:
         return self.mode.exits and (orders is None or orders.may_exit)
 
     @property
+    def in_place(self) -> bool:
+        orders = self._channel().orders
+        return orders is not None and orders.in_place
+
+    @property
     def grant(self) -> wire.Grant | None:
         channel = self._channel()
         grant = channel.grant

@@ -1,0 +1,22 @@
+"""Watches a worker whose app has not asked for that. `sitecustomize` calls it as one starts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from ..adapter.process import be_guest
+
+Start = Callable[..., object]
+
+
+def watch(library: str, worker: Any, start: Start) -> Start:
+    """Returns what to call in place of `start`, the library's own method."""
+    if library == "bullmq" and worker.processor is None:  # The app drives the loop itself.
+        return start
+    be_guest()
+    owner = {"celery": "app", "dramatiq": "broker"}.get(library)
+    import_module(f"..{library}", __name__).watch(getattr(worker, owner) if owner else worker)
+    return partial(vars(worker)["_stalldog"].work, start) if library == "rq" else start

@@ -1,0 +1,44 @@
+"""Starts the worker's command anew in this same process, where nothing else would start it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import posix  # Neither gevent nor eventlet patches it, as they do `os`.
+import signal
+import sys
+
+from ..helper.surroundings import all_processes, entry_of, is_detached, line_of
+
+
+class Successor:
+    def __init__(self) -> None:
+        self._command = _command()
+        self._folder = os.readlink("/proc/self/cwd") if self._command else ""
+        self.possible = bool(self._command)
+        self.detached = self.possible and is_detached()
+
+    def start(self) -> None:
+        """Returns only if it cannot."""
+        own, processes = os.getpid(), all_processes()
+        below = [pid for pid in processes if own in line_of(pid, processes)[1:]]
+        for end in (lambda pid: os.kill(pid, signal.SIGKILL), lambda pid: posix.waitpid(pid, 0)):
+            for pid in below:
+                with contextlib.suppress(OSError):
+                    end(pid)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # The new program inherits this thread's.
+        with contextlib.suppress(OSError):
+            os.chdir(self._folder)
+            os.execv(sys.executable, self._command)
+
+
+def _command() -> list[str]:
+    """Empty in a fork or a child of a pool, whose command would start its parent again."""
+    multiprocessing, own = sys.modules.get("multiprocessing"), entry_of(os.getpid())
+    if own is None or own.is_fork or (multiprocessing and multiprocessing.parent_process()):
+        return []
+    if sys.version_info >= (3, 10):
+        return [sys.executable, *sys.orig_argv[1:]] if sys.orig_argv[1:] else []
+    spec = getattr(sys.modules["__main__"], "__spec__", None)
+    program = ["-m", spec.name] if spec else sys.argv[:1]
+    return [sys.executable, *program, *sys.argv[1:]] if spec or os.path.isfile(program[0]) else []
