@@ -10,7 +10,7 @@ from stalldog_agent.values import ConfigError
 
 from ..config import Config
 from ..store.database import StoreError
-from . import agent, alerts, incidents, policy, report, restart, status, wait, why
+from . import agent, alerts, incidents, init, policy, report, restart, status, wait, why
 from .options import with_config
 from .output import Failure
 
@@ -76,6 +76,7 @@ def doctor(config: Config) -> None:
 
 
 for command in (
+    init.init,
     status.status,
     why.why,
     restart.restart,
