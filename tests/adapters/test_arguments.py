@@ -10,7 +10,9 @@ from celery import Celery
 from redis.credentials import UsernamePasswordCredentialProvider
 
 from stalldog_agent import bullmq, celery, loop, rq
-from stalldog_agent.adapter.broker import same_server, url_of_client
+from stalldog_agent.adapter.broker import same_server
+from stalldog_agent.adapter.celery_address import address_of
+from stalldog_agent.adapter.redis_address import address_of_client
 from stalldog_agent.clients.connect import sync_client
 from stalldog_worker import ConfigError
 
@@ -34,13 +36,28 @@ def options(url):
     ],
 )
 def test_our_own_connection_goes_where_the_librarys_does(client, expected):
-    assert options(url_of_client(client)).items() >= expected.items()
+    address = address_of_client(client)
+    assert options(address.redis_url).items() >= expected.items()
+    probe = address.servers[0]().connection_pool
+    assert probe.connection_class(**probe.connection_kwargs).db == expected.get("db", 0)
 
 
-def test_a_client_that_no_url_stands_for_is_not_guessed_at():
-    rotating = redis.Redis(credential_provider=UsernamePasswordCredentialProvider("a", "b"))
-    for client in (None, rotating, redis.Sentinel([]).master_for("main")):
-        assert url_of_client(client) is None
+def test_a_rotating_login_is_borrowed_and_no_url_stands_for_it():
+    provider = UsernamePasswordCredentialProvider("a", "b")
+    address = address_of_client(redis.Redis(credential_provider=provider))
+    assert address.redis_url is None
+    assert address.servers[0]().connection_pool.connection_kwargs["credential_provider"] is provider
+
+
+def test_sentinels_keep_a_login_and_tls_of_their_own():
+    sentinels = redis.asyncio.Sentinel([("localhost", 1)], sentinel_kwargs={"password": "theirs"})
+    address = address_of_client(sentinels.master_for("main", password="its", db=2, ssl=True))
+    pool = address.servers[0]().connection_pool
+    assert pool.connection_kwargs.items() >= {"password": "its", "db": 2}.items()
+    assert issubclass(pool.connection_class, redis.SSLConnection)
+    (sentinel,) = (it.connection_pool for it in pool.sentinel_manager.sentinels)
+    assert sentinel.connection_kwargs.items() >= {"password": "theirs", "port": 1}.items()
+    assert sentinel.connection_class is redis.Connection
 
 
 @pytest.mark.parametrize(
@@ -56,7 +73,14 @@ def test_a_client_that_no_url_stands_for_is_not_guessed_at():
     ],
 )
 def test_celerys_broker_url(broker, url):
-    assert celery._url_of(Celery(broker=broker).connection_for_read()) == url
+    assert address_of(Celery(broker=broker).connection_for_read()).redis_url == url
+
+
+def test_each_server_of_a_failover_list_is_probed():
+    app = Celery(broker="redis://localhost:1/3;redis://:secret@localhost:2")
+    pools = [make().connection_pool for make in address_of(app.connection_for_read()).servers]
+    logins = [(it.connection_kwargs["port"], it.connection_kwargs.get("password")) for it in pools]
+    assert logins == [(1, None), (2, "secret")]
 
 
 def test_another_database_is_the_same_server():

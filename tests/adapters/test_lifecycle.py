@@ -282,7 +282,7 @@ def test_celery_on_another_transport_gives_no_signal(stack):
     worker = start_example(stack, "celery.md", BROKER_URL="memory://")
     assert worker.consumer("reports")["fetch_silence_s"] is None
     assert worker.health["shared"]["dependencies"] == {}
-    assert "only Celery's Redis transport" in worker.log
+    assert "only Celery's Redis and RabbitMQ transports" in worker.log
 
 
 @pytest.mark.parametrize("page", ["celery.md", "rq.md"])

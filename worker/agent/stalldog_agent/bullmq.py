@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from redis import Redis
 
-from .adapter.broker import url_of_client
 from .adapter.process import attach_with_broker
+from .adapter.redis_address import address_of_client
 from .adapter.watched import Checks, Watched, seconds
 from .clients.connect import run_script
 from .clients.outages import is_error_reply
@@ -48,13 +48,12 @@ class _BullWorker(Watched):
         self.meter.event_loop, self.meter.any_job_may_block = self._event_loop, True
         self.back_off_s = _CLIENT_BACK_OFF_S + worker.opts.get("runRetryDelay", 0) / 1000
         self._time_jobs(timeout_s)
-        backend = getattr(worker, "backend", None)
-        if hasattr(worker, "getNextJob") and hasattr(backend, "waitForJob"):
+        if hasattr(worker, "getNextJob") and hasattr(worker, "getBlockTimeout"):
             self._hear_replies()
-            self._limit_waits(backend)
+            self._limit_waits()
         else:
-            self.give_no_signal("this BullMQ lacks getNextJob or backend.waitForJob")
-        attach_with_broker(self, url_of_client(getattr(worker, "client", None)))
+            self.give_no_signal("this BullMQ lacks getNextJob or getBlockTimeout")
+        attach_with_broker(self, address_of_client(getattr(worker, "client", None)))
 
     def _time_jobs(self, timeout_s: float | None) -> None:
         process, taken, ended = self._worker.processor, self.meter.job_taken, self.meter.job_ended
@@ -85,20 +84,21 @@ class _BullWorker(Watched):
 
         self._worker.getNextJob = get_next_job
 
-    def _limit_waits(self, backend: Any) -> None:
+    def _limit_waits(self) -> None:
         """A wait as long as the socket's timeout never gets its reply, and would look parked.
 
         At the defaults both are 5 s.
         """
-        wait, limit_s = backend.waitForJob, max(1.0, self._worker.opts.get("drainDelay", 5))
+        block_s = self._worker.getBlockTimeout
+        limit_s = max(1.0, self._worker.opts.get("drainDelay", 5))
         if socket_s := _socket_timeout_s(getattr(self._worker, "bclient", None)):
             limit_s = min(limit_s, max(socket_s - 1, socket_s / 2))
 
-        def wait_for_job(timeout_s: float) -> Any:
-            self.fetch_every_s = limit_s
-            return wait(min(timeout_s, limit_s))
+        def limited_s(*arguments: object, **options: object) -> Any:
+            self.fetch_every_s, wanted_s = limit_s, block_s(*arguments, **options)
+            return min(wanted_s, limit_s) if self.watching else wanted_s
 
-        backend.waitForJob = wait_for_job
+        self._worker.getBlockTimeout = limited_s
         if not getattr(self._worker, "waiting", None):  # One begun before us may be of any length.
             self.fetch_every_s = limit_s
 
@@ -113,7 +113,7 @@ class _BullWorker(Watched):
         refusal = self._refusal
         refused = refusal and time.monotonic() - refusal[1] < self.back_off_s
         self.fetch_error = refusal[0] if refusal and refused else None
-        if worker.paused:
+        if getattr(worker, "paused", False):  # Early versions cannot pause.
             meter.pause("operator")
         elif not (self._has_run or worker.opts.get("autorun", True)):
             meter.pause("not_started")

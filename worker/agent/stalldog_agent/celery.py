@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import inspect
+import sys
 import time
-from collections.abc import Callable, Iterator
-from queue import Empty
-from typing import TYPE_CHECKING, Any, TypeVar
-from urllib.parse import parse_qs, urlsplit
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any, TypeVar
 
 from celery import Celery, bootsteps
 
-from .adapter.broker import url_of
+from . import threads
+from .adapter.celery_address import address_of
 from .adapter.celery_limits import Limits
 from .adapter.celery_prefetch import Prefetch
+from .adapter.celery_replies import TURN_S, RabbitReplies, RedisReplies
 from .adapter.process import as_command, attach_with_broker
 from .adapter.watched import Checks, Watched, as_checks, seconds
 from .contract import SELF_EXIT_CODE, WaitList
+from .monitor.event_loops import running_loop
 from .monitor.meter import RunningJob
 from .values import ConfigError, Duration
-
-if TYPE_CHECKING:
-    from redis import Redis
 
 __all__ = ["watch"]
 
@@ -29,8 +28,12 @@ A = TypeVar("A")
 
 _BACK_OFF_S = 35.0
 """Kombu sleeps for up to 32 s between attempts, and Celery then greets its neighbours."""
-_LOOK_EVERY_S = 1.0
-_PAUSE_S = 3.0
+_BLOCKING_READ_S = 2.0
+"""How long Celery's loop waits in one read where it has no event loop, as on gevent."""
+_REPLIES: dict[str, type[RedisReplies | RabbitReplies]] = {
+    "redis": RedisReplies,
+    "py-amqp": RabbitReplies,
+}
 
 
 def watch(app: A, *, timeout: Duration | None = None, depends_on: Checks | None = None) -> A:
@@ -41,7 +44,8 @@ def watch(app: A, *, timeout: Duration | None = None, depends_on: Checks | None 
 
     class Report(bootsteps.StartStopStep):  # type: ignore[misc]
         name = "stalldog.Report"
-        requires = ("celery.worker.components:Pool",)
+        # Not by name, which would fail only later, inside the worker's own start.
+        requires = (import_module("celery.worker.components").Pool,)
 
         def start(self, worker: Any) -> None:
             with as_command():
@@ -51,18 +55,24 @@ def watch(app: A, *, timeout: Duration | None = None, depends_on: Checks | None 
         """Stopped and started again with each new connection to the broker."""
 
         name = "stalldog.Listen"
-        requires = ("celery.worker.consumer.tasks:Tasks",)
+        requires = (import_module("celery.worker.consumer.tasks").Tasks,)
 
         def start(self, consumer: Any) -> None:
-            consumer.controller.stalldog.connected(consumer)
+            if watched := _watched(consumer):
+                watched.connected(consumer)
 
         def stop(self, consumer: Any) -> None:
-            consumer.controller.stalldog.disconnected()
+            if watched := _watched(consumer):
+                watched.disconnected()
 
     if not any(step.name == Report.name for step in app.steps["worker"]):
         app.steps["worker"].add(Report)
         app.steps["consumer"].add(Listen)
     return app
+
+
+def _watched(consumer: Any) -> _CeleryWorker | None:
+    return getattr(getattr(consumer, "controller", None), "stalldog", None)
 
 
 class _CeleryWorker(Watched):
@@ -71,67 +81,89 @@ class _CeleryWorker(Watched):
         self._worker = worker
         self._timeout_s = timeout_s
         self._jobs: dict[str, RunningJob] = {}
-        self._keys: dict[str, list[str]] = {}
+        self._replies: RedisReplies | RabbitReplies | None = None
         self._timer: Any = None
+        self._turn_asked = False
         self._connected_before = False
         self._prefetch: Prefetch | None = None
         self.started = False
         self.back_off_s = _BACK_OFF_S
         connection = worker.app.connection_for_read()
-        if connection.transport.driver_type != "redis":
-            self.give_no_signal("only Celery's Redis transport shows an empty reply")
-        elif worker.pool.is_green:
-            self.give_no_signal("a task on a gevent or eventlet pool can hold up the fetch loop")
-        attach_with_broker(self, _url_of(connection))
-        if not worker.pool.uses_semaphore:  # Any pool but prefork.
+        self._listen = _REPLIES.get(connection.transport.driver_name)
+        if not self._listen:
+            self.give_no_signal("only Celery's Redis and RabbitMQ transports show a sign of life")
+        in_process = not worker.pool.uses_semaphore  # Any pool but prefork.
+        if in_process and (worker.pool.is_green or threads.are_green()):
+            self._let_tasks_block_the_hub()
+        attach_with_broker(self, address_of(connection))
+        if in_process:
             self._limits = Limits(self.meter, timeout_s, worker.time_limit, worker.soft_time_limit)
 
+    def _let_tasks_block_the_hub(self) -> None:
+        gevent = sys.modules.get("gevent.monkey")
+        if gevent and gevent.is_module_patched("socket") and (hub := running_loop()):
+            self.meter.event_loop, self.meter.any_job_may_block = hub, True
+        else:
+            self.give_no_signal(
+                "a task can hold up its loop, which shows only where gevent patches"
+            )
+
     def connected(self, consumer: Any) -> None:
-        channel = consumer.task_consumer.channel
         if self._connected_before:
             self.meter.fetched()
         else:  # `worker_ready` is still to come, and runs on the loop that fetches.
             self.meter.begin()
         self._connected_before = True
-        try:
-            self._hear(consumer, channel)
-        finally:
-            self.started = True
+        self.reconnected()
+        with self.hook():
+            self._hear(consumer)
+        self.started = True
 
-    def _hear(self, consumer: Any, channel: Any) -> None:
+    def _hear(self, consumer: Any) -> None:
+        channel = consumer.task_consumer.channel
         if hasattr(channel, "unacked_key"):  # Another broker takes them back by itself.
             self._prefetch = Prefetch(consumer, channel)
             self.meter.prefetched = self._prefetch.names
-        try:
-            read, block_s = channel.handlers["BRPOP"], _block_s(channel)
-            self._look_at(channel)
-        except (AttributeError, KeyError) as error:
-            return self.give_no_signal(f"this Kombu lacks a hook ({error})")
-        if not block_s:
+        if not self._listen:
+            return
+        self._replies = replies = self._listen(consumer.task_consumer, self.meter.fetched)
+        if not replies.every_s:
             return self.give_no_signal("with this polling_interval an idle fetch never returns")
-        channel.handlers["BRPOP"] = _hearing(read, self.meter.fetched)
-        self.fetch_every_s = float(block_s)
-        self.meter.resume()  # It has yet to consume, so to have no queues means nothing.
-        # On Celery's own loop, so that a loop which hangs renews no pause.
-        self._timer = consumer.timer.call_repeatedly(_LOOK_EVERY_S, self._look_at, (channel,))
+        self.fetch_every_s = replies.every_s + (0 if consumer.hub else _BLOCKING_READ_S)
+        self.meter.resume()
+        self._turn_asked = False
+        self._timer = consumer.timer.call_repeatedly(TURN_S, self._ask_for_turn, (consumer,))
 
     def disconnected(self) -> None:
         self.troubled()
-        if self._timer:
-            self._timer.cancel()
+        timer, self._timer = self._timer, None
+        with self.hook():
+            if timer:
+                timer.cancel()
 
-    def _look_at(self, channel: Any) -> None:
-        meter, prefix = self.meter, channel.global_keyprefix
-        self._keys = {
-            queue: [prefix + channel._q_for_pri(queue, step) for step in channel.priority_steps]
-            for queue in channel.active_queues
-        }
-        if not self._keys:
-            meter.pause("no_queues", _PAUSE_S)
-        elif channel.qos.can_consume() or len(meter.jobs()) >= meter.concurrency:
-            meter.resume()
-        else:  # Tasks that a rate limit holds back count as prefetched.
-            meter.pause("prefetch_full", _PAUSE_S)
+    def _ask_for_turn(self, consumer: Any) -> None:
+        """On gevent the timer is a greenlet of its own, which goes on while the loop hangs."""
+        with self.hook():
+            if not self._turn_asked:
+                self._turn_asked = True
+                consumer.call_soon(self._turn)
+
+    def _turn(self) -> None:
+        """On Celery's own loop, so that a loop which hangs renews no pause."""
+        self._turn_asked = False
+        meter, replies = self.meter, self._replies
+        if not (replies and self._timer):
+            return
+        pause_s = 3 * TURN_S + (_BLOCKING_READ_S if meter.event_loop else 0)
+        with self.hook():
+            replies.turn()
+            if not replies.has_queues:
+                meter.pause("no_queues", pause_s)
+            elif replies.withheld and meter.in_flight < meter.concurrency:
+                # Tasks that a rate limit holds back count as prefetched.
+                meter.pause("prefetch_full", pause_s)
+            else:
+                meter.resume()
 
     def look(self) -> None:
         worker, state = self._worker, self._worker.state
@@ -140,7 +172,8 @@ class _CeleryWorker(Watched):
             code is not None and code is not False for code in asked
         )
         pool = worker.pool  # A green one counts the tasks that run, and not its slots.
-        self.meter.concurrency = pool.limit if pool.is_green else pool.num_processes
+        # One that has scaled to nothing is not full.
+        self.meter.concurrency = max(1, pool.limit if pool.is_green else pool.num_processes)
         try:
             requests = list(state.active_requests)
         except RuntimeError:  # It changed as we read it. The next tick will do.
@@ -162,51 +195,5 @@ class _CeleryWorker(Watched):
         if self._prefetch:
             self._prefetch.put_back()
 
-    def wait_lists(self, redis: Redis) -> Iterator[WaitList]:
-        for queue, keys in self._keys.items():
-            pipeline = redis.pipeline(transaction=False)
-            for key in keys:
-                pipeline.llen(key)
-            yield WaitList(queue=queue[:256], waiting=sum(pipeline.execute()))
-
-
-def _block_s(channel: Any) -> float | None:
-    """How long an idle BRPOP waits. It can be set only since Kombu 5.6."""
-    fixed = inspect.signature(channel._brpop_start).parameters["timeout"].default
-    block_s: float | None = getattr(channel, "brpop_timeout", fixed)
-    return block_s
-
-
-def _hearing(read: Callable[..., object], fetched: Callable[[], None]) -> Callable[..., object]:
-    def read_reply(**options: object) -> object:
-        try:
-            delivered = read(**options)
-        except Empty:
-            fetched()
-            raise
-        fetched()
-        return delivered
-
-    return read_reply
-
-
-def _url_of(connection: Any) -> str | None:
-    """None for another transport, Sentinel, a failover list or a rotating login."""
-    rotating = getattr(connection, "credential_provider", None)
-    if connection.transport_cls not in ("redis", "rediss") or connection.alt or rotating:
-        return None
-    host = connection.hostname or "127.0.0.1"
-    if "://" in host:
-        url = urlsplit(host)
-        [database] = parse_qs(url.query).get("virtual_host", ["0"])
-        login = {"username": url.username, "password": url.password}
-        return url_of({"path": url.path, "db": database, **login}, tls=False)
-    options = {
-        "host": host,
-        "port": connection.port,
-        "db": (connection.virtual_host or "").strip("/"),
-        "username": connection.userid,
-        "password": connection.password,
-        **(connection.ssl if isinstance(connection.ssl, dict) else {}),
-    }
-    return url_of(options, tls=bool(connection.ssl) or connection.transport_cls == "rediss")
+    def wait_lists(self, client: Any) -> Iterable[WaitList]:
+        return self._replies.wait_lists(client) if self._replies else ()

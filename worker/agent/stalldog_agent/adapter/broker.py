@@ -1,45 +1,78 @@
-"""The Redis that a library fetches from, reached over a connection of our own."""
+"""The broker that a library fetches from, reached over a connection of our own."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, urlencode, urlsplit
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
 
-from ..clients.outages import sorting_errors
+from ..clients.outages import may_pass, sorting_errors
+from ..clients.rabbitmq import RabbitLink
 from ..contract import WaitList
-from ..monitor.probe import TIMEOUT_S, Probe
+from ..monitor.probe import Probe
 from ..monitor.problems import Problems
 from ..urls import is_sentinel_url
 
-if TYPE_CHECKING:
-    from redis import Redis
-
 _CHECK_EVERY_S = 1.0
-_TLS_TEXTS = ("ca_certs", "ca_data", "ca_path", "certfile", "keyfile", "password", "ciphers")
-_CERT_REQS = ("none", "optional", "required")
+
+
+@dataclass(frozen=True)
+class Address:
+    key: str = field(repr=False)
+    """The same for loops that can share a probe."""
+    servers: Sequence[Callable[[], Any]]
+    """Each makes a Redis client or a `RabbitLink`, with no I/O. Any one of them will do."""
+    redis_url: str | None = field(default=None, repr=False)
+    """Of a Redis that a URL can stand for, which may then carry the watchdog's orders."""
 
 
 class Broker:
-    def __init__(self, name: str, url: str, problems: Problems) -> None:
-        from ..clients.connect import sync_client
-
+    def __init__(self, name: str, address: Address, problems: Problems) -> None:
         self.probe = Probe(name, self._check, _CHECK_EVERY_S, problems)
-        self.readers: list[tuple[str, Callable[[Redis], Iterable[WaitList]]]] = []
-        self._problems = problems
+        self.readers: list[tuple[str, Callable[[Any], Iterable[WaitList]]]] = []
         self.wait_lists: tuple[WaitList, ...] = ()
-        self._redis = sync_client(url, TIMEOUT_S)
+        self._problems = problems
+        self._clients = [make() for make in address.servers]
+        self._connected = False
 
     def _check(self) -> None:
+        # What has killed the worker's connection may have killed ours. That is no outage.
+        tries_left = len(self._clients) + self._connected
+        while True:
+            tries_left -= 1
+            was_connected, self._connected = self._connected, False
+            try:
+                self._read(self._clients[0])
+            except Exception as error:
+                if not was_connected:
+                    self._clients.append(self._clients.pop(0))
+                if not (tries_left and may_pass(error)):
+                    self.wait_lists = ()
+                    raise
+            else:
+                self._connected = True
+                return
+
+    def _read(self, client: Any) -> None:
         found: dict[str, WaitList] = {}
-        try:
-            with sorting_errors(self._redis):
-                self._redis.ping()
-            for queue, read in self.readers:
-                with self._problems.of_step(f"reading the wait list of {queue}", self._redis):
-                    found.update((it.queue, it) for it in read(self._redis))
-        finally:
-            self.wait_lists = tuple(found.values())
+        with nullcontext() if isinstance(client, RabbitLink) else sorting_errors(client):
+            client.ping()
+        for queue, read in self.readers:
+            with self._step(f"reading the wait list of {queue}", client):
+                found.update((it.queue, it) for it in read(client))
+        self.wait_lists = tuple(found.values())
+
+    def _step(self, task: str, client: Any) -> AbstractContextManager[None]:
+        if isinstance(client, RabbitLink):
+            return nullcontext()
+        return self._problems.of_step(task, client)
+
+
+def rabbit_wait_lists(link: RabbitLink, queues: Iterable[str]) -> Iterable[WaitList]:
+    counts = ((queue, link.waiting(queue)) for queue in queues)
+    return [WaitList(queue[:256], waiting) for queue, waiting in counts if waiting is not None]
 
 
 def same_server(url: str, other: str) -> bool:
@@ -50,33 +83,3 @@ def same_server(url: str, other: str) -> bool:
         return parts.path if parts.scheme == "unix" else (parts.hostname, parts.port or 6379)
 
     return address(url) == address(other)
-
-
-def url_of_client(client: Any) -> str | None:
-    """None for a redis-py client that no URL can stand for: Sentinel, Cluster, rotating logins."""
-    pool = getattr(client, "connection_pool", None)
-    if pool is None or hasattr(pool, "sentinel_manager"):
-        return None
-    tls = any(kind.__name__ == "SSLConnection" for kind in pool.connection_class.__mro__)
-    return url_of(pool.connection_kwargs, tls=tls)
-
-
-def url_of(options: Mapping[str, Any], *, tls: bool) -> str | None:
-    """The URL for these redis-py connection options."""
-    if options.get("credential_provider") or options.get("ssl_context"):
-        return None
-    user, password = (quote(options.get(key) or "", safe="") for key in ("username", "password"))
-    login = f"{user}:{password}@" if user or password else ""
-    database = options.get("db") or 0
-    if path := options.get("path"):
-        return f"unix://{login}{quote(path)}?db={database}"
-    host = options.get("host") or "localhost"
-    address = f"{f'[{host}]' if ':' in host else host}:{options.get('port') or 6379}"
-    if not tls:
-        return f"redis://{login}{address}/{database}"
-    query = {f"ssl_{key}": value for key in _TLS_TEXTS if (value := options.get(f"ssl_{key}"))}
-    wanted = options.get("ssl_cert_reqs", "required")
-    query["ssl_cert_reqs"] = wanted if isinstance(wanted, str) else _CERT_REQS[wanted or 0]
-    if "ssl_check_hostname" in options:
-        query["ssl_check_hostname"] = options["ssl_check_hostname"]
-    return f"rediss://{login}{address}/{database}?{urlencode(query)}"

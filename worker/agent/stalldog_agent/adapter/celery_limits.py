@@ -1,4 +1,4 @@
-"""Shows the helper process each Celery task with a limit that runs in the worker's main process.
+"""Shows the helper process each Celery task that may hold the GIL of the worker's main process.
 
 It must be told before the task begins, since the task may hold the GIL from its first line.
 """
@@ -20,6 +20,7 @@ class Limits:
         assert meter.memory
         self._queue, self._memory = meter.queue, meter.memory
         self._for_all_s = for_all_s
+        self._untimed_s = meter.untimed_limit_s
         self._slots: dict[int, int] = {}
         signals.task_prerun.connect(self._begun)
         signals.task_postrun.connect(self._ended)
@@ -28,7 +29,8 @@ class Limits:
         self._memory.starting_until = 0
         own = task.request.timelimit or ()
         stated = (*self._for_all_s, *own, task.time_limit, task.soft_time_limit)
-        if limit_s := max((it for it in stated if isinstance(it, (int, float))), default=0):
+        longest_s = max((it for it in stated if isinstance(it, (int, float))), default=0)
+        if limit_s := longest_s or self._untimed_s:
             until = time.monotonic() + limit_s
             slot = self._memory.add_job(self._queue, task_id, task.name, until)
             self._slots[id(task.request)] = slot

@@ -36,7 +36,8 @@ class Prefetch:
     def _requests(self) -> dict[str, Any]:
         """By delivery tag, oldest first."""
         with contextlib.suppress(AttributeError):  # A Celery that keeps them elsewhere.
-            timed = [it.entry.args[0] for it in self._consumer.timer.queue if it.entry.args]
+            entries = [it.entry for it in list(self._consumer.timer.queue)]
+            timed = [entry.args[0] for entry in entries if entry.args]
             buckets = filter(None, list(self._consumer.task_buckets.values()))
             limited = [request for bucket in buckets for request, _ in list(bucket.contents)]
             waiting = {

@@ -17,7 +17,7 @@ from ..monitor.monitor import Monitor
 from ..settings import Settings
 from ..text import describe
 from ..values import ConfigError
-from .broker import Broker, same_server
+from .broker import Address, Broker, same_server
 from .watched import Watched
 
 
@@ -35,7 +35,7 @@ class Process:
         monitor.departure.put_back = self._put_back
         monitor.start(led_by_parent=led_by_parent)
 
-    def add(self, loop: Watched, redis_url: str | None) -> None:
+    def add(self, loop: Watched, address: Address | None) -> None:
         with self._changing:
             loop.meter.memory = self.monitor.memory
             if self.monitor.settings.attached:  # Only a stated limit may cut a job.
@@ -44,8 +44,8 @@ class Process:
                 if name not in self.monitor.probes:
                     self.monitor.depends_on(name, check)
             try:
-                if redis_url:
-                    loop.broker = self._brokers.get(redis_url) or self._probe(redis_url)
+                if address:
+                    loop.broker = self._brokers.get(address.key) or self._probe(address)
             except (ImportError, ConfigError) as error:
                 loop.give_no_signal(f"its broker cannot be probed ({describe(error)})")
             self._loops = [*(it for it in self._loops if it is not loop), loop]
@@ -62,12 +62,13 @@ class Process:
             time.sleep(0.05)
         departure.end()
 
-    def _probe(self, url: str) -> Broker:
+    def _probe(self, address: Address) -> Broker:
         probes, own = self.monitor.probes, self.monitor.settings.redis_url
         names = ("broker", *(f"broker-{n + 2}" for n in range(len(probes))))
         name = next(it for it in names if it not in probes)
-        broker = self._brokers[url] = Broker(name, url, self.monitor.problems)
-        if not (own and same_server(url, own)):  # One outage is to have one name.
+        broker = self._brokers[address.key] = Broker(name, address, self.monitor.problems)
+        url = address.redis_url
+        if not (own and url and same_server(url, own)):  # One outage is to have one name.
             probes[name] = broker.probe
         broker.probe.start(self.monitor.memory)
         return broker
@@ -127,18 +128,19 @@ _guest = False
 _creating = threads.lock()
 
 
-def attach(loop: Watched, redis_url: str | None = None) -> None:
+def attach(loop: Watched, address: Address | None = None) -> None:
     """The first call starts the process's health server."""
     global _process
+    redis_url = address.redis_url if address else None
     with _creating:
         process = _process = _process or Process(redis_url, led_by_parent=loop.led_by_parent)
-    process.add(loop, redis_url)
+    process.add(loop, address)
 
 
-def attach_with_broker(loop: Watched, redis_url: str | None) -> None:
-    if redis_url is None and "broker" not in loop.checks:
+def attach_with_broker(loop: Watched, address: Address | None) -> None:
+    if address is None and "broker" not in loop.checks:
         loop.give_no_signal('its broker cannot be probed (give depends_on={"broker": check})')
-    attach(loop, redis_url)
+    attach(loop, address)
 
 
 def be_guest() -> None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import inspect
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
 from .. import log
 from ..contract import WaitList
@@ -14,9 +15,6 @@ from ..monitor.meter import Meter
 from ..text import clean, describe
 from ..values import ConfigError, Duration, as_duration, as_name, setting
 from .broker import Broker
-
-if TYPE_CHECKING:
-    from redis import Redis
 
 Checks = Mapping[str, Callable[[], object]]
 
@@ -39,8 +37,13 @@ class Watched:
         self.broker: Broker | None = None
         self.fetch_error: Exception | None = None
         """What the queue now answers to a fetch, if that is an error."""
-        self._troubled_at = -math.inf
+        self._troubled_at = self._reconnected_at = -math.inf
         self._no_signal = False
+
+    @property
+    def watching(self) -> bool:
+        """False if the agent could not start. A wrapper must then change nothing."""
+        return self.meter.memory is not None
 
     def look(self) -> None:
         """Copy facts from the library, off its own thread and so at no cost for each job."""
@@ -49,7 +52,8 @@ class Watched:
         """Begin the library's own shutdown, and return."""
         raise NotImplementedError
 
-    def wait_lists(self, redis: Redis) -> Iterable[WaitList]:
+    def wait_lists(self, client: Any) -> Iterable[WaitList]:
+        """`client` is the probe's own: a Redis client, or a `RabbitLink`."""
         return ()
 
     def put_back(self) -> None:
@@ -62,6 +66,18 @@ class Watched:
         """The connection has failed, so the library may now be sleeping on purpose."""
         self._troubled_at = time.monotonic()
 
+    def reconnected(self) -> None:
+        """The library has a new connection, so it sleeps for no earlier failure."""
+        self._reconnected_at = time.monotonic()
+
+    @contextmanager
+    def hook(self) -> Iterator[None]:
+        """Around our part of a call that the library makes. An error costs only the signal."""
+        try:
+            yield
+        except Exception as error:
+            self.give_no_signal(f"this version of its library lacks a hook ({describe(error)})")
+
     def give_no_signal(self, why: str) -> None:
         if not self._no_signal:
             self._no_signal = True
@@ -69,21 +85,20 @@ class Watched:
             log.warning("stalldog: %s: %s; %s", self.meter.queue, why, advice)
 
     def update(self) -> None:
-        try:
+        with self.hook():
             self.look()
-        except (AttributeError, KeyError, TypeError) as error:
-            self.give_no_signal(f"this version of its library lacks a hook ({describe(error)})")
         reading = self.broker.probe.read() if self.broker else None
         if reading and reading.last_down_age_s is not None:
             self._troubled_at = max(self._troubled_at, time.monotonic() - reading.last_down_age_s)
             self.started = True  # What is left of its start-up is a back-off like any other.
         if self.closing:
             self.meter.pause("closing")
-        unprobed = self.broker and self.broker.probe.misconfigured
+        unprobed = self.broker and self.broker.probe.misconfigured and "broker" not in self.checks
         if self._no_signal or unprobed or self.fetch_every_s is None:
             self.meter.fetch_every_s = None
         else:
-            backing_off = self.meter.quiet_since < self._troubled_at + self.back_off_s
+            failed_at = self._troubled_at if self._troubled_at > self._reconnected_at else -math.inf
+            backing_off = self.meter.quiet_since < failed_at + self.back_off_s
             self.meter.fetch_every_s = self.fetch_every_s + (self.back_off_s if backing_off else 0)
 
 

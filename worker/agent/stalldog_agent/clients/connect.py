@@ -6,7 +6,7 @@ Import it only once Redis is needed, since the app may have no such package.
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from hashlib import sha1
 from typing import Any
@@ -52,6 +52,26 @@ def sync_client(url: str, timeout_s: float) -> redis.Redis:
     except Exception as error:
         raise ConfigError(f"the Redis URL has an unusable option: {describe(error)}") from None
     return client
+
+
+def client_like(options: Mapping[str, Any], timeout_s: float) -> redis.Redis:
+    """From the options of one of the app's connections, with `ssl` true for TLS."""
+    given = {**options, **client_options(timeout_s)}
+    kind = redis.SSLConnection if given.pop("ssl", False) else redis.Connection
+    # By way of a pool: `Redis` would take over the renewals of the app's credential provider.
+    pool = redis.ConnectionPool(
+        redis.UnixDomainSocketConnection if "path" in given else kind, **given
+    )
+    return redis.Redis(connection_pool=pool)
+
+
+def master_client_like(
+    sentinels: Sequence[Mapping[str, Any]], master: str, login: Mapping[str, Any], timeout_s: float
+) -> redis.Redis:
+    # A Sentinel that hangs must leave the time to ask the next.
+    clients = [client_like(options, timeout_s / 2) for options in sentinels]
+    options = {key: value for key, value in login.items() if key not in ("host", "port")}
+    return sentinel.master_client(clients, master, options | client_options(timeout_s))
 
 
 @cache

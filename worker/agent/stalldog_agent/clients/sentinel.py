@@ -63,3 +63,11 @@ def sync_client(url: str, options: dict[str, Any]) -> redis.Redis:
     sentinels = _Sentinels(plan.addresses, sentinel_kwargs=plan.for_sentinels)
     client: redis.Redis = sentinels.master_for(plan.master, **plan.for_master)
     return client
+
+
+def master_client(clients: list[redis.Redis], master: str, options: dict[str, Any]) -> redis.Redis:
+    """Each Sentinel may have a login of its own."""
+    sentinels = _Sentinels([])
+    sentinels.sentinels = clients
+    client: redis.Redis = sentinels.master_for(master, **options)
+    return client

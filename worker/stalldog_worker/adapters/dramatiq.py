@@ -1,0 +1,3 @@
+from stalldog_agent.dramatiq import watch
+
+__all__ = ["watch"]
