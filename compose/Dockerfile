@@ -31,7 +31,7 @@ RUN python -c 'import encodings.idna, httpx, psycopg, stalldog.cli, stalldog.web
 stalldog.process, stalldog.runtimes.docker.runtime, stalldog_worker.cli, stalldog_worker.jobs.runner, \
 stalldog_agent.helper.main, stalldog_agent.monitor.database, stalldog_agent.orders.by_url'
 # Docker copies this into an empty volume that is mounted there, even if the watchdog never starts.
-RUN watchdog agent /stalldog && chown -R 10001:10001 /stalldog && chmod -R g+w /stalldog
+RUN stalldog agent /stalldog && chown -R 10001:10001 /stalldog && chmod -R g+w /stalldog
 
 # The drop-in for autoheal: --target autoheal. It is given a socket that only root may open, and no
 # volume, perhaps with a read-only file system or another user.

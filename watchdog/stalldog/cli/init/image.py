@@ -21,7 +21,7 @@ RUN if [ -d /source/wheels ]; then export PIP_NO_INDEX=1 PIP_FIND_LINKS=/source/
     && pip --python /opt/stalldog/bin/python install --no-cache-dir /source/{wheel} \\
         {pins}
 ENV PATH=/opt/stalldog/bin:$PATH PYTHONUNBUFFERED=1 WATCHDOG_STATE=/state
-RUN watchdog agent /stalldog && mkdir /state && touch /state/state.db \\
+RUN stalldog agent /stalldog && mkdir /state && touch /state/state.db \\
     && chown -R 10001:10001 /state /stalldog && chmod -R g+w /state /stalldog \\
     && echo 'stalldog:x:10001:10001::/state:/bin/false' >>/etc/passwd
 USER 10001:10001

@@ -192,7 +192,7 @@ class Override:
         networks, state = self._networks(watched), self._add("volumes", "stalldog-state", {})
         settings: Json = {
             # Docker fills the volume from the image only once. This brings it up to this release.
-            "command": ["sh", "-c", f"watchdog agent {_AGENT}; exec watchdog run"],
+            "command": ["sh", "-c", f"stalldog agent {_AGENT}; exec stalldog run"],
             "restart": "unless-stopped",
             "read_only": True,
             "cap_drop": ["ALL"],

@@ -17,7 +17,7 @@ def _words(pattern: str) -> re.Pattern[str]:
 _LIBRARY_COMMAND = _words(
     r"celery\s(?:[^;&|\n]*\s)?(?:worker|multi)|rq\s+worker|rqworker|(?:run)?dramatiq|stalldog-worker"
 )
-_WORKER = _words(r"\w*workers?|consumers?|celeryd?|rq|bull(?:mq)?|queues?|jobs")
+_WORKER = _words(r"\w*workers?|consumers?|celeryd?|rq|bull(?:mq)?|queues?|jobs|async")
 _WORKER_IN_A_COMMAND = _words(r"\w*workers?|consumers?")
 _SOMETHING_ELSE = _words(
     r"\w*beat|flower|scheduler|cron|migrat\w+|init|setup|seed|runners?|exporter|monitor"
