@@ -7,6 +7,7 @@ import os
 import posix  # Neither gevent nor eventlet patches it, as they do `os`.
 import signal
 import sys
+from pathlib import Path
 
 from ..helper.surroundings import all_processes, entry_of, is_detached, line_of
 
@@ -29,7 +30,17 @@ class Successor:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())  # The new program inherits this thread's.
         with contextlib.suppress(OSError):
             os.chdir(self._folder)
+            _remove_pid_files(self._command)
             os.execv(sys.executable, self._command)
+
+
+def _remove_pid_files(command: list[str]) -> None:
+    """The successor has the same id, and would take such a file to show that it runs already."""
+    words = [part for word in command for part in word.split("=", 1)]
+    for option, name in zip(words, words[1:]):
+        with contextlib.suppress(OSError, ValueError):
+            if option.startswith("--pid") and int(Path(name).read_text()) == os.getpid():
+                os.unlink(name)
 
 
 def _command() -> list[str]:

@@ -1,0 +1,81 @@
+"""Drill 41: each worker process at an address is a replica, and is healed alone."""
+
+import contextlib
+import os
+import shlex
+import signal
+
+from support.managers import one_is_replaced
+from support.processes import BIN, children, is_running
+from support.stock_app import StockApp, is_open, web_server
+from support.waiting import eventually
+
+SUPERVISORD = """
+[supervisord]
+nodaemon=true
+childlogdir=.
+[program:web]
+command={}
+[program:worker]
+command=sh worker
+numprocs=2
+process_name=worker-%(process_num)s
+"""
+
+
+def line(command):
+    return shlex.join(map(str, command))
+
+
+def test_under_supervisord_beside_a_web_server_that_has_the_first_port(stack):
+    app = StockApp(stack)
+    watchdog = app.watchdog("self-exit")
+    worker = ["env", f"PYTHONPATH={app.variables.pop('PYTHONPATH')}", *app.rq_worker]
+    wait = f"until [ -e go ]; do sleep 0.1; done; exec {line(worker)}"
+    (stack.folder / "worker").write_text(wait)
+    (stack.folder / "supervisord.conf").write_text(SUPERVISORD.format(line(web_server(app.port))))
+    manager = app.start([BIN / "supervisord", "-c", "supervisord.conf"])
+    eventually(lambda: is_open(app.port))
+    (stack.folder / "go").touch()
+    eventually(lambda: watchdog.sees_well(2))
+    host, before = os.uname().nodename, set(children(manager.pid))
+    assert set(watchdog.replicas) == {f"{host}:{app.port + 1}", f"{host}:{app.port + 2}"}
+
+    one_is_replaced(app, watchdog, "rq")
+    assert len(before - set(children(manager.pid))) == 1
+    assert is_open(app.port)
+    advice = stack.cli("restart", f"{host}:{app.port + 2}")
+    assert advice.stdout == f"docker restart {host}\n"
+    doctor = stack.cli("doctor", "--target", f"worker=http://127.0.0.1:{app.port}")
+    assert doctor.stdout.count("of worker answers") == 2
+
+
+def test_in_a_pool_of_rq(stack):
+    app = StockApp(stack, "3.15")
+    watchdog = app.watchdog("self-exit")
+    pool = app.start([*app.rq, "worker-pool", "--num-workers", 2, *app.rq_options])
+    stack.callback(pool.stop)
+    one_is_replaced(app, watchdog, "rq")
+    assert pool.alive
+
+
+def test_under_celery_multi_which_starts_nothing_again(stack):
+    app = StockApp(stack)
+    watchdog = app.watchdog("self-exit")
+    files = ["--pidfile=%n.pid", "--logfile=%n.log", f"--workdir={stack.folder}"]
+    pids = lambda: {int(it.read_text() or 0) for it in stack.folder.glob("*.pid")} - {0}  # noqa: E731
+
+    @stack.callback
+    def end_the_daemons():
+        for pid in filter(is_running, pids()):
+            with contextlib.suppress(OSError):
+                for each in (pid, *children(pid)):
+                    os.kill(each, signal.SIGKILL)
+
+    options = ["-A", "tasks", "-c", "1", "--without-mingle", "--without-gossip", *files]
+    assert app.start([*app.celery, "multi", "start", "a", "b", *options]).wait() == 0
+    eventually(lambda: watchdog.sees_well(2))
+    before = pids()
+    one_is_replaced(app, watchdog, "celery")
+    assert pids() == before
+    assert [len(children(pid)) for pid in before] == [2, 2], "a pool child and a helper"
