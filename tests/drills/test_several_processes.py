@@ -35,6 +35,7 @@ def test_under_supervisord_beside_a_web_server_that_has_the_first_port(stack):
     (stack.folder / "worker").write_text(wait)
     (stack.folder / "supervisord.conf").write_text(SUPERVISORD.format(line(web_server(app.port))))
     manager = app.start([BIN / "supervisord", "-c", "supervisord.conf"])
+    stack.callback(manager.stop)
     eventually(lambda: is_open(app.port))
     (stack.folder / "go").touch()
     eventually(lambda: watchdog.sees_well(2))
@@ -48,6 +49,21 @@ def test_under_supervisord_beside_a_web_server_that_has_the_first_port(stack):
     assert advice.stdout == f"docker restart {host}\n"
     doctor = stack.cli("doctor", "--target", f"worker=http://127.0.0.1:{app.port}")
     assert doctor.stdout.count("of worker answers") == 2
+
+
+def test_under_s6_beside_a_web_server(stack):
+    app = StockApp(stack)
+    watchdog = app.watchdog("self-exit")
+    worker = ["env", f"PYTHONPATH={app.variables.pop('PYTHONPATH')}", *app.celery_worker, "-c", 1]
+    for name, command in {"web": web_server(app.port + 3), "worker": worker}.items():
+        (script := stack.folder / "services" / name / "run").parent.mkdir(parents=True)
+        script.write_text(f"#!/bin/sh\necho started {name}\nexec {line(command)}")
+        script.chmod(0o755)
+    manager = app.start(["s6-svscan", "services"])
+    stack.callback(manager.stop)
+    one_is_replaced(app, watchdog, "celery", workers=1)
+    assert manager.log.count("started worker") == 2
+    assert manager.log.count("started web") == 1
 
 
 def test_in_a_pool_of_rq(stack):

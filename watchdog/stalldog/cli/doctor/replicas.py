@@ -25,7 +25,7 @@ _PORT_FIX = (
     "target's URL or in its watchdog.port label, and its HEALTH_HOST must not be loopback."
 )
 _FIXES = {
-    Trouble.REFUSED: f"See that it runs. {_PORT_FIX}",
+    Trouble.REFUSED: f"See that it runs, and look for `stalldog:` in its log. {_PORT_FIX}",
     Trouble.NOT_CONTRACT: f"Something else answers there, or wants a password. {_PORT_FIX}",
     Trouble.NO_ANSWER: "It may be frozen; look at its log.",
     Trouble.UNREACHABLE: "Put the watchdog on a network that the replica is on.",

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 from ..adapter.process import be_guest
+from ..monitor import successor
 
 Start = Callable[..., object]
 
 
-def watch(library: str, worker: Any, start: Start) -> Start:
+def watch(library: str, worker: Any, start: Start, inherited: Iterable[int] = ()) -> Start:
     """Returns what to call in place of `start`, the library's own method."""
     if library == "bullmq" and worker.processor is None:  # The app drives the loop itself.
         return start
     be_guest()
+    successor.inherited.update(inherited)
     owner = {"celery": "app", "dramatiq": "broker"}.get(library)
     import_module(f"..{library}", __name__).watch(getattr(worker, owner) if owner else worker)
     return partial(vars(worker)["_stalldog"].work, start) if library == "rq" else start

@@ -23,6 +23,17 @@ _STARTS = {
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
+def _children() -> "list[int]":
+    try:
+        with open(f"/proc/self/task/{os.getpid()}/children", "rb", buffering=0) as pids:
+            return [int(pid) for pid in pids.read().split()]
+    except OSError:
+        return []
+
+
+_INHERITED = _children()
+
+
 def _complain(library: str, error: Exception) -> None:
     why = " ".join(f"{type(error).__name__}: {error}".split())
     try:  # noqa: SIM105
@@ -46,7 +57,7 @@ def _watching(library: str, worker: "Any", start: "Any") -> "Any":
             raise RuntimeError("the agent needs Python 3.9 or later")
         from stalldog_agent.attach import watch
 
-        return watch(library, worker, start)
+        return watch(library, worker, start, _INHERITED)
     except Exception as error:
         _complain(library, error)
         return start

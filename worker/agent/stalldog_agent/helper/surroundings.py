@@ -65,10 +65,20 @@ def name_of_port(first_port: int, port: object) -> str:
 
 class Surroundings:
     def __init__(
-        self, *, top: int, first_port: int | None, port: int, detached: bool, replaceable: bool
+        self,
+        *,
+        top: int,
+        inherited: list[int],
+        first_port: int | None,
+        port: int,
+        detached: bool,
+        replaceable: bool,
     ) -> None:
-        """`top` is the worker, or the parent with which it lives and dies."""
-        self._top = top
+        """`top` is the worker, or the parent with which it lives and dies.
+
+        `inherited` are those of its children that it did not start.
+        """
+        self._top, self._inherited = top, set(inherited)
         self._first_port, self._port = first_port, port
         self._own_facts = {"detached": detached, "replaceable": replaceable}
         self._born = own.born if (own := entry_of(os.getpid())) else 0
@@ -100,7 +110,9 @@ class Surroundings:
         session, beside = processes[self._top].session, set()
         for pid in processes.keys() - own:
             line = line_of(pid, processes)
-            if line[-1] == 1 and self._top not in line:
+            if not self._inherited.isdisjoint(line):
+                beside.add(processes[pid].name)
+            elif line[-1] == 1 and self._top not in line:
                 eldest = processes[line[-2]]
                 left_by_a_job = eldest.session == session and eldest.born > self._born
                 if line[-2] in own or not left_by_a_job:

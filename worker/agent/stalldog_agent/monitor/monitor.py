@@ -23,7 +23,7 @@ from .meter import Meter, held_jobs
 from .ports import Ports
 from .problems import Problems
 from .starvation import Starvation
-from .successor import Successor
+from .successor import Successor, inherited
 
 _TICK_S = 0.25
 _SUSPENDED_AFTER_S = 3.0
@@ -119,6 +119,7 @@ class Monitor:
                 owner.settings = replace(owner.settings, replica_id=own_id)
         place = {
             "top": os.getppid() if led_by_parent else os.getpid(),
+            "inherited": sorted(inherited),
             "first_port": port.first,
             "port": port.number,
             "detached": successor.detached,

@@ -11,6 +11,9 @@ from pathlib import Path
 
 from ..helper.surroundings import all_processes, entry_of, is_detached, line_of
 
+inherited: set[int] = set()
+"""The children that a shell left to this process, as in `web & exec worker`."""
+
 
 class Successor:
     def __init__(self) -> None:
@@ -22,7 +25,8 @@ class Successor:
     def start(self) -> None:
         """Returns only if it cannot."""
         own, processes = os.getpid(), all_processes()
-        below = [pid for pid in processes if own in line_of(pid, processes)[1:]]
+        lines = {pid: line_of(pid, processes) for pid in processes.keys() - {own}}
+        below = [pid for pid, line in lines.items() if own in line and inherited.isdisjoint(line)]
         for end in (lambda pid: os.kill(pid, signal.SIGKILL), lambda pid: posix.waitpid(pid, 0)):
             for pid in below:
                 with contextlib.suppress(OSError):
