@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterable
+from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -14,7 +15,7 @@ from . import threads
 from .adapter.celery_address import address_of
 from .adapter.celery_limits import Limits
 from .adapter.celery_prefetch import Prefetch
-from .adapter.celery_replies import TURN_S, RabbitReplies, RedisReplies
+from .adapter.celery_replies import TURN_S, RabbitReplies, RedisReplies, Replies
 from .adapter.process import as_command, attach_with_broker
 from .adapter.watched import Checks, Watched, as_checks, seconds
 from .contract import SELF_EXIT_CODE, WaitList
@@ -30,10 +31,7 @@ _BACK_OFF_S = 35.0
 """Kombu sleeps for up to 32 s between attempts, and Celery then greets its neighbours."""
 _BLOCKING_READ_S = 2.0
 """How long Celery's loop waits in one read where it has no event loop, as on gevent."""
-_REPLIES: dict[str, type[RedisReplies | RabbitReplies]] = {
-    "redis": RedisReplies,
-    "py-amqp": RabbitReplies,
-}
+_REPLIES: dict[str, type[Replies]] = {"redis": RedisReplies, "py-amqp": RabbitReplies}
 
 
 def watch(app: A, *, timeout: Duration | None = None, depends_on: Checks | None = None) -> A:
@@ -81,9 +79,9 @@ class _CeleryWorker(Watched):
         self._worker = worker
         self._timeout_s = timeout_s
         self._jobs: dict[str, RunningJob] = {}
-        self._replies: RedisReplies | RabbitReplies | None = None
-        self._timer: Any = None
-        self._turn_asked = False
+        self._replies: Replies | None = None
+        self._turning: Replies | None = None
+        """The same, while its connection lasts."""
         self._connected_before = False
         self._prefetch: Prefetch | None = None
         self.started = False
@@ -131,31 +129,27 @@ class _CeleryWorker(Watched):
             return self.give_no_signal("with this polling_interval an idle fetch never returns")
         self.fetch_every_s = replies.every_s + (0 if consumer.hub else _BLOCKING_READ_S)
         self.meter.resume()
-        self._turn_asked = False
-        self._timer = consumer.timer.call_repeatedly(TURN_S, self._ask_for_turn, (consumer,))
+        self._turning = replies
+        self._turn_later(consumer, replies)
 
     def disconnected(self) -> None:
         self.troubled()
-        timer, self._timer = self._timer, None
-        with self.hook():
-            if timer:
-                timer.cancel()
+        self._turning = None
 
-    def _ask_for_turn(self, consumer: Any) -> None:
-        """On gevent the timer is a greenlet of its own, which goes on while the loop hangs."""
-        with self.hook():
-            if not self._turn_asked:
-                self._turn_asked = True
-                consumer.call_soon(self._turn)
+    def _turn_later(self, consumer: Any, replies: Replies) -> None:
+        turn = partial(self._turn, consumer, replies)
+        # With no event loop the timer runs apart from the loop, and goes on if that hangs.
+        consumer.timer.call_after(
+            TURN_S, turn if consumer.hub else lambda: consumer.call_soon(turn)
+        )
 
-    def _turn(self) -> None:
+    def _turn(self, consumer: Any, replies: Replies) -> None:
         """On Celery's own loop, so that a loop which hangs renews no pause."""
-        self._turn_asked = False
-        meter, replies = self.meter, self._replies
-        if not (replies and self._timer):
+        if replies is not self._turning:
             return
-        pause_s = 3 * TURN_S + (_BLOCKING_READ_S if meter.event_loop else 0)
         with self.hook():
+            meter, pause_s = self.meter, 3 * TURN_S + (0 if consumer.hub else _BLOCKING_READ_S)
+            self._turn_later(consumer, replies)
             replies.turn()
             if not replies.has_queues:
                 meter.pause("no_queues", pause_s)

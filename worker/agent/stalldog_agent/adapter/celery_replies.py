@@ -9,7 +9,7 @@ import contextlib
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from queue import Empty
-from typing import Any
+from typing import Any, Union
 
 from ..contract import WaitList
 from .broker import rabbit_wait_lists
@@ -83,14 +83,11 @@ class RabbitReplies:
         self._fetched = fetched
         self._queues: list[Any] = []
         self._asked = self._cancelled = False
-        listeners: dict[tuple[int, int], Callable[..., object]] = self._channel._callbacks
+        listeners = self._channel._callbacks
         self._deliver = listeners[_DELIVER]
-        listeners |= {
-            _CANCEL: self._noting_the_end(listeners[_CANCEL]),
-            _CHANNEL_CLOSE: self._noting_the_end(listeners[_CHANNEL_CLOSE]),
-            _DELIVER: self._on_delivery,
-            _FLOW_OK: self._on_answer,
-        }
+        for end in _CANCEL, _CHANNEL_CLOSE:
+            listeners[end] = self._noting_the_end(listeners[end])
+        listeners[_DELIVER], listeners[_FLOW_OK] = self._on_delivery, self._on_answer
 
     @property
     def has_queues(self) -> bool:
@@ -127,3 +124,6 @@ class RabbitReplies:
                 raise
 
         return listen
+
+
+Replies = Union[RedisReplies, RabbitReplies]
