@@ -7,7 +7,7 @@ import pytest
 
 from support.javascript import LOOP_APP, problems, program, replica
 from support.net import get, reserve_port
-from support.waiting import eventually, throughout
+from support.waiting import eventually
 
 
 def test_variables_of_the_apps_get_one_warning_each_and_no_password_is_shown(stack):
@@ -36,13 +36,15 @@ def test_with_its_port_taken_the_app_works_on(stack, runtime):
     assert worker.log.count("set WATCHDOG_HEALTH_PORT to a free port") == 1
 
 
-def test_a_worker_whose_redis_it_cannot_probe_works_on_and_is_not_healed_for_an_outage(stack):
+def test_without_a_usable_url_it_learns_the_server_from_the_worker(stack):
     variables = {"FIRST_QUEUE_URL": stack.redis_server.url, "WATCHDOG_MODE": "self-exit"}
     sentinels = f"redis+sentinel://127.0.0.1:{reserve_port()}/jobs"
-    worker = replica(stack, REDIS_URL=sentinels, WATCHDOG_STALL_AFTER="0.5s", **variables)
+    worker = replica(stack, REDIS_URL=sentinels, **variables)
     job = stack.enqueue("wait")
     eventually(lambda: stack.state(job) == "completed")
-    assert "a parked BullMQ worker is not found" in problems(worker)["the probe of redis"]
+    assert worker.consumer()["fetch_every_s"] == 1
+    assert problems(worker) == {}
+    assert stack.redis.zcard("stalldog:v1:leases") == 1
 
     stack.redis_server.stop()
-    throughout(3, lambda: worker.health["local"]["ok"])
+    eventually(lambda: not worker.health["shared"]["dependencies"]["redis"]["ok"])

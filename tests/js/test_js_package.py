@@ -55,7 +55,7 @@ def test_the_pages_example_installs_has_the_right_types_and_runs(stack, tmp_path
 
     project = {
         "extends": str(PACKAGE / "tsconfig.json"),
-        "include": ["worker.mjs", str(PACKAGE / "src"), str(PACKAGE / "pack-lua.js")],
+        "include": ["worker.mjs", *(str(PACKAGE / it) for it in ("src", "*.js", "*.cjs"))],
     }
     (app / "tsconfig.json").write_text(json.dumps(project))
     run(MODULES / ".bin/tsc", "--project", app)

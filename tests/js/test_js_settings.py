@@ -1,17 +1,10 @@
-"""Rescue follows the app's `maxStalledCount`, and uses only what the installed BullMQ has."""
-
-import os
+"""Rescue follows the app's `maxStalledCount`."""
 
 import pytest
 
-from support.database import execute
 from support.javascript import Parking, fleet, replica
-from support.net import get, reserve_port
 from support.stack import LONGER_THAN_A_STALL_S
-from support.waiting import eventually, throughout
-
-OLD = os.environ.get("STALLDOG_TEST_BULLMQ", "5.1 5.34 5.41 5.51").split()
-"""Aliases in tests/node/package.json. scripts/field/bullmq-versions tries many more."""
+from support.waiting import eventually
 
 
 def starts(stack, job):
@@ -88,55 +81,6 @@ def test_no_long_job_lets_one_on_its_last_try_stop_the_replica(stack):
     eventually(lambda: starts(stack, long) and stack.state(others[0]) == "completed")
     eventually(lambda: stack.state(short) == "delayed")
     assert (starts(stack, short), stack.job(short).get("atm")) == (0, None)
-
-
-@pytest.mark.parametrize("version", OLD)
-def test_on_an_old_bullmq_an_outage_costs_no_attempt(stack, version):
-    execute(stack, "CREATE TABLE edits (revision int UNIQUE)")
-    worker = replica(stack, BULLMQ=version, NOTE_ERRORS=1, DATABASE_URL=stack.database_url)
-    jobs = stack.enqueue_edits(3, work_s=2)
-    eventually(lambda: len(stack.journal("start")) == 3)
-    stack.postgres_server.stop()
-    eventually(lambda: worker.log.count("no attempt is used") == 3)
-    stack.postgres_server.start()
-    eventually(lambda: {stack.state(job) for job in jobs} == {"completed"})
-    assert {stack.job(job)["atm"] for job in jobs} == {"1"}
-    assert not stack.journal("error")
-
-
-@pytest.mark.parametrize("version", OLD)
-def test_on_an_old_bullmq_a_job_that_kills_its_process_comes_to_an_end(stack, version):
-    watchdog = fleet(stack, "alert-only", replicas=1, BULLMQ=version, STALLED_INTERVAL=200)
-    rescues = "too old for rescue" not in watchdog.log
-    assert rescues == (int(version.split(".")[1]) >= 49)
-    (job,) = add(stack, "kill")
-
-    def has_failed():
-        if not rescues and watchdog.log.count("ended with exit code") == starts(stack, job) > 0:
-            stack.redis.delete(f"bull:store:{job}:lock")  # As time would.
-        return stack.state(job) == "failed"
-
-    eventually(has_failed)
-    assert starts(stack, job) == 2
-
-
-@pytest.mark.parametrize("version", OLD)
-def test_on_an_old_bullmq_a_limited_or_resized_worker_is_well_and_a_parked_one_is_not(
-    stack, version
-):
-    parking = Parking(stack, "black-hole")
-    variables = parking.variables | {"FLAGS": "more-queues", "APP_PORT": (port := reserve_port())}
-    worker = replica(stack, BULLMQ=version, **variables)
-    for queue in ("limited", "limited", "resized"):
-        stack.enqueue("wait", {"s": 600 * (queue == "resized")}, queue)
-    eventually(lambda: len(stack.journal("start")) == 2)
-    get(f"http://127.0.0.1:{port}/resize/resized")
-    throughout(LONGER_THAN_A_STALL_S, lambda: worker.health["local"]["ok"])
-    assert worker.consumer("limited")["paused_reason"] == "rate_limit"
-    assert worker.consumer("resized")["concurrency"] == 2
-
-    parking.park()
-    eventually(lambda: worker.health["local"]["reason"] == "fetch_parked")
 
 
 def test_a_job_within_its_timeout_may_block_the_loop_past_a_neighbours(stack):

@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { start } from "../../worker/js/src/index.js";
 
 const env = process.env;
-const { Worker } = await import(`bullmq${env.BULLMQ ?? 5}`);
+const { Worker } = await import(env.LIBRARY ?? `bullmq${env.BULLMQ ?? 5}`);
 const flags = new Set(env.FLAGS?.split(" "));
 
 function note(event, id, more = {}) {

@@ -1,21 +1,30 @@
-"""Replicas on Node and Bun, which run tests/node/app.mjs, and the two ways to park one."""
+"""Replicas on Node and Bun, with the explicit call or attached, and the ways to park one."""
 
 import contextlib
+import json
+import re
 import shutil
 import socket
 from pathlib import Path
+from urllib.parse import quote
 
-from support.net import Proxy, reserve_port
-from support.waiting import eventually
+from stalldog.cli.agent import write_agent
+from support.net import Proxy, get, reserve_port
+from support.processes import Worker
+from support.stack import LONGER_THAN_A_STALL_S
+from support.waiting import eventually, throughout
 
 ROOT = Path(__file__).parent.parent.parent
 PACKAGE = ROOT / "worker/js"
 MODULES = ROOT / "tests/node/node_modules"
 APP = ROOT / "tests/node/app.mjs"
 LOOP_APP = APP.with_name("loop.mjs")
+PLAIN_APP = APP.with_name("plain.cjs")
 
 
 def program(runtime):
+    if isinstance(runtime, Path):
+        return runtime
     if runtime == "node":
         return Path(shutil.which("node")).resolve()
     # Where npm may not run install scripts, the binary stays in its platform's package.
@@ -36,13 +45,18 @@ def problems(worker):
     return {problem["task"]: problem["error"] for problem in worker.health["local"]["problems"]}
 
 
+def reserve_ports(count):
+    """The first of so many in a row."""
+    ports = [reserve_port() for _ in range(count)]
+    while ports[-1] - ports[-count] != count - 1:
+        ports.append(reserve_port())
+    return ports[-count]
+
+
 def fleet(stack, mode, runtime="node", replicas=2, **variables):
     """A watchdog that runs its own replicas, once it has seen them all well."""
-    ports = [reserve_port() for _ in range(replicas)]
-    while ports[-1] - ports[-replicas] != replicas - 1:
-        ports.append(reserve_port())
     spawn = ["--spawn", f"{program(runtime)} {APP}", "--replicas", replicas, "--mode", mode]
-    watchdog = stack.watchdog(*spawn, HEALTH_PORT=ports[-replicas], **variables)
+    watchdog = stack.watchdog(*spawn, HEALTH_PORT=reserve_ports(replicas), **variables)
     eventually(lambda: watchdog.sees_well(replicas))
     return watchdog
 
@@ -82,6 +96,163 @@ class Parking(Proxy):
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)  # Which ends the other direction's pump.
         source.close()
+
+
+class Lines(Proxy):
+    """Stands before Redis, for the library and the agent alike, and can kill some connections.
+
+    The libraries write their commands in small letters, and the agent in capitals.
+    """
+
+    _WAITS = re.compile(rb"\r\n(brpoplpush|bzpopmin)\r\n")
+    _RUNS_SCRIPTS = re.compile(rb"\r\n(evalsha|eval)\r\n")
+
+    def __init__(self, stack, port=None):
+        self._lines = {"blocking": {}, "main": {}}
+        self._doomed = set()
+        super().__init__(port or stack.redis_server.port)
+        stack.closing(self)
+        self.connection = {"host": "127.0.0.1", "port": self.port}
+
+    def park(self, kind, queue="store", most=None):
+        """Swallow the packets of that queue's connections of one kind. New connections work."""
+
+        def live():
+            lines = list(self._lines[kind].items())
+            return [it for it, said in lines if it[0] in self._sockets and f":{queue}:" in said]
+
+        for line in eventually(live)[:most]:
+            self._doomed.update(line)
+
+    def _pump(self, source, sink, is_reply):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                for kind, command in (("blocking", self._WAITS), ("main", self._RUNS_SCRIPTS)):
+                    if not is_reply and command.search(data):
+                        said = self._lines[kind].setdefault((source, sink), set())
+                        said.update(re.findall(r"(?<=bull):\w+:", data.decode("latin1")))
+                if source not in self._doomed:
+                    sink.sendall(data)
+        self._sockets.discard(source)
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
+        source.close()
+
+
+def attaching(stack, runtime="node"):
+    """The variables that attach the agent, as `watchdog agent` writes it."""
+    write_agent(stack.folder / "agent")
+    path = stack.folder / "agent/node/attach.cjs"
+    if runtime == "bun":
+        return {"BUN_OPTIONS": f"--preload={path}", "WATCHDOG_HEALTH_HOST": "127.0.0.1"}
+    return {"NODE_OPTIONS": f"--require {path}", "WATCHDOG_HEALTH_HOST": "127.0.0.1"}
+
+
+class PlainApp(Worker):
+    """tests/node/plain.cjs, which takes orders on a port of its own."""
+
+    def __init__(self, name, command, folder, environment):
+        health_port = environment["WATCHDOG_HEALTH_PORT"]
+        super().__init__(name, command, folder, environment)
+        self.port, self.url = int(health_port), f"http://127.0.0.1:{health_port}/health"
+        self._own_url = f"http://127.0.0.1:{environment['APP_PORT']}/"
+
+    def order(self, order, queue="store", **details):
+        url = self._own_url + quote(json.dumps({"order": order, "queue": queue, **details}))
+        result = json.loads(eventually(lambda: get(url, 30)[1] or not self.alive)).get("result")
+        assert not (isinstance(result, dict) and "error" in result), result
+        return result
+
+    def add(self, name="wait", queue="store", options=None, **data):
+        return self.order("add", queue, name=name, data=data, options=options or {})
+
+    def state(self, job, queue="store"):
+        return self.order("state", queue, id=job)
+
+    def fetches(self, queue="store"):
+        assert self.alive
+        consumer = self.consumer(queue)
+        return consumer.get("fetch_every_s") and not consumer["paused"]
+
+    def stays_well(self, duration_s=LONGER_THAN_A_STALL_S):
+        throughout(duration_s, lambda: self.health["local"]["ok"], every_s=0.5)
+        assert "unhealthy" not in self.log
+
+
+def plain_variables(stack, library, connection=None, runtime="node", **variables):
+    """In self-exit, and with variables of the app's own that the agent must not read."""
+    direct = {"host": "127.0.0.1", "port": stack.redis_server.port}
+    return {
+        **attaching(stack, runtime),
+        "LIBRARY": library and MODULES / library,
+        "CONNECTION": json.dumps(connection or direct),
+        "PRODUCER": json.dumps(direct),
+        "QUEUES": "store",
+        "WATCHDOG_HEALTH_PORT": reserve_port(),
+        "WATCHDOG_MODE": "self-exit",
+        "HEALTH_PORT": reserve_port(),
+        "HEALTH_HOST": "the app's own",
+        "REPLICA_ID": "the app's own",
+        "REDIS_URL": f"redis://127.0.0.1:{reserve_port()}",
+        **variables,
+    }
+
+
+def plain(stack, library, connection=None, runtime="node", name="app", app=PLAIN_APP, **variables):
+    variables = plain_variables(stack, library, connection, runtime, **variables)
+    command = [program(runtime), app]
+    return stack.start(name, command, PlainApp, APP_PORT=reserve_port(), **variables)
+
+
+def lead_through_life(stack, app, lines, dead, *, go_down=None, come_back=None):
+    """Idle, busy, in each state that looks like a stall, through an outage, and at last parked."""
+    tomorrow = {"delay": 86_400_000}
+    others = ["idle", "later", "full", "halted", "paused", "closing", "limited"]
+    for queue in others[:-1]:
+        app.order("consume", queue)
+    app.order("consume", "limited", options={"limiter": {"max": 1, "duration": 600_000}})
+    eventually(lambda: all(map(app.fetches, ["store", *others])))
+    for queue in ("store", "closing", "halted", *["full"] * 4):
+        app.add("until", queue, file="done")
+    app.add(queue="later", options=tomorrow)
+    for _ in range(2):
+        app.add(queue="limited")
+    eventually(lambda: len(stack.journal("start")) == 7)
+    app.order("pause", "halted")
+    app.order("pauseAll", "paused")
+    app.order("close", "closing")
+
+    app.stays_well()
+    reasons = {queue: app.consumer(queue)["paused_reason"] for queue in others[:-1]}
+    assert reasons == dict.fromkeys(others[:3]) | {
+        "halted": "operator",
+        "paused": "operator",
+        "closing": "closing",
+    }
+    assert (app.consumer("full")["in_flight"], app.consumer("full")["concurrency"]) == (3, 3)
+    assert app.consumer("limited")["jobs_taken"] == 1
+    lists = {it["queue"]: it["waiting"] for it in app.health["shared"]["wait_lists"]}
+    assert (lists["full"], lists["idle"]) == (1, 0)
+    assert app.health["local"]["problems"] == []
+    (stack.folder / "done").touch()
+    app.order("resume", "halted")
+    eventually(lambda: len(stack.journal("end")) == 8 and not app.consumer("closing"))
+
+    def redis_is_up():
+        return app.health["shared"]["dependencies"]["redis"]["ok"]
+
+    (go_down or stack.redis_server.stop)()
+    eventually(lambda: not redis_is_up())
+    app.stays_well()
+    (come_back or stack.redis_server.start)()
+    eventually(redis_is_up)
+    jobs = {queue: app.add(queue=queue) for queue in ("store", "halted")}
+    eventually(lambda: {app.state(job, queue) for queue, job in jobs.items()} == {"completed"})
+    app.stays_well()
+
+    lines.park(dead)
+    assert app.wait() == 75
+    assert "(fetch_parked): no reply from queue store" in app.log
 
 
 def in_container(runtime, app=APP.name):

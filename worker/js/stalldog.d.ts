@@ -7,9 +7,12 @@ export interface Options {
    * down. Call the database `postgres`, as the watchdog does.
    */
   dependencies?: Record<string, () => unknown>;
-  /** The Redis that holds the queues. By default `REDIS_URL`. */
+  /** The Redis that holds the queues. By default `REDIS_URL`, or else each worker's own connection says. */
   redisUrl?: string;
-  /** By default `WATCHDOG_HEALTH_PORT`, `HEALTH_PORT` or 4002. With `false`, serve `health()` yourself. */
+  /**
+   * By default the first free port from `WATCHDOG_HEALTH_PORT` on, or else `HEALTH_PORT`, or else the
+   * first free one from 4002 on. With `false`, serve `health()` yourself.
+   */
   port?: number | false;
 }
 
@@ -27,11 +30,18 @@ export interface LoopOptions extends ConsumerOptions {
   concurrency?: number;
 }
 
-/** A BullMQ `Worker`, of version 5 or 6. */
+/** A BullMQ `Worker`, of version 3 to 6. */
 export interface BullWorker {
   readonly name: string;
   isRunning(): boolean;
   close(force?: boolean): Promise<void>;
+}
+
+/** A Bull 4 `Queue`, before or after its calls of `process`. */
+export interface BullQueue {
+  readonly name: string;
+  process(...values: any[]): Promise<void>;
+  close(doNotWaitJobs?: boolean): Promise<void>;
 }
 
 export interface Loop {
@@ -47,7 +57,7 @@ export interface Loop {
 
 export interface Stalldog {
   /** Watch a worker until it is closed. Returns the same worker. */
-  watch<W extends BullWorker>(worker: W, options?: ConsumerOptions): W;
+  watch<W extends BullWorker | BullQueue>(worker: W, options?: ConsumerOptions): W;
   /** Watch a polling loop of your own. */
   loop(name: string, options: LoopOptions): Loop;
   /** The document that `/health` serves. */
@@ -76,6 +86,13 @@ export interface Health {
     drain_left_s: number | null;
     /** How it hears a watchdog that is alive, if it does. */
     orders_via?: "url" | "redis" | null;
+    /** The app has not asked for the agent, so only a stated limit may cut a job. */
+    attached?: boolean;
+    /** Where its search for a free port began. Null if its port is fixed. */
+    first_port?: number | null;
+    /** The ports of the other processes whose search began there. */
+    neighbours?: number[];
+    container?: Container | null;
   };
   local: {
     ok: boolean;
@@ -91,6 +108,15 @@ export interface Health {
     dependencies: Record<string, Dependency>;
     wait_lists: WaitList[];
   };
+}
+
+/** The other processes of the replica's container, each by the kernel's short name for it. */
+export interface Container {
+  /** From its own parent up to process 1. */
+  parents: string[];
+  /** Those that are neither above nor below it. */
+  beside: string[];
+  detached: boolean;
 }
 
 export interface Consumer {

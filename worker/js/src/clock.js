@@ -45,5 +45,20 @@ export async function until(condition) {
   while (!condition()) await sleep(20);
 }
 
+/**
+ * `read`, called at most once in `freshS`.
+ * @template T
+ * @param {number} freshS
+ * @param {() => T} read
+ */
+export function cached(freshS, read) {
+  /** @type {{ value: T, atS: number } | null} */
+  let last = null;
+  return () => {
+    if (!last || realS() - last.atS >= freshS) last = { value: read(), atS: realS() };
+    return last.value;
+  };
+}
+
 /** @param {number} seconds */
 export const rounded = (seconds) => Math.round(seconds * 1000) / 1000;

@@ -5,10 +5,40 @@ export interface ConsumerSpec {
   queue: string;
   concurrency: number;
   fetchEveryS: number | null;
+  /** For a library with a second connection: the longest normal time between two replies there. */
+  pollEveryS?: number;
   timeoutS: number | null;
   needs: string[] | null;
-  /** For BullMQ: the queue's key prefix, such as `bull:store:`, and the worker's own settings. */
-  bull?: { prefix: string; lockMs: number; mostInterruptions: number };
+  bull?: {
+    library: "bull" | "bullmq";
+    /** Of the queue's keys, such as `bull:store:`. */
+    prefix: string;
+    /** Where the library's own client connects, or why that cannot be probed. */
+    server: Server | string;
+    /** The worker's own settings, where the library's jobs can be rescued. */
+    rescue: { lockMs: number; mostInterruptions: number } | null;
+  };
+}
+
+type FromUrl = ReturnType<typeof import("./urls.js").asRedisUrl>;
+export type UrlTls = NonNullable<FromUrl["tls"]>;
+/** As the app gave them to its client. */
+export type ClientTls = { ready: import("node:tls").ConnectionOptions; checkHostname: boolean };
+
+export interface Server {
+  address: { host?: string; port?: number; family?: number; path?: string };
+  tls: UrlTls | ClientTls | null;
+  username: string;
+  password: string;
+  database: number;
+  /** Those who know the address. */
+  sentinel?: { master: string; servers: Server[]; natMap: Record<string, { host: string; port: number }> };
+}
+
+/** A worker thread that asks to be watched: its `BroadcastChannel`, and its folder under /proc. */
+export interface Caller {
+  channel: string;
+  task: string;
 }
 
 /** A BullMQ job that this process holds, as the Lua scripts take it. */
@@ -28,16 +58,17 @@ export interface Checked {
   latencyMs: number;
 }
 
-/** In shared memory, and wrapping round: a consumer's replies from the queue, and its jobs taken. */
+/** In shared memory, and wrapping round: a consumer's replies on each connection, and its jobs taken. */
 export interface Counts {
   replies: Uint32Array;
+  polls: Uint32Array;
   jobs: Uint32Array;
 }
 
 /** What is in shared memory: a job whose handler runs, and one whose lock is to be kept. */
 export type Note = Running | Held;
-export type Running = { job: number; consumer: number; id: string; name: string };
-export type Held = { job: number; claim: Claim };
+export type Running = { job: number; consumer: number; id: string; name: string; timeoutS?: number };
+export type Held = { job: number; consumer: number; claim: Claim };
 
 /** Where a sandboxed handler runs: the id of its process, or a thread. */
 export type Sandbox = number | "thread";
@@ -52,21 +83,23 @@ export type ToMonitor =
   | { type: "removed"; consumer: number }
   | { type: "slot"; memory: SharedArrayBuffer }
   | { type: "health" | "draining" | "hurry" | "beat" }
+  | { type: "closed" }
+  | ({ type: "thread" } & Caller)
   | { type: "log"; line: string }
   | { type: "exiting"; sandboxes: Sandbox[]; code: number };
 
 export type ToApp =
-  | { type: "started"; problem: string | null }
+  | { type: "started"; bootId: string; problem: string | null }
   | { type: "health"; health: Health }
   | { type: "beaten"; stallAfterS: number }
   | { type: "lost"; job: number }
-  | { type: "leave" }
+  | { type: "drain" | "leave" | "closed" }
   | { type: "exit"; code: number };
 
 export interface MonitorData {
   settings: import("./settings.js").Settings;
   bootId: string;
   dependencies: string[];
-  /** Set to 1 when the app's thread, which waits in its `exit` event, may go on. */
+  /** Set to 1 when the app's thread, which waits in its `exit` event or for our port, may go on. */
   signedOff: Int32Array;
 }

@@ -1,7 +1,7 @@
 // A replica's settings: the variables of the Python agent, held to the same table of cases.
 import { hostname } from "node:os";
 import { asRedisUrl, asWatchdogUrl } from "./urls.js";
-import { asCount, asDuration, asMode, asName, asPort, asSeconds, setting, variable } from "./values.js";
+import { asBool, asCount, asDuration, asMode, asName, asPort, asSeconds, setting, variable } from "./values.js";
 
 /** @typedef {ReturnType<typeof readSettings>} Settings */
 /** @typedef {<T>(name: string, parse: (text: string) => T) => T | null} Read */
@@ -13,8 +13,9 @@ const SECRET = ["redisUrl", "REDIS_URL", "WATCHDOG_TOKEN"];
  * Throws a `ConfigError` only for an option, or a variable that can be nobody's but ours.
  * @param {import("../stalldog.js").Options} options
  * @param {NodeJS.ProcessEnv} environment
+ * @param {{ attached?: boolean }} how An attached agent leaves alone all that may be the app's.
  */
-export function readSettings({ port, redisUrl }, environment = process.env) {
+export function readSettings({ port, redisUrl }, environment = process.env, { attached = false } = {}) {
   /** @type {<T>(name: string, parse: (text: string) => T, value: unknown) => T | null} */
   const given = (name, parse, value) =>
     value == null ? null : setting(name, parse, value, { secret: SECRET.includes(name) });
@@ -25,7 +26,7 @@ export function readSettings({ port, redisUrl }, environment = process.env) {
   /** @type {Read} */
   const borrow = (name, parse) => {
     try {
-      return read(name, parse);
+      return attached ? null : read(name, parse);
     } catch (error) {
       warnings.push(Object(error).message);
       return null;
@@ -40,15 +41,20 @@ export function readSettings({ port, redisUrl }, environment = process.env) {
     settle_s: read("WATCHDOG_SETTLE", asSeconds),
     start_grace_s: read("WATCHDOG_START_GRACE", asDuration),
   };
-  const choosePort = () =>
-    given("port", asPort, port) ?? read("WATCHDOG_HEALTH_PORT", asPort) ?? borrow("HEALTH_PORT", asPort);
+  const portOption = port === false ? null : given("port", asPort, port);
+  const firstPort = port == null ? read("WATCHDOG_HEALTH_PORT", asPort) : null;
+  const fixedPort = port == null && !firstPort ? borrow("HEALTH_PORT", asPort) : portOption;
   return {
+    attached,
+    /** Whether it may keep a heartbeat in Redis, hold jobs and rescue them. */
+    writes: !attached || (read("WATCHDOG_RESCUE", asBool) ?? false),
     replicaId: borrow("REPLICA_ID", asName) ?? hostname(),
     service: read("WATCHDOG_SERVICE", asName) ?? "worker",
     namespace: read("WATCHDOG_NAMESPACE", asName) ?? "stalldog",
     mode: read("WATCHDOG_MODE", asMode) ?? "alert-only",
-    host: borrow("HEALTH_HOST", String),
-    port: port === false ? null : (choosePort() ?? DEFAULT_PORT),
+    host: read("WATCHDOG_HEALTH_HOST", String) ?? borrow("HEALTH_HOST", String),
+    port: port === false ? null : (fixedPort ?? firstPort ?? DEFAULT_PORT),
+    portIsFixed: fixedPort !== null,
     portIsOption: port != null,
     redis: given("redisUrl", asRedisUrl, redisUrl) ?? borrow("REDIS_URL", asRedisUrl),
     ...readWatchdog(read),

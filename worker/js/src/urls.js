@@ -8,7 +8,7 @@ const WATCHDOG_PORT = 4003;
  * @param {string} text
  */
 export function asRedisUrl(text) {
-  if (/^[^:]*sentinel:/i.test(text)) throw new Error("the JavaScript package cannot use Sentinel");
+  if (/^[^:]*sentinel:/i.test(text)) throw new Error("the Sentinels are learned from each worker's own connection");
   const advice = "write it as redis://[:password@]host:6379[/db], with the password percent-encoded";
   const url = split(text, advice);
   const unix = url.protocol === "unix:";
@@ -68,10 +68,19 @@ export function asWatchdogUrl(text) {
  * @param {string} advice
  */
 function split(text, advice) {
-  const url = URL.canParse(text) ? new URL(text) : null;
+  const url = parsed(text);
   // An "@" after the "#" ends a password that was cut short.
   if (!url || url.port === "0" || url.hostname.includes(",") || url.hash.includes("@")) throw new Error(advice);
   return url;
+}
+
+/** @param {string} text */
+function parsed(text) {
+  try {
+    return new URL(text);
+  } catch {
+    return null;
+  }
 }
 
 /** @param {URL} url */

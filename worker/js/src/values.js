@@ -78,6 +78,13 @@ export function asMode(text) {
 }
 
 /** @param {string} text */
+export function asBool(text) {
+  if (/^(true|yes|on|1)$/i.test(text)) return true;
+  if (/^(false|no|off|0)$/i.test(text)) return false;
+  throw new Error("write true or false");
+}
+
+/** @param {string} text */
 export function asSeconds(text) {
   let seconds = 0;
   const rest = text.toLowerCase().replace(AMOUNT, (_, amount, unit) => {

@@ -3,44 +3,39 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { until } from "../clock.js";
 import { log } from "../log.js";
-import { causeOfRedisError } from "../outages.js";
-import { describe } from "../text.js";
-import { ConfigError } from "../values.js";
+import { prefixOf, serverOf } from "./connection.js";
 import { HOLD_POLL_MS } from "./consumer.js";
 import { handBack, lastTry, named, sparingOutages } from "./hand-back.js";
+import { wrap } from "./wrap.js";
 
+/** @import { Internals } from "./adapters.js" */
 /** @import { Consumer, Register } from "./consumer.js" */
-/** @typedef {any} Internals A `Worker` or a `Job`, with the members that its types keep private. */
 
 const HOOKS = ["moveToActive", "waitForJob", "nextJobFromJobData", "processJob", "callProcessJob"];
-/** In older versions `limitUntil` is a length, not a time, and they sleep for this much at most. */
-const LONGEST_LIMIT_MS = 30_000;
+/** In older versions `limitUntil` is a length, not a time. */
 const AFTER_ANY_LENGTH_MS = Date.UTC(2020, 0);
-
-const watched = new WeakSet();
 
 /**
  * @param {Internals} worker
- * @param {string | null} bootId Null if this process has no heartbeat, and so its jobs no rescue.
+ * @param {import("./link.js").Link} link
  * @param {Register} register
  */
-export function watchWorker(worker, bootId, register) {
-  if (typeof worker?.isRunning !== "function" || !worker.processFn) {
-    throw new ConfigError("watch() takes a BullMQ Worker with a processor; loop() takes the rest");
-  }
-  if (watched.has(worker)) throw new ConfigError(`the worker of ${worker.name} is watched already`);
+export function watchWorker(worker, link, register) {
   const missing = HOOKS.filter((name) => typeof worker[name] !== "function");
+  const client = (worker.connection ?? worker.backend?.connection)?._client;
+  const [prefix, server] = [prefixOf(worker, client), serverOf(client)];
+  const { drainDelay, lockDuration } = worker.opts;
   const consumer = register({
     queue: worker.name,
     concurrency: slotsOf(worker),
-    fetchEveryS: missing.length ? null : worker.opts.drainDelay,
+    fetchEveryS: missing.length || !(drainDelay > 0) ? null : drainDelay,
     bull: {
-      prefix: worker.toKey(""),
-      lockMs: worker.opts.lockDuration,
-      mostInterruptions: mostInterruptions(worker),
+      library: "bullmq",
+      prefix,
+      server,
+      rescue: { lockMs: lockDuration, mostInterruptions: mostInterruptions(worker) },
     },
   });
-  watched.add(worker);
   worker.once("closed", () => consumer.remove());
   consumer.stop = () => worker.close();
   const stirred = followState(worker, consumer);
@@ -48,14 +43,15 @@ export function watchWorker(worker, bootId, register) {
     return log(`this BullMQ has no ${missing.join(", ")}: ${worker.name} has no fetch signal`);
   }
 
-  const rescued = bootId !== null && heedsInterruptions(worker);
+  const { holds } = consumer.gate;
+  const rescued = holds && heedsInterruptions(worker);
   // Its lock tokens are "ID:N", and rescue knows a job's owner by the token.
-  if (rescued) worker.id = `stalldog:${bootId}:${worker.id}`;
-  else if (bootId) log(`this BullMQ is too old for rescue: ${worker.name} keeps BullMQ's own stalled check`);
+  if (rescued) link.withBootId((bootId) => (worker.id = `stalldog:${bootId}:${worker.id}`));
+  else if (holds) log(`this BullMQ is too old for rescue: ${worker.name} keeps BullMQ's own stalled check`);
   consumer.sandboxes = () =>
-    Object.values(worker.childPool?.retained ?? {}).map((it) => it.childProcess?.pid ?? "thread");
+    Object.values(worker.childPool?.retained ?? {}).map((it) => (it.worker ? "thread" : (it.childProcess ?? it).pid));
   wrapFetching(worker, consumer, stirred);
-  wrapProcessing(worker, consumer, stirred, rescued);
+  wrapProcessing(worker, consumer, stirred, rescued ? prefix : null);
   for (const id of worker.lockManager?.getTrackedJobIds() ?? []) {
     // Begun before we came. Uncounted, a full worker would look like a silent one.
     void consumer.run({ id }, () => until(() => !worker.lockManager.trackedJobs.has(id)));
@@ -64,6 +60,9 @@ export function watchWorker(worker, bootId, register) {
 
 /** @param {Internals} worker */
 const slotsOf = (worker) => Math.ceil(worker.concurrency ?? worker.opts.concurrency);
+
+/** @type {(worker: Internals) => boolean} From version 5 on. */
+const hasMarkers = (worker) => Boolean(worker.keys?.marker);
 
 /** @param {Internals} worker */
 const mostInterruptions = (worker) =>
@@ -86,15 +85,6 @@ function heedsInterruptions(worker) {
 }
 
 /**
- * @param {Internals} worker
- * @param {string} name
- * @param {(original: (...values: any[]) => any, ...values: any[]) => unknown} wrapper
- */
-function wrap(worker, name, wrapper) {
-  worker[name] = wrapper.bind(null, worker[name].bind(worker));
-}
-
-/**
  * Report at each tick what the app has done to the worker.
  * @param {Internals} worker
  * @param {Consumer} consumer
@@ -103,7 +93,7 @@ function wrap(worker, name, wrapper) {
 function followState(worker, consumer) {
   let slots = slotsOf(worker);
   let stirredAtMs = Date.now();
-  let begun = worker.opts.autorun;
+  let begun = worker.opts.autorun || worker.isRunning();
   let running = true;
   // BullMQ's loop notices a resume or a new slot only when one of its jobs ends.
   let unaware = false;
@@ -119,7 +109,7 @@ function followState(worker, consumer) {
     }
     const { limitUntil } = worker;
     const isLength = limitUntil > 0 && limitUntil < AFTER_ANY_LENGTH_MS;
-    const limited = Date.now() < (isLength ? stirredAtMs + Math.min(limitUntil, LONGEST_LIMIT_MS) : limitUntil);
+    const limited = Date.now() < (isLength ? stirredAtMs + limitUntil : limitUntil);
     unaware = consumer.inFlight > 0 && Boolean(unaware || idle || resized || isLength);
     const reason = idle || (limited && "rate_limit") || (unaware && "waiting_for_a_job_to_end");
     if (reason) consumer.pause(reason);
@@ -137,12 +127,14 @@ function followState(worker, consumer) {
  */
 function wrapFetching(worker, consumer, stirred) {
   const { gate } = consumer;
-  const task = `fetching jobs of ${worker.name}`;
-  let refused = false;
+  const { drainDelay, runRetryDelay } = worker.opts;
+  // Before version 5 the wait itself takes a job, which must then be claimed.
+  let taken = 0;
 
   wrap(worker, "moveToActive", async (moveToActive, ...values) => {
     stirred();
-    const reason = consumer.heldBecause;
+    const reason = taken ? null : consumer.heldBecause;
+    taken = Math.max(0, taken - 1);
     if (reason) {
       consumer.pause(reason);
       worker.drained = false; // Or it would block in Redis, and use up the others' wake-up calls.
@@ -151,31 +143,34 @@ function wrapFetching(worker, consumer, stirred) {
     gate.busy++;
     try {
       const job = await moveToActive(...values);
-      if (refused) consumer.link.send({ type: "problem", task, error: null });
-      refused = false;
+      consumer.answered();
       return job;
     } catch (error) {
-      // An error is an answer too, and every replica gets the same one.
-      if (Object(error).name === "ReplyError" && causeOfRedisError(error) === "own") {
-        refused = true;
-        consumer.link.send({ type: "problem", task, error: describe(error) });
-        consumer.pause("queue_error");
-        await sleep(HOLD_POLL_MS); // BullMQ asks again at once.
-      }
+      // The newer versions ask again at once.
+      const refused = consumer.refused(error, worker.mainLoop ? 0 : runRetryDelay);
+      if (refused && gate.holds) await sleep(HOLD_POLL_MS);
       throw error;
     } finally {
       gate.busy--;
     }
   });
 
+  // With a delayed job ahead it would wait 10 s or more. One bound on its silence makes for a faster heal.
   wrap(worker, "waitForJob", async (waitForJob, ...values) => {
     stirred();
-    // With a delayed job ahead it would wait 10 s. One bound on its silence makes for a faster heal.
-    const blockUntil = Math.min(values.pop(), Date.now() + worker.opts.drainDelay * 1000);
-    const nextAt = await waitForJob(...values, blockUntil);
-    // "Nothing is due yet" is a reply that no fetch follows. Infinity stands for an error.
-    if (nextAt > Date.now() && nextAt < Infinity) consumer.fetched();
-    return nextAt;
+    const latest = drainDelay > 0 ? Date.now() + drainDelay * 1000 : Infinity;
+    if (hasMarkers(worker)) {
+      const blockUntil = Math.min(values.pop(), latest);
+      const nextAt = await waitForJob(...values, blockUntil);
+      // "Nothing is due yet" is a reply that no fetch follows. Infinity stands for an error.
+      if (nextAt > Date.now() && nextAt < Infinity) consumer.fetched();
+      return nextAt;
+    }
+    if (worker.blockUntil > latest) worker.blockUntil = latest;
+    if (worker.blockTimeout > latest - Date.now()) worker.blockTimeout = latest - Date.now();
+    const id = await waitForJob(...values);
+    if (id) taken++;
+    return id;
   });
 }
 
@@ -183,9 +178,9 @@ function wrapFetching(worker, consumer, stirred) {
  * @param {Internals} worker
  * @param {Consumer} consumer
  * @param {() => void} stirred
- * @param {boolean} rescued Whether its jobs are to be claimed in the heartbeat.
+ * @param {string | null} prefix That of its keys, if its jobs are to be claimed in the heartbeat.
  */
-function wrapProcessing(worker, consumer, stirred, rescued) {
+function wrapProcessing(worker, consumer, stirred, prefix) {
   const { gate } = consumer;
   /** @type {WeakSet<object>} */
   const counted = new WeakSet();
@@ -199,27 +194,31 @@ function wrapProcessing(worker, consumer, stirred, rescued) {
   wrap(worker, "nextJobFromJobData", async (nextJobFromJobData, ...values) => {
     consumer.fetched();
     const job = await nextJobFromJobData(...values);
-    if (job) {
+    if (job && gate.holds) {
       counted.add(job);
       gate.busy++;
     }
     return job;
   });
 
-  wrap(worker, "processJob", async (processJob, job, token, fetchNext = () => true, ...rest) => {
+  wrap(worker, "processJob", async (processJob, job, token, fetchNext, ...rest) => {
+    const mayFetch = () => !consumer.heldBecause && (fetchNext?.() ?? true);
+    // The oldest versions do not ask.
+    if (job && !fetchNext) wrap(job, "moveToCompleted", (move, result, key, fetch) => move(result, key, fetch && mayFetch()));
+    if (!gate.holds) return processJob(job, token, mayFetch, ...rest).finally(stirred);
     if (!counted.delete(job)) gate.busy++;
     controllers.set(job, new AbortController());
     const waiting = job.stalledCounter >= lastTryAt && !job.deferredFailure;
-    const claim = { queue: worker.toKey(""), id: job.id, token, starts: job.attemptsStarted, waiting };
+    const claim = { queue: prefix ?? "", id: job.id, token, starts: job.attemptsStarted, waiting };
     const onLost = () => {
       if (!controllers.has(job)) return;
       log(`${named(job)} is no longer this process's; aborting it`);
       controllers.get(job)?.abort(new Error("the job was taken over"));
     };
-    const held = rescued ? consumer.hold(claim, onLost) : null;
+    const held = prefix ? consumer.hold(claim, onLost) : null;
     if (held && waiting) suspects.set(job, held);
     try {
-      return await processJob(job, token, () => !consumer.heldBecause && fetchNext(), ...rest);
+      return await processJob(job, token, mayFetch, ...rest);
     } finally {
       held?.drop();
       gate.busy--;
@@ -228,12 +227,14 @@ function wrapProcessing(worker, consumer, stirred, rescued) {
   });
 
   wrap(worker, "callProcessJob", async (callProcessJob, job, token, signal) => {
+    if (!gate.holds) return consumer.run(job, () => callProcessJob(job, token, signal));
     const controller = controllers.get(job) ?? new AbortController();
     signal?.addEventListener("abort", () => controller.abort(signal.reason));
     // Making a signal is slow, so BullMQ gives one only to a processor that takes it.
     const handler = () => callProcessJob(job, token, signal && controller.signal);
     const run = () => consumer.run(job, handler, controller).finally(() => controllers.delete(job));
 
+    if (!hasMarkers(worker)) return run(); // It has counted the attempt already.
     if (consumer.heldBecause) return handBack(job, token); // It shut during the fetch.
     const attempt = () => sparingOutages(consumer, job, token, run);
     const held = suspects.get(job);

@@ -1,7 +1,8 @@
-// The part of a fetch loop that BullMQ and a hand-written loop have in common.
+// The part of a fetch loop that Bull, BullMQ and a hand-written loop have in common.
 import { realS } from "../clock.js";
 import { log } from "../log.js";
-import { clean } from "../text.js";
+import { causeOfRedisError } from "../outages.js";
+import { clean, describe } from "../text.js";
 import { ConfigError, asDuration, optional } from "../values.js";
 
 /** @import { ConsumerSpec } from "../messages.js" */
@@ -25,9 +26,12 @@ export class Consumer {
   /** @type {() => import("../messages.js").Sandbox[]} */
   sandboxes = () => [];
   #number = ++lastNumber;
-  #counts = { replies: sharedCount(), jobs: sharedCount() };
+  #counts = { replies: sharedCount(), polls: sharedCount(), jobs: sharedCount() };
   #announced = true;
   #restingUntilS = -Infinity;
+  /** @type {NodeJS.Timeout | null} While the queue's last answer was an error. */
+  #refusal = null;
+  #task;
   #checks;
   #timeoutS;
 
@@ -44,12 +48,13 @@ export class Consumer {
     }
     this.gate = gate;
     this.link = link;
+    this.#task = `fetching jobs of ${shape.queue}`;
     this.#checks = gate.checks.filter((check) => needs?.includes(check.name) ?? true);
     this.#timeoutS = optional("timeout", asDuration, timeout);
     const all = needs ? [...new Set([...needs, ...(shape.bull ? ["redis"] : [])])] : null;
     const spec = { ...shape, timeoutS: this.#timeoutS, needs: all };
     link.send({ type: "added", consumer: this.#number, spec, counts: this.#counts });
-    if (shape.bull) {
+    if (shape.bull?.rescue && gate.holds) {
       this.#announced = false;
       void link.beat().then(() => (this.#announced = true));
     }
@@ -60,6 +65,7 @@ export class Consumer {
   /** Why it may take no job now, if it may not. */
   get heldBecause() {
     if (this.gate.draining) return "draining";
+    if (!this.gate.holds) return null;
     // If its first job killed the process now, a rescuer would not know where to look for it.
     if (!this.#announced) return "starting";
     const nowS = realS();
@@ -84,6 +90,37 @@ export class Consumer {
     this.#counts.replies[0]++;
   }
 
+  /** A reply on the library's second connection, without which it can take no job either. */
+  polled() {
+    this.#counts.polls[0]++;
+  }
+
+  /** A fetch has ended well. */
+  answered() {
+    this.fetched();
+    if (!this.#refusal) return;
+    clearInterval(this.#refusal);
+    this.#refusal = null;
+    this.link.send({ type: "problem", task: this.#task, error: null });
+  }
+
+  /**
+   * A fetch has ended badly. An error from Redis is an answer too, and every replica gets the same one.
+   * @param {unknown} error
+   * @param {number} retryMs How long the library may rest before it asks again.
+   * @returns {boolean} Whether it was such an answer.
+   */
+  refused(error, retryMs) {
+    // A heartbeat finds out for itself that Redis is unfit, and calls that an outage.
+    if (Object(error).name !== "ReplyError" || (this.gate.holds && causeOfRedisError(error) !== "own")) return false;
+    const untilS = realS() + retryMs / 1000;
+    this.link.send({ type: "problem", task: this.#task, error: describe(error) });
+    this.pause("queue_error");
+    if (this.#refusal) clearInterval(this.#refusal);
+    this.#refusal = setInterval(() => realS() < untilS && this.pause("queue_error"), 5 * HOLD_POLL_MS).unref();
+    return true;
+  }
+
   /**
    * Not fetching, on purpose. It lasts a second unless it is said again.
    * @param {string} reason
@@ -101,6 +138,7 @@ export class Consumer {
   }
 
   remove() {
+    this.answered();
     this.gate.consumers.delete(this);
     this.link.send({ type: "removed", consumer: this.#number });
   }
@@ -111,14 +149,14 @@ export class Consumer {
    * @param {() => void} onLost
    */
   hold(claim, onLost) {
-    const [job, { link }] = [++lastNumber, this];
+    const [job, consumer, { link }] = [++lastNumber, this.#number, this];
     link.onLost.set(job, onLost);
-    let slot = link.sharedJobs.put({ job, claim });
+    let slot = link.sharedJobs.put({ job, consumer, claim });
     return {
       /** For one that was `waiting`. Redis must hear, or a job that kills at once is never counted. */
       begin() {
         const former = slot;
-        slot = link.sharedJobs.put({ job, claim: { ...claim, waiting: false } });
+        slot = link.sharedJobs.put({ job, consumer, claim: { ...claim, waiting: false } });
         link.sharedJobs.remove(former);
         return link.beat();
       },
@@ -130,6 +168,25 @@ export class Consumer {
   }
 
   /**
+   * @param {{ id?: unknown, name?: unknown }} what
+   * @param {number | null} [timeoutS] The job's own.
+   * @returns {() => void} Call it when the job's slot is free again.
+   */
+  begin({ id, name = "" }, timeoutS) {
+    const [consumer, job] = [this.#number, ++lastNumber];
+    const note = { job, consumer, id: String(id), name: String(name), timeoutS: timeoutS ?? undefined };
+    const slot = this.link.sharedJobs.put(note);
+    this.#counts.jobs[0]++;
+    this.inFlight++;
+    this.gate.begunAtS.set(job, realS());
+    return () => {
+      if (!this.gate.begunAtS.delete(job)) return;
+      this.inFlight--;
+      this.link.sharedJobs.remove(slot);
+    };
+  }
+
+  /**
    * A job keeps its slot until its handler really returns, whatever its signal says.
    * @template T
    * @param {{ id?: unknown, name?: unknown }} what
@@ -137,21 +194,16 @@ export class Consumer {
    * @param {AbortController} [controller] Aborted at the timeout.
    * @returns {Promise<Awaited<T>>}
    */
-  async run({ id, name = "" }, handler, controller) {
-    const [consumer, job, timeoutS] = [this.#number, ++lastNumber, this.#timeoutS];
+  async run(what, handler, controller) {
+    const timeoutS = this.#timeoutS;
     const abort = () => controller?.abort(new DOMException(`over ${timeoutS}s`, "TimeoutError"));
     const timer = timeoutS && setTimeout(abort, Math.min(timeoutS * 1000, LONGEST_TIMER_MS));
-    const slot = this.link.sharedJobs.put({ job, consumer, id: String(id), name: String(name) });
-    this.#counts.jobs[0]++;
-    this.inFlight++;
-    this.gate.begunAtS.set(job, realS());
+    const end = this.begin(what);
     try {
       return await handler();
     } finally {
       if (timer) clearTimeout(timer);
-      this.inFlight--;
-      this.gate.begunAtS.delete(job);
-      this.link.sharedJobs.remove(slot);
+      end();
     }
   }
 }

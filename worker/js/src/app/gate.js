@@ -1,4 +1,4 @@
-// What all of a process's consumers share: whether they may take another job.
+// What all of a thread's consumers share: whether they may take another job.
 
 export class Gate {
   draining = false;
@@ -15,9 +15,19 @@ export class Gate {
   /** @type {Set<import("./consumer.js").Consumer>} */
   consumers = new Set();
 
-  /** @param {import("./check.js").Check[]} checks */
-  constructor(checks) {
+  /**
+   * @param {import("./check.js").Check[]} checks
+   * @param {{ holds: boolean }} rights Without `holds`, only a self-exit keeps a job from being taken,
+   *   and none is handed back.
+   */
+  constructor(checks, { holds }) {
     this.checks = checks;
+    this.holds = holds;
+  }
+
+  /** For good. */
+  open() {
+    this.holds = this.draining = false;
   }
 
   sandboxes() {

@@ -6,7 +6,7 @@ import { clean } from "../text.js";
 import { HOLD_POLL_MS } from "./consumer.js";
 
 /** @import { Consumer } from "./consumer.js" */
-/** @import { Internals } from "./bullmq.js" */
+/** @import { Internals } from "./adapters.js" */
 
 /** Thrown by a handler to steer its job. They are not failures. */
 const STEERING = ["DelayedError", "WaitingError", "WaitingChildrenError"];

@@ -1,17 +1,13 @@
-// The app's end of the monitor's thread.
-import { Worker } from "node:worker_threads";
-import { SharedJobsWriter } from "../shared-jobs.js";
-import { log } from "../log.js";
+// What one of the app's threads says to the monitor's, and hears from it.
+import { TICK_MS, within } from "../clock.js";
 import { DEFAULT_TIMINGS } from "../local-fault.js";
-import { delegateWrites } from "../stderr.js";
+import { log } from "../log.js";
+import { SharedJobsWriter } from "../shared-jobs.js";
 import { describe } from "../text.js";
-import { ConfigError } from "../values.js";
 
-/** @import { Health } from "../../stalldog.js" */
-/** @import { MonitorData, ToApp, ToMonitor } from "../messages.js" */
+/** @import { ToApp, ToMonitor } from "../messages.js" */
 
-/** Longer than the monitor can take, so that a self-exit ends with its own code. */
-const SIGN_OFF_MS = 10_000;
+const LONGEST_BEAT_S = 15;
 
 export class Link {
   /** @type {Map<number, () => void>} What to do if another process takes over a job, by its number. */
@@ -19,91 +15,95 @@ export class Link {
   /** As of the last `beat`. */
   stallAfterS = DEFAULT_TIMINGS.stall_after_s;
   sharedJobs = new SharedJobsWriter((memory) => this.send({ type: "slot", memory }));
+  /** @type {string | null} Null until the monitor has said, in a worker thread. */
+  bootId = null;
+  /** Nobody listens any more. */
+  closed = false;
+  onDrain = () => {};
   onLeave = () => {};
-  #signedOff = new Int32Array(new SharedArrayBuffer(4));
-  /** @type {((health: Health) => void)[]} */
-  #askers = [];
-  /** @type {(() => void)[]} */
+  onClose = () => {};
+  /** @type {((value?: unknown) => void)[]} */
   #beatAskers = [];
-  #thread;
-
-  /** @param {Omit<MonitorData, "signedOff">} data */
-  constructor(data) {
-    const thread = new Worker(new URL("../monitor/thread.js", import.meta.url), {
-      workerData: { ...data, signedOff: this.#signedOff },
-      execArgv: [], // Or the app's preloaded modules would start a second time.
-    });
-    this.#thread = thread;
-    thread.on("message", (message) => this.#receive(message));
-    /** @type {Promise<void>} */
-    this.started = new Promise((resolve, reject) => {
-      thread.once("error", reject);
-      thread.once("message", ({ problem }) => {
-        thread.unref();
-        if (problem) return reject(new ConfigError(problem));
-        delegateWrites((line) => this.send({ type: "log", line }));
-        thread.on("error", (error) => {
-          delegateWrites(null);
-          // With no heartbeat its jobs will be rescued, so their handlers must not run on.
-          log(`exiting, because the monitor's thread has died: ${describe(error)}`);
-          Atomics.store(this.#signedOff, 0, 1);
-          process.exit(1);
-        });
-        resolve();
-      });
-    });
-  }
+  /** @type {(() => void)[]} */
+  #wantBootId = [];
+  /** @type {NodeJS.Timeout | undefined} */
+  #pulse;
 
   /**
    * It arrives even if this thread never yields again.
    * @param {ToMonitor} message
    */
   send(message) {
-    this.#thread.postMessage(message);
+    if (!this.closed) this.post(message);
   }
 
-  /** @returns {Promise<Health>} */
-  health() {
-    this.#thread.ref();
-    this.send({ type: "health" });
-    return new Promise((resolve) => this.#askers.push(resolve));
+  /** @param {ToMonitor} _message */
+  post(_message) {
+    throw new Error("a subclass says how");
+  }
+
+  /** @param {import("./gate.js").Gate} gate */
+  keepPulse(gate) {
+    const pulse = () => {
+      for (const consumer of gate.consumers) consumer.onTick();
+      this.send({ type: "pulse", sandboxes: gate.sandboxes() });
+    };
+    this.#pulse = setInterval(() => this.guard(pulse), TICK_MS).unref();
   }
 
   /**
-   * Resolves when Redis has been told what this process now holds, or could not be.
-   * @returns {Promise<void>}
+   * For work whose error would be the app's undoing. What it reported could not be trusted afterwards.
+   * @param {() => void} work
    */
-  beat() {
+  guard(work) {
+    try {
+      if (!this.closed) work();
+    } catch (error) {
+      this.close(describe(error));
+    }
+  }
+
+  /** @param {(bootId: string) => void} use */
+  withBootId(use) {
+    if (this.bootId) use(this.bootId);
+    else this.#wantBootId.push(() => this.withBootId(use));
+  }
+
+  /** Resolves when Redis has been told what this process now holds, or could not be. */
+  async beat() {
+    if (this.closed) return;
     this.send({ type: "beat" });
-    return new Promise((resolve) => this.#beatAskers.push(resolve));
+    await within(LONGEST_BEAT_S, new Promise((resolve) => this.#beatAskers.push(resolve))).catch(() => {});
   }
 
-  /**
-   * Block this thread, and so every handler, while the monitor hands their jobs back.
-   * @param {import("../messages.js").Sandbox[]} sandboxes
-   * @param {number} code
-   */
-  signOff(sandboxes, code) {
-    this.send({ type: "exiting", sandboxes, code });
-    Atomics.wait(this.#signedOff, 0, 0, SIGN_OFF_MS);
+  /** @param {string} [why] */
+  close(why) {
+    if (this.closed) return;
+    this.send({ type: "closed" });
+    this.closed = true;
+    clearInterval(this.#pulse);
+    for (const resolve of this.#beatAskers.splice(0)) resolve();
+    this.onClose();
+    if (why) log(`no worker is watched: ${why}`);
   }
 
   /** @param {ToApp} message */
-  #receive(message) {
+  receive(message) {
     switch (message.type) {
-      case "health":
-        this.#askers.shift()?.(message.health);
-        if (!this.#askers.length) this.#thread.unref();
-        return;
+      case "started":
+        this.bootId = message.bootId;
+        return this.#wantBootId.splice(0).forEach((use) => use());
       case "beaten":
         this.stallAfterS = message.stallAfterS;
         return this.#beatAskers.shift()?.();
       case "lost":
         return this.onLost.get(message.job)?.();
+      case "drain":
+        return this.onDrain();
       case "leave":
         return this.onLeave();
-      case "exit":
-        process.exit(message.code);
+      case "closed":
+        return this.close();
     }
   }
 }

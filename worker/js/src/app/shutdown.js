@@ -4,7 +4,7 @@ import { describe } from "../text.js";
 
 /**
  * @param {import("./gate.js").Gate} gate
- * @param {import("./link.js").Link} link
+ * @param {import("./main-link.js").MainLink} link
  * @returns {() => void} Begins to drain.
  */
 export function followShutdown(gate, link) {

@@ -7,6 +7,8 @@ import { clean, describe } from "../text.js";
 import { haltApp, prepareExit } from "./hard-exit.js";
 import { heldJobs } from "./meter.js";
 
+/** @import { Heartbeat } from "./heartbeat.js" */
+
 /** EX_TEMPFAIL. Not zero, so that `restart: on-failure` brings the replica back too. */
 const SELF_EXIT_CODE = 75;
 const DOCKER_STOP_GRACE_S = 10;
@@ -17,6 +19,8 @@ const HAND_BACK_S = 2;
 /** How long a self-exit waits for a job with no timeout, where nobody has stated a stop grace. */
 const UNTIMED_JOB_GRACE_S = 300;
 const ANSWER_MS = 500;
+/** For a fetch under way to bring its job, or for the result of the last one to be stored. */
+const LULL_MS = 300;
 const JOBS_IN_FAREWELL = 2000;
 
 export class Departure {
@@ -49,6 +53,10 @@ export class Departure {
     return this.#waitsForJobs ? null : this.#cause;
   }
 
+  get #heartbeats() {
+    return this.#monitor.brokers.flatMap((broker) => broker.heartbeat ?? []);
+  }
+
   /** The app is stopping. If it is well and nobody has said how long it has, it is not hurried. */
   follow() {
     if (this.begun) return;
@@ -63,7 +71,7 @@ export class Departure {
   selfExit(cause, graceS) {
     this.#cause = cause;
     this.#exitCode = SELF_EXIT_CODE;
-    this.#monitor.tell({ type: "leave" });
+    if (!this.#monitor.data.settings.attached) this.#monitor.main.tell({ type: "leave" });
     void this.#enforce(graceS ?? this.#monitor.data.settings.stopGraceS, true);
   }
 
@@ -72,10 +80,11 @@ export class Departure {
    * @param {number} code
    */
   async appIsExiting(code) {
-    const { heartbeat, data, sandboxes } = this.#monitor;
-    const interrupted = this.#interrupted();
-    const signOff = () =>
-      sandboxes.includes("thread") ? heartbeat?.expire() : heartbeat?.leave(interrupted);
+    const { data, sandboxes, threads } = this.#monitor;
+    const othersRun = sandboxes.includes("thread") || threads.length > 1;
+    /** @param {Heartbeat} heartbeat */
+    const signOff = (heartbeat) => (othersRun ? heartbeat.expire() : heartbeat.leave(interrupted.get(heartbeat) ?? []));
+    const interrupted = new Map(this.#heartbeats.map((it) => [it, this.#interrupted(it)]));
     await this.#end(signOff, { force: this.#forced || this.#exitCode !== 0 });
     if (!(await flush())) (await prepareExit())(code); // Or the runtime would wait for that write.
     Atomics.store(data.signedOff, 0, 1);
@@ -91,12 +100,23 @@ export class Departure {
     const setDeadline = () => (this.#deadlineS = awakeS() + Math.max(stepS - HAND_BACK_S, stepS / 2));
     this.begun = true;
     setDeadline();
-    if (hurried) {
-      await until(() => {
+    const { main, threads, data } = this.#monitor;
+    const { attached } = data.settings;
+    const waitForJobs = () =>
+      until(() => {
         if (graceS === null && !this.awaited) setDeadline();
-        const late = graceS === null && awakeS() - begunAtS >= UNTIMED_JOB_GRACE_S;
+        const late = graceS === null && !attached && awakeS() - begunAtS >= UNTIMED_JOB_GRACE_S;
         return this.leftS === 0 || !this.#worthWaiting(late ? begunAtS : null);
       });
+    if (hurried && attached) {
+      // An app's own shutdown may cut its jobs, so it begins only when they are done.
+      for (const thread of threads) thread.tell({ type: "drain" });
+      do await waitForJobs().then(() => sleep(LULL_MS));
+      while (this.leftS !== 0 && this.#worthWaiting(null));
+      main.tell({ type: "leave" });
+    }
+    if (hurried) {
+      await waitForJobs();
       this.#waitsForJobs = false;
       this.#deadlineS = Math.min(this.#deadlineS, awakeS() + IDLE_WAIT_S);
     }
@@ -105,10 +125,10 @@ export class Departure {
 
     log("the shutdown did not end by its deadline; leaving now");
     this.#forced = true;
-    this.#monitor.tell({ type: "exit", code: this.#exitCode });
+    main.tell({ type: "exit", code: this.#exitCode });
     await sleep(ANSWER_MS);
     if (this.#ending) return;
-    await this.#end(() => this.#monitor.heartbeat?.expire(), { force: true, halt: true });
+    await this.#end((heartbeat) => heartbeat.expire(), { force: true, halt: true });
   }
 
   /**
@@ -116,41 +136,45 @@ export class Departure {
    *   since a loop may go on taking jobs.
    */
   #worthWaiting(onlyByS) {
-    const { meters, orders } = this.#monitor;
+    const { threads, orders } = this.#monitor;
     this.#monitor.mirror();
     const mayFinish = (/** @type {import("./meter.js").Meter} */ meter) =>
       meter.hasTimeLeft(orders.timings.stall_after_s, onlyByS ?? Infinity) ||
-      (onlyByS === null && meter.spec.timeoutS === null && meter.jobs.size > 0);
-    return !this.#monitor.wedged && [...meters.values()].some(mayFinish);
+      (onlyByS === null && [...meter.jobs.values()].some((job) => job.timeoutS === null));
+    return threads.some((thread) => !thread.wedged && [...thread.meters.values()].some(mayFinish));
   }
 
-  /** The jobs that this ending counts against: after a crash, any of them may be the cause. */
-  #interrupted() {
-    const { meters, orders, heartbeat } = this.#monitor;
-    const running = [...meters.values()].flatMap((meter) => {
+  /**
+   * The jobs that this ending counts against: after a crash, any of them may be the cause.
+   * @param {Heartbeat} heartbeat
+   */
+  #interrupted(heartbeat) {
+    const { meters, orders } = this.#monitor;
+    const running = meters.flatMap((meter) => {
       const jobs = this.begun ? meter.overdue(orders.timings.stall_after_s) : meter.jobs.values();
       const { bull } = meter.spec;
-      return bull ? [...jobs].map((job) => bull.prefix + job.id) : [];
+      return bull && meter.broker?.heartbeat === heartbeat ? [...jobs].map((job) => bull.prefix + job.id) : [];
     });
     // An app that allows no stall has said that a job which has begun must never run again.
-    const once = heartbeat?.begun().filter(({ queue }) => heartbeat.mostInterruptions[queue] === 1);
-    return [...running, ...(once ?? []).map(({ queue, id }) => queue + id)];
+    const once = heartbeat.begun().filter(({ queue }) => heartbeat.mostInterruptions[queue] === 1);
+    return [...running, ...once.map(({ queue, id }) => queue + id)];
   }
 
   /** With those whose handler has returned, if Redis has yet to hear of it. */
   #jobsLeft() {
-    const { meters, heartbeat } = this.#monitor;
-    const { listed } = heldJobs(meters.values(), Infinity);
+    const { listed } = heldJobs(this.#monitor.meters, Infinity);
     const known = new Set(listed.map(({ queue, id }) => `${queue}:${id}`));
-    for (const claim of heartbeat?.begun() ?? []) {
-      const [queue, id] = [heartbeat?.queues.get(claim.queue), claim.id].map((it) => clean(it, 100));
-      if (!known.has(`${queue}:${id}`)) listed.push({ queue, id, name: "" });
+    for (const heartbeat of this.#heartbeats) {
+      for (const claim of heartbeat.begun()) {
+        const [queue, id] = [heartbeat.queues.get(claim.queue), claim.id].map((it) => clean(it, 100));
+        if (!known.has(`${queue}:${id}`)) listed.push({ queue, id, name: "" });
+      }
     }
     return { listed: listed.slice(0, JOBS_IN_FAREWELL), unlisted: Math.max(0, listed.length - JOBS_IN_FAREWELL) };
   }
 
   /**
-   * @param {() => Promise<void> | undefined} signOff
+   * @param {(heartbeat: Heartbeat) => Promise<void>} signOff
    * @param {{ force: boolean, halt?: boolean }} how
    */
   async #end(signOff, { force, halt }) {
@@ -168,7 +192,8 @@ export class Departure {
     const cut = this.#jobsLeft();
     const names = cut.listed.map(({ id, name, queue }) => `job ${id}${name && ` (${name})`} of ${queue}`);
     if (names.length) log(`this exit cuts or strands: ${names.join("; ")}`);
-    await within(1, Promise.all([this.#monitor.heartbeat?.farewell(cut), signOff()])).catch((error) =>
+    const lastWords = this.#heartbeats.flatMap((heartbeat) => [heartbeat.farewell(cut), signOff(heartbeat)]);
+    await within(1, Promise.all(lastWords)).catch((error) =>
       log(`could not sign off; any jobs held will be rescued: ${describe(error)}`),
     );
     if (!exit) return;

@@ -47,7 +47,7 @@ async function nodeExit() {
   const wasi = new WASI({ version: "preview1", returnOnExit: false });
   wasi.initialize({ exports: { memory: new WebAssembly.Memory({ initial: 0 }) } });
   const exiting = new Int32Array(new SharedArrayBuffer(4));
-  const lastResort = new Worker(LAST_RESORT, { eval: true, execArgv: [], workerData: exiting });
+  const lastResort = new Worker(LAST_RESORT, { eval: true, execArgv: [], env: {}, workerData: exiting });
   await within(PATIENCE_S, once(lastResort, "message")).catch(() => {});
   return (/** @type {number} */ code) => {
     Atomics.store(exiting, 0, 1);

@@ -27,21 +27,32 @@ export class Heartbeat {
   #replicaId;
   #keys;
   #farewellKey;
-  #sharedJobs;
+  #readHeld;
 
   /**
    * @param {import("./redis.js").Redis} redis
    * @param {import("../settings.js").Settings} settings
    * @param {string} bootId
-   * @param {import("../shared-jobs.js").SharedJobsReader} sharedJobs
+   * @param {() => Held[]} readHeld
    */
-  constructor(redis, { namespace, replicaId }, bootId, sharedJobs) {
-    this.#sharedJobs = sharedJobs;
+  constructor(redis, { namespace, replicaId }, bootId, readHeld) {
+    this.#readHeld = readHeld;
     this.#redis = redis;
     this.#bootId = bootId;
     this.#replicaId = replicaId;
     this.#keys = ["leases", "claims", "clock"].map((name) => `${namespace}:v1:${name}`);
     this.#farewellKey = `${namespace}:v1:farewell:${bootId}`;
+  }
+
+  /**
+   * @param {string} prefix
+   * @param {string} queue
+   * @param {{ lockMs: number, mostInterruptions: number }} limits
+   */
+  add(prefix, queue, { lockMs, mostInterruptions }) {
+    this.queues.set(prefix, queue);
+    this.lockMs = Math.max(this.lockMs, lockMs);
+    this.mostInterruptions[prefix] = Math.min(this.mostInterruptions[prefix] ?? Infinity, mostInterruptions);
   }
 
   /** Call it just after a beat. */
@@ -68,6 +79,11 @@ export class Heartbeat {
     if (jobs?.length) log(`handed back: ${jobs.join(" ")}`);
   }
 
+  /** End the lease of a process that lives on, and so leave its jobs where they are. */
+  async withdraw() {
+    await this.#signOff("leave", JSON.stringify({ queues: [], claims: [] }));
+  }
+
   /** A handler may run to the very end, so leave the jobs to a rescuer, two beats from now. */
   async expire() {
     await this.#signOff("seen_dead");
@@ -84,7 +100,7 @@ export class Heartbeat {
     });
   }
 
-  /** @param {(job: number) => void} onLost */
+  /** @param {(note: Held) => void} onLost */
   async beat(onLost) {
     if (this.signedOff) return;
     const held = this.#held();
@@ -98,7 +114,7 @@ export class Heartbeat {
       if (!lost.includes(position + 1)) return this.#renewed.add(note);
       this.#lost.add(note);
       // One that we never saw there is not lost: REDIS_URL may name another server than BullMQ's.
-      if (this.#renewed.has(note) && !emptied) onLost(note.job);
+      if (this.#renewed.has(note) && !emptied) onLost(note);
     });
   }
 
@@ -108,8 +124,7 @@ export class Heartbeat {
   }
 
   #held() {
-    const held = this.#sharedJobs.read().filter((note) => "claim" in note);
-    return held.filter((note) => !this.#lost.has(note));
+    return this.#readHeld().filter((note) => !this.#lost.has(note));
   }
 
   /** @param {Held[]} held */

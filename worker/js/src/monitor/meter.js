@@ -9,6 +9,8 @@ const OVERDUE_JOBS_SHOWN = 10;
 
 export class Meter {
   running = true;
+  /** @type {import("./broker.js").Broker | null} The Redis that holds its queue, if that is probed. */
+  broker = null;
   /** The queue has replied at least once. */
   heard = false;
   /** Or it has said why it does not fetch. */
@@ -17,6 +19,7 @@ export class Meter {
   /** @type {Map<number, Job>} */
   jobs = new Map();
   #replies = 0;
+  #polls = 0;
   #jobsTaken = 0;
   /** @type {{ atS: number, unixMs: number } | null} */
   #lastTaken = null;
@@ -24,6 +27,8 @@ export class Meter {
   #pausedReason = "";
   #saidAtS = -Infinity;
   #quietSinceS;
+  /** The same for the library's second connection. */
+  #unpolledSinceS;
   #concurrency;
   #counts;
   #clock;
@@ -38,7 +43,7 @@ export class Meter {
     this.#counts = counts;
     this.#concurrency = spec.concurrency;
     this.#clock = clock;
-    this.#quietSinceS = this.#addedAtS = clock();
+    this.#quietSinceS = this.#unpolledSinceS = this.#addedAtS = clock();
   }
 
   /** @param {number} slots */
@@ -60,12 +65,17 @@ export class Meter {
       this.#quietSinceS = nowS;
       this.heard = this.begun = true;
     }
+    if (this.spec.pollEveryS && this.#polls !== this.#counts.polls[0]) {
+      [this.#polls, this.#unpolledSinceS] = [this.#counts.polls[0], nowS];
+    }
     this.#replies = replies;
     this.#jobsTaken += newJobs;
     this.#restartClockIfFull();
-    const fresh = { startedS: nowS, timeoutS: this.spec.timeoutS, lostS: 0 };
     this.jobs = new Map(
-      running.map(({ job, id, name }) => [job, this.jobs.get(job) ?? { id, name, ...fresh }]),
+      running.map(({ job, id, name, timeoutS = this.spec.timeoutS }) => [
+        job,
+        this.jobs.get(job) ?? { id, name, timeoutS, startedS: nowS, lostS: 0 },
+      ]),
     );
   }
 
@@ -101,7 +111,8 @@ export class Meter {
   discount(seconds) {
     const nowS = this.#clock();
     if (nowS < this.#pausedUntilS) return;
-    this.#quietSinceS = Math.min(nowS, Math.max(this.#quietSinceS, this.#pausedUntilS) + seconds);
+    const later = (/** @type {number} */ sinceS) => Math.min(nowS, Math.max(sinceS, this.#pausedUntilS) + seconds);
+    [this.#quietSinceS, this.#unpolledSinceS] = [later(this.#quietSinceS), later(this.#unpolledSinceS)];
   }
 
   /**
@@ -123,8 +134,9 @@ export class Meter {
    * @param {number} marginS
    */
   overdue(marginS) {
-    const limitS = (this.spec.timeoutS ?? Infinity) + marginS;
-    return [...this.jobs.values()].filter((job) => this.#clock() - job.startedS - job.lostS > limitS);
+    const isLate = (/** @type {Job} */ job) =>
+      this.#clock() - job.startedS - job.lostS > (job.timeoutS ?? Infinity) + marginS;
+    return [...this.jobs.values()].filter(isLate);
   }
 
   /**
@@ -132,8 +144,8 @@ export class Meter {
    * @param {number} marginS
    */
   withTimeLeft(marginS) {
-    const earliestS = this.#clock() - (this.spec.timeoutS ?? -Infinity) - marginS;
-    return [...this.jobs.values()].filter(({ startedS }) => earliestS <= startedS);
+    const nowS = this.#clock();
+    return [...this.jobs.values()].filter((job) => nowS - job.startedS <= (job.timeoutS ?? -Infinity) + marginS);
   }
 
   /** @param {number} marginS */
@@ -149,11 +161,11 @@ export class Meter {
    */
   read(stallAfterS, { queuePaused, wedged, excused }) {
     const [nowS, last] = [this.#clock(), this.#lastTaken];
-    const { queue, fetchEveryS, timeoutS, needs } = this.spec;
+    const { queue, fetchEveryS, needs } = this.spec;
     const overdue = wedged ? [...this.jobs.values()] : excused ? [] : this.overdue(stallAfterS);
     const reason = nowS < this.#pausedUntilS ? this.#pausedReason : queuePaused ? "operator" : null;
     const resting = reason !== null || this.jobs.size >= this.#concurrency;
-    const silenceS = resting ? 0 : nowS - Math.max(this.#quietSinceS, this.#pausedUntilS);
+    const silenceS = resting ? 0 : this.#silenceS(nowS);
     return {
       queue,
       running: this.running && !wedged,
@@ -166,7 +178,7 @@ export class Meter {
         id: clean(job.id),
         name: clean(job.name),
         running_s: rounded(nowS - job.startedS),
-        timeout_s: timeoutS,
+        timeout_s: job.timeoutS,
       })),
       jobs_taken: this.#jobsTaken,
       last_job_taken_at: last && new Date(last.unixMs).toISOString(),
@@ -177,8 +189,19 @@ export class Meter {
     };
   }
 
+  /**
+   * That of the quieter connection, less what the second is normally quieter by.
+   * @param {number} nowS
+   */
+  #silenceS(nowS) {
+    const { pollEveryS, fetchEveryS } = this.spec;
+    const since = (/** @type {number} */ momentS) => nowS - Math.max(momentS, this.#pausedUntilS);
+    const slackS = pollEveryS ? Math.max(0, pollEveryS - (fetchEveryS ?? 0)) : Infinity;
+    return Math.max(since(this.#quietSinceS), since(this.#unpolledSinceS) - slackS);
+  }
+
   #restartClockIfFull() {
-    if (this.jobs.size >= this.#concurrency) this.#quietSinceS = this.#clock();
+    if (this.jobs.size >= this.#concurrency) this.#quietSinceS = this.#unpolledSinceS = this.#clock();
   }
 }
 

@@ -1,86 +1,112 @@
 // Puts one process's facts together, and judges them.
-import { SharedJobsReader } from "../shared-jobs.js";
-import { TICK_MS, awakeS, realS, rounded } from "../clock.js";
+import { TICK_MS, awakeS, cached, realS, rounded, within } from "../clock.js";
 import { log } from "../log.js";
 import { confirms, excessSilenceS, localFault } from "../local-fault.js";
 import { writeLine } from "../stderr.js";
+import { clean } from "../text.js";
+import { AppThread } from "./app-thread.js";
+import { Broker, FIRST_BROKER, placeOf } from "./broker.js";
+import { readContainer } from "./container.js";
 import { Departure } from "./departure.js";
-import { Heartbeat } from "./heartbeat.js";
+import { HealthPort } from "./health-port.js";
 import { Meter, heldJobs } from "./meter.js";
 import { OrdersByUrl } from "./orders/by-url.js";
 import { StandingOrders } from "./orders/standing.js";
 import { Ports } from "./ports.js";
 import { Problems } from "./problems.js";
 import { Reading } from "./reading.js";
-import { Redis } from "./redis.js";
-import { Upkeep } from "./upkeep.js";
+import { serving } from "./serve.js";
 
-/** @import { Dependency, Health } from "../../stalldog.js" */
-/** @import { MonitorData, ToApp, ToMonitor } from "../messages.js" */
+/** @import { Consumer, Dependency, Health } from "../../stalldog.js" */
+/** @import { MonitorData, Server, ToApp, ToMonitor } from "../messages.js" */
 
 const SUSPENDED_AFTER_S = 3;
-const RECONNECT_S = 3;
 const JOBS_SHOWN = 100;
-const NO_REDIS =
-  "there is no usable REDIS_URL or redisUrl, so a parked BullMQ worker is not found and no job is rescued";
 
 export class Monitor {
-  /** @type {Map<number, Meter>} */
-  meters = new Map();
-  /** @type {import("../messages.js").Sandbox[]} */
-  sandboxes = [];
+  /** @type {AppThread[]} */
+  threads = [];
   problems = new Problems();
-  #sharedJobs = new SharedJobsReader();
+  /** @type {Map<string, Broker>} By their place. */
+  #brokers = new Map();
+  #healthPort = new HealthPort();
+  #container = cached(2, readContainer);
   #ports = new Ports();
   #started = false;
-  #pulseAtS = awakeS();
   #tickedAtS = realS();
   #failedChecks = 0;
   #failingSinceS = 0;
-  #readings;
-  #upkeep;
+  #checks;
   #ordersByUrl;
   #loggedMode;
 
   /**
    * @param {MonitorData} data
-   * @param {(message: ToApp) => void} tell
+   * @param {(message: ToApp) => void} tell The main thread.
    */
   constructor(data, tell) {
-    const { settings, bootId, dependencies } = data;
-    const names = [...(settings.redis ? ["redis"] : []), ...dependencies];
     this.data = data;
-    this.tell = tell;
-    this.#readings = new Map(names.map((name) => [name, new Reading(name, this.problems)]));
-    const redis = settings.redis && new Redis(settings.redis);
-    this.heartbeat = redis && new Heartbeat(redis, settings, bootId, this.#sharedJobs);
-    this.#upkeep = redis && this.heartbeat && new Upkeep(this, redis, this.heartbeat);
-    this.orders = new StandingOrders(settings);
+    this.#checks = data.dependencies.map((name) => new Reading(name, this.problems));
+    this.orders = new StandingOrders(data.settings);
+    this.main = this.addThread(tell);
     this.#ordersByUrl = new OrdersByUrl(data, this.orders, this.problems);
     this.#loggedMode = this.orders.mode;
     this.departure = new Departure(this);
   }
 
-  start() {
+  async start() {
+    const [{ settings }, port] = [this.data, this.#healthPort];
+    this.problems.note("serving /health", await port.open(settings, serving(() => this.health())));
+    if (port.first !== null && port.first !== port.number) settings.replicaId += `:${port.number}`;
+    if (settings.redis) this.#brokerAt(settings.redis);
     setInterval(() => this.#tick(), TICK_MS);
     void this.#ordersByUrl.askIfDue(false);
-    const redis = this.#readings.get("redis");
-    if (redis) void this.#upkeep?.run(redis);
   }
 
-  /** @param {ToMonitor} message */
-  receive(message) {
-    const meter = "consumer" in message ? this.meters.get(message.consumer) : undefined;
-    this.#pulseAtS = awakeS();
+  async stop() {
+    this.#healthPort.close();
+    await within(1, Promise.all(this.brokers.map((broker) => broker.stop()))).catch(() => {});
+  }
+
+  get meters() {
+    return this.threads.flatMap((thread) => [...thread.meters.values()]);
+  }
+
+  get brokers() {
+    return [...this.#brokers.values()];
+  }
+
+  get sandboxes() {
+    return this.threads.flatMap((thread) => thread.sandboxes);
+  }
+
+  /**
+   * @param {(message: ToApp) => void} tell
+   * @param {string} [task]
+   */
+  addThread(tell, task) {
+    const thread = new AppThread(tell, this.orders, task);
+    this.threads.push(thread);
+    if (this.departure?.begun) tell({ type: "drain" });
+    return thread;
+  }
+
+  /**
+   * @param {AppThread} thread
+   * @param {ToMonitor} message
+   */
+  receive(thread, message) {
+    const meter = "consumer" in message ? thread.meters.get(message.consumer) : undefined;
+    thread.pulseAtS = awakeS();
     switch (message.type) {
       case "pulse":
-        return (this.sandboxes = message.sandboxes);
+        return (thread.sandboxes = message.sandboxes);
       case "checked":
-        return this.#readings.get(message.name)?.record(message);
+        return this.#checks.find((check) => check.name === message.name)?.record(message);
       case "added":
-        return this.#add(message);
+        return thread.meters.set(message.consumer, this.#meterFor(message));
       case "removed":
-        return this.meters.delete(message.consumer);
+        return thread.meters.delete(message.consumer);
       case "changed":
         if (meter) meter.running = message.running;
         return meter?.resize(message.concurrency);
@@ -91,46 +117,30 @@ export class Monitor {
       case "log":
         return writeLine(message.line);
       case "beat":
-        return this.#beat();
+        return this.#beat(thread);
       case "slot":
-        return this.#sharedJobs.add(message.memory);
+        return thread.sharedJobs.add(message.memory);
       case "health":
-        return this.tell({ type: "health", health: this.health() });
+        return thread.tell({ type: "health", health: this.health() });
       case "draining":
         return this.departure.follow();
       case "hurry":
         return (this.departure.awaited = true);
+      case "closed":
+        return this.#forget(thread);
       case "exiting":
-        this.sandboxes = message.sandboxes;
+        thread.sandboxes = message.sandboxes;
         this.mirror();
         return this.departure.appIsExiting(message.code);
     }
   }
 
-  /** How long the app's event loop has gone without a turn. */
-  get blockedS() {
-    return Math.max(0, awakeS() - this.#pulseAtS - TICK_MS / 1000);
-  }
-
-  /** Blocked for good, as far as anyone can tell. A job's own timeout buys it more time. */
-  get wedged() {
-    return this.blockedS > this.orders.timings.frozen_after_s && !this.#mayBlock;
-  }
-
-  get #mayBlock() {
-    const { start_grace_s } = this.orders.timings;
-    return this.#hasTimeLeft || [...this.meters.values()].some((meter) => meter.starting(start_grace_s));
-  }
-
-  get #hasTimeLeft() {
-    const { stall_after_s } = this.orders.timings;
-    return [...this.meters.values()].some((meter) => meter.hasTimeLeft(stall_after_s));
-  }
-
   /** What `assess` finds, with the facts that no check of our own needs. */
   health() {
     const { health } = this.assess();
-    health.local.jobs = heldJobs(this.meters.values(), JOBS_SHOWN);
+    health.local.jobs = heldJobs(this.meters, JOBS_SHOWN);
+    health.replica.neighbours = this.#healthPort.neighbours();
+    health.replica.container = this.#container();
     health.local.problems = this.problems.read();
     health.local.ports = this.#mayWaitForLock(health) ? this.#ports.latest : [];
     return health;
@@ -147,37 +157,32 @@ export class Monitor {
     this.mirror();
     const { settings, bootId } = this.data;
     const { stall_after_s, settle_s, start_grace_s } = this.orders.timings;
-    const { wedged, departure } = this;
+    const { departure, brokers } = this;
     // Past the grace a loop that has never fetched is parked, which a self-exit can cure.
     const late = process.uptime() >= start_grace_s;
-    this.#started ||= [...this.meters.values()].some((meter) => late || meter.begun);
-    // A blocked loop cannot end the jobs beside the one that blocks it, so they are not to blame.
-    const excused = this.blockedS > stall_after_s / 2 && this.#hasTimeLeft;
+    this.#started ||= this.meters.some((meter) => late || meter.begun);
     const phase = departure.begun ? "draining" : this.#started ? "running" : "starting";
-    const waitLists = this.#upkeep?.waitLists ?? [];
-    const unprobed = this.#readings.get("redis")?.cannotTry ?? true;
-    const consumers = [...this.meters.values()].map((meter) => {
-      const { queue, bull } = meter.spec;
-      const queuePaused = Boolean(bull) && waitLists.some((it) => it.queue === queue && it.paused);
-      const consumer = meter.read(stall_after_s, { queuePaused, wedged, excused });
-      // With no probe of Redis, its outage would pass for a parked worker.
-      return bull && unprobed ? { ...consumer, fetch_silence_s: null, fetch_every_s: null } : consumer;
-    });
+    const consumers = this.threads.flatMap((thread) => this.#consumersOf(thread));
+    const readings = [...brokers.map((broker) => broker.reading), ...this.#checks];
+    // The main thread of an attached app may do anything, so long as no worker runs on it.
+    const judged = this.threads.filter((thread) => thread.meters.size || !settings.attached);
+    const blockedS = rounded(Math.max(0, ...judged.map((thread) => thread.blockedS)));
 
     /** @type {Record<string, Dependency>} */
     const dependencies = {};
     /** @type {Record<string, number>} */
     const calmS = {};
-    for (const [name, reading] of this.#readings) {
+    for (const reading of readings) {
+      const { name } = reading;
       // The app's checks have stopped too, and a stale "down" would excuse it for ever.
-      const dependency = wedged && name !== "redis" ? null : reading.read();
+      const dependency = this.main.wedged && this.#checks.includes(reading) ? null : reading.read();
       if (dependency) dependencies[name] = dependency;
       if (dependency?.last_down_age_s != null) calmS[name] = dependency.last_down_age_s - settle_s;
     }
     if (dependencies.redis) dependencies.redis.foreign = this.orders.redisIsForeign;
 
     const fault = localFault(phase === "running" ? consumers : [], stall_after_s, calmS);
-    if (fault && wedged) fault.text = `its event loop has been blocked for ${rounded(this.blockedS)}s`;
+    if (fault && judged.some((it) => it.wedged)) fault.text = `its event loop has been blocked for ${blockedS}s`;
     const shown = fault ?? departure.fault;
     /** @type {Health} */
     const health = {
@@ -192,72 +197,101 @@ export class Monitor {
         mode: this.orders.mode,
         drain_left_s: departure.leftS,
         orders_via: this.orders.via,
+        attached: settings.attached,
+        first_port: this.#healthPort.first,
       },
       local: {
         ok: !shown,
         reason: shown?.reason ?? null,
         consumers,
-        event_loop_blocked_s: rounded(this.blockedS),
+        event_loop_blocked_s: blockedS,
       },
       shared: {
-        ok: [...this.#readings].every(([name, it]) => it.misconfigured || dependencies[name]?.ok),
+        ok: readings.every((it) => it.misconfigured || dependencies[it.name]?.ok),
         dependencies,
-        wait_lists: waitLists,
+        wait_lists: brokers.flatMap((broker) => [...broker.waitLists.values()]),
       },
     };
     return { health, fault };
   }
 
   mirror() {
-    const allowed = this.#mayBlock;
-    const running = this.#sharedJobs.read().filter((note) => "consumer" in note);
-    for (const [number, meter] of this.meters) {
-      meter.mirror(running.filter((note) => note.consumer === number));
-    }
-    // The end of a job shows here before the loop's next pulse comes. The block that it was allowed is over.
-    if (allowed && !this.#mayBlock) this.#pulseAtS = awakeS();
+    for (const thread of this.threads) thread.mirror();
+  }
+
+  /**
+   * @param {AppThread} thread
+   * @returns {Consumer[]}
+   */
+  #consumersOf({ meters, wedged, excused }) {
+    return [...meters.values()].map((meter) => {
+      const { broker, spec } = meter;
+      const queuePaused = Boolean(spec.bull && broker?.waitLists.get(spec.bull.prefix)?.paused);
+      const consumer = meter.read(this.orders.timings.stall_after_s, { queuePaused, wedged, excused });
+      // Another worker's Redis is no excuse for this one.
+      if (broker && this.#brokers.size > 1) {
+        const others = spec.needs ?? new Set([...this.data.dependencies, "postgres"]);
+        consumer.needs = [broker.name, ...[...others].filter((name) => name !== FIRST_BROKER)];
+      }
+      // With no probe of Redis, its outage would pass for a parked worker.
+      const unprobed = spec.bull && (broker?.reading.cannotTry ?? true);
+      return unprobed ? { ...consumer, fetch_silence_s: null, fetch_every_s: null } : consumer;
+    });
   }
 
   /** @param {ToMonitor & { type: "added" }} message */
-  #add({ consumer: number, spec, counts }) {
-    this.meters.set(number, new Meter(spec, counts, awakeS));
-    if (spec.bull && this.heartbeat) {
-      const { prefix, lockMs, mostInterruptions } = spec.bull;
-      const most = this.heartbeat.mostInterruptions;
-      this.heartbeat.queues.set(prefix, spec.queue);
-      this.heartbeat.lockMs = Math.max(this.heartbeat.lockMs, lockMs);
-      most[prefix] = Math.min(most[prefix] ?? Infinity, mostInterruptions);
-    } else if (spec.bull) {
-      this.problems.note("the probe of redis", NO_REDIS);
+  #meterFor({ spec, counts }) {
+    const { attached, redis } = this.data.settings;
+    // An app that has not asked for us has set no limit, so a job has all the time that it takes.
+    const meter = new Meter(attached ? { ...spec, timeoutS: Infinity } : spec, counts, awakeS);
+    if (!spec.bull) return meter;
+    const server = redis ?? spec.bull.server;
+    if (typeof server === "string") {
+      this.problems.note("the probe of redis", `a parked worker of ${clean(spec.queue)} is not found, since ${server}`);
+    } else {
+      meter.broker = this.#brokerAt(server);
+      if (spec.bull.rescue) meter.broker.heartbeat?.add(spec.bull.prefix, spec.queue, spec.bull.rescue);
     }
+    return meter;
   }
 
-  async #beat() {
-    await this.#upkeep?.beatSoon();
-    this.tell({ type: "beaten", stallAfterS: this.orders.timings.stall_after_s });
+  /** @param {Server} server */
+  #brokerAt(server) {
+    const place = placeOf(server);
+    let broker = this.#brokers.get(place);
+    if (!broker) {
+      broker = new Broker(this.#brokers.size ? `${FIRST_BROKER}@${clean(place)}` : FIRST_BROKER, server, this);
+      this.#brokers.set(place, broker);
+      this.orders.listenToRedis();
+      void broker.run();
+    }
+    return broker;
+  }
+
+  /** @param {AppThread} thread */
+  #forget(thread) {
+    if (!this.threads.includes(thread)) return;
+    this.threads.splice(this.threads.indexOf(thread), 1);
+    thread.tell({ type: "closed" });
+  }
+
+  /** @param {AppThread} thread */
+  async #beat(thread) {
+    const own = new Set([...thread.meters.values()].flatMap((meter) => meter.broker ?? []));
+    await Promise.all([...own].map((broker) => broker.beatSoon()));
+    if (this.threads.includes(thread)) thread.tell({ type: "beaten", stallAfterS: this.orders.timings.stall_after_s });
   }
 
   #tick() {
     const { orders } = this;
     const suspended = realS() - this.#tickedAtS > SUSPENDED_AFTER_S;
     this.#tickedAtS = realS();
-    // BullMQ takes a late reply for a dead connection, and needs a moment to make another.
-    if (suspended) for (const meter of this.meters.values()) meter.excuse("just_thawed", RECONNECT_S);
-    if (this.blockedS > orders.timings.stall_after_s / 2) {
-      // A long computation silences every loop. It is judged as one thing, by `wedged`.
-      for (const meter of this.meters.values()) meter.excuse("event_loop_blocked");
-    }
-    const lostS = Math.min(this.blockedS, TICK_MS / 1000);
-    const holders = [...this.meters.values()].flatMap((it) => it.withTimeLeft(orders.timings.stall_after_s));
-    for (const meter of this.meters.values()) {
-      // Under a run of short blocks a fetch or a reconnection gets one step further with each.
-      meter.discount(lostS);
-      meter.credit(lostS, holders);
-      if (meter.starting(orders.timings.start_grace_s)) meter.excuse("starting");
-      // Redis refuses us, and has never answered BullMQ either. A restart would change nothing.
-      else if (!meter.heard && meter.spec.bull && this.#readings.get("redis")?.misconfigured) {
-        meter.pause("queue_error");
-      }
+    for (const thread of this.threads.filter((it) => it.ended)) this.#forget(thread);
+    for (const thread of this.threads) thread.makeAllowances(suspended);
+    for (const meter of this.meters) {
+      // Redis refuses us, and has never answered the library either. A restart would change nothing.
+      const refused = !meter.heard && meter.broker?.reading.misconfigured;
+      if (refused && !meter.starting(orders.timings.start_grace_s)) meter.pause("queue_error");
     }
     const { health, fault } = this.assess();
     if (this.#mayWaitForLock(health)) void this.#ports.refresh(this.sandboxes);
@@ -271,7 +305,7 @@ export class Monitor {
     const confirmed = confirms(orders.timings, this.#failedChecks, awakeS() - this.#failingSinceS);
     const { grant } = orders;
     // If the app serves the document, then with its event loop wedged no watchdog can see the fault.
-    const unseen = this.wedged && this.data.settings.port === null;
+    const unseen = this.main.wedged && this.data.settings.port === null;
     if (confirmed && orders.mayExit && (grant || orders.alone || unseen)) {
       const authority = grant ? "on the watchdog's grant" : "with no watchdog to ask";
       log(`exiting ${authority} (${fault.reason}): ${fault.text}`);

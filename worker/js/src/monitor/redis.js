@@ -6,14 +6,20 @@ import net from "node:net";
 import { within } from "../clock.js";
 import { ReplyError, causeOfRedisError } from "../outages.js";
 import { ConfigError } from "../values.js";
+import { findMaster } from "./sentinel.js";
 
-/** @typedef {NonNullable<import("../settings.js").Settings["redis"]>} Server */
+/** @import { Server } from "../messages.js" */
 
 const TIMEOUT_S = 2;
+/** ioredis goes on after these, so an app may well have such a password. */
+const NEEDS_NO_PASSWORD = /no password is set|without any password configured/;
+
+/** @type {ReturnType<typeof loadScripts> | undefined} */
+let scripts;
 
 export class Redis {
   #server;
-  #scripts = loadScripts();
+  #scripts;
   /** @type {net.Socket | null} */
   #socket = null;
   /** @type {(reply: unknown) => void} */
@@ -24,6 +30,7 @@ export class Redis {
   /** @param {Server} server */
   constructor(server) {
     this.#server = server;
+    this.#scripts = scripts ??= loadScripts();
   }
 
   /**
@@ -35,19 +42,38 @@ export class Redis {
    */
   run(name, keys, ...values) {
     const { source, digest } = this.#scripts[`${name}.lua`];
+    return this.#inTurn(() =>
+      this.#call("EVALSHA", digest, keys.length, ...keys, ...values).catch((error) => {
+        if (!error.message.startsWith("NOSCRIPT")) throw error;
+        return this.#call("EVAL", source, keys.length, ...keys, ...values);
+      }),
+    );
+  }
+
+  /**
+   * @param {string[]} words
+   * @returns {Promise<any>}
+   */
+  command(...words) {
+    return this.#inTurn(() => this.#call(...words));
+  }
+
+  hangUp() {
+    this.#socket?.destroy();
+    this.#socket = null;
+  }
+
+  /** @param {() => Promise<unknown>} work */
+  #inTurn(work) {
     const result = this.#previous.then(async () => {
       let connected = false;
       try {
         if (!this.#socket) await this.#connect();
         connected = true;
-        return await this.#call("EVALSHA", digest, keys.length, ...keys, ...values).catch((error) => {
-          if (!error.message.startsWith("NOSCRIPT")) throw error;
-          return this.#call("EVAL", source, keys.length, ...keys, ...values);
-        });
+        return await work();
       } catch (error) {
-        if (connected && causeOfRedisError(error) === "own") throw error;
-        this.#socket?.destroy(); // A late reply must not pass for the next one.
-        this.#socket = null;
+        // A late reply must not pass for the next one.
+        if (!connected || causeOfRedisError(error) !== "own") this.hangUp();
         throw error;
       }
     });
@@ -56,8 +82,9 @@ export class Redis {
   }
 
   async #connect() {
-    const { address, tls, username, password, database } = this.#server;
-    const socket = tls ? (await import("./tls.js")).connectSecurely(address, tls) : net.connect(address);
+    const { sentinel, tls, username, password, database } = this.#server;
+    const address = sentinel ? await findMaster(sentinel, (it) => new Redis(it)) : this.#server.address;
+    const socket = tls ? (await import("./tls.js")).connectSecurely(address, tls) : net.connect(/** @type {net.NetConnectOpts} */ (address));
     let received = Buffer.alloc(0);
     /** @param {unknown} reply */
     const deliver = (reply) => socket === this.#socket && this.#onReply(reply);
@@ -74,7 +101,11 @@ export class Redis {
       received = Buffer.alloc(0);
       deliver(whole.value);
     });
-    if (password) await this.#call("AUTH", ...(username ? [username] : []), password);
+    if (password) {
+      await this.#call("AUTH", ...(username ? [username] : []), password).catch((error) => {
+        if (!NEEDS_NO_PASSWORD.test(error.message)) throw error;
+      });
+    }
     if (database) await this.#call("SELECT", database);
   }
 

@@ -1,8 +1,4 @@
 // The three answers of a replica: `/health`, `/health/ready` and `/metrics`.
-import { once } from "node:events";
-import { createServer } from "node:http";
-import { describe } from "../text.js";
-import { ConfigError } from "../values.js";
 import { renderMetrics } from "./metrics.js";
 
 /** @import { Health } from "../../stalldog.js" */
@@ -33,24 +29,11 @@ function answer(path, health) {
 }
 
 /**
- * A port that the app's code has named must be free. Without any other, the app runs on.
- * @param {import("../settings.js").Settings} settings
- * @param {import("./monitor.js").Monitor} monitor
+ * @param {() => Health} readHealth
+ * @returns {import("node:http").RequestListener}
  */
-export async function serve({ host, port, portIsOption }, monitor) {
-  if (port === null) return;
-  const server = createServer((request, response) => {
-    const [status, type, body] = answer((request.url ?? "").split("?")[0], monitor.health());
-    response.writeHead(status, { "Content-Type": type, "Content-Length": Buffer.byteLength(body) });
-    response.end(body);
-  });
-  try {
-    await once(server.listen({ port, ...(host && { host }) }), "listening");
-  } catch (error) {
-    const problem = `cannot listen on ${port} (${describe(error)})`;
-    const taken = ["EADDRINUSE", "EACCES"].includes(Object(error).code);
-    if (taken && portIsOption) throw new ConfigError(`port: ${problem}; if the app has that port, choose another`);
-    const advice = taken ? "set WATCHDOG_HEALTH_PORT to a free port" : "HEALTH_HOST must be an address of this machine";
-    monitor.problems.note("serving /health", `${problem}; ${advice}`);
-  }
-}
+export const serving = (readHealth) => (request, response) => {
+  const [status, type, body] = answer((request.url ?? "").split("?")[0], readHealth());
+  response.writeHead(status, { "Content-Type": type, "Content-Length": Buffer.byteLength(body) });
+  response.end(body);
+};

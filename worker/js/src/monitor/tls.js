@@ -1,4 +1,4 @@
-// A connection to Redis with the TLS options of its URL.
+// A connection to Redis with the TLS options of its URL, or of the app's own client.
 import { readFileSync, readdirSync } from "node:fs";
 import { isIP } from "node:net";
 import { join } from "node:path";
@@ -6,40 +6,47 @@ import tls from "node:tls";
 import { describe } from "../text.js";
 import { ConfigError } from "../values.js";
 
-/** @import { Server } from "./redis.js" */
-/** @typedef {NonNullable<Server["tls"]>} TlsOptions */
+/** @import { ClientTls, Server, UrlTls } from "../messages.js" */
 
 /** @type {{ source: string, context: tls.SecureContext } | null} To load the system's roots is slow. */
 let cached = null;
 
 /**
- * The files are read each time, so a renewed certificate needs no restart.
  * @param {Server["address"]} address
- * @param {TlsOptions} options
+ * @param {UrlTls | ClientTls} options
  */
 export function connectSecurely(address, options) {
-  const { certfile, keyfile, passphrase, ciphers, minVersion } = options;
-  const cert = certfile && read("ssl_certfile", certfile);
-  const key = keyfile ? read("ssl_keyfile", keyfile) : cert;
-  const material = { ca: authorities(options), cert, key, passphrase, ciphers, minVersion };
+  const { servername, rejectUnauthorized, ...material } = "ready" in options ? options.ready : fromUrl(options);
   const source = JSON.stringify(material);
   try {
     if (cached?.source !== source) cached = { source, context: tls.createSecureContext(material) };
   } catch (error) {
-    throw new ConfigError(`the ssl_ options of the Redis URL cannot be used: ${describe(error)}`);
+    throw new ConfigError(`${"ready" in options ? "the TLS options" : "the ssl_ options of the Redis URL"} cannot be used: ${describe(error)}`);
   }
   return tls.connect({
     ...address,
-    servername: address.host && !isIP(address.host) ? address.host : undefined,
+    servername: servername ?? (address.host && !isIP(address.host) ? address.host : undefined),
     secureContext: cached.context,
-    ...(!options.verify && { rejectUnauthorized: false }),
+    ...(rejectUnauthorized === false && { rejectUnauthorized }),
     ...(!options.checkHostname && { checkServerIdentity: () => undefined }),
   });
 }
 
 /**
+ * The files are read each time, so a renewed certificate needs no restart.
+ * @param {UrlTls} options
+ * @returns {tls.ConnectionOptions}
+ */
+function fromUrl(options) {
+  const { certfile, keyfile, passphrase, ciphers, minVersion, verify } = options;
+  const cert = certfile && read("ssl_certfile", certfile);
+  const key = keyfile ? read("ssl_keyfile", keyfile) : cert;
+  return { ca: authorities(options), cert, key, passphrase, ciphers, minVersion, rejectUnauthorized: verify };
+}
+
+/**
  * To name any is to replace the runtime's own, so those are named too.
- * @param {TlsOptions} options
+ * @param {UrlTls} options
  */
 function authorities({ caCerts, caPath, caData }) {
   const own = [caCerts && read("ssl_ca_certs", caCerts), ...(caPath ? readFolder(caPath) : []), caData];

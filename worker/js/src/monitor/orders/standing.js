@@ -48,6 +48,11 @@ export class StandingOrders {
     this.timings = { ...DEFAULT_TIMINGS, ...settings.ownTimings };
   }
 
+  /** The replica has learned of a Redis, in which a watchdog may leave orders. */
+  listenToRedis() {
+    if (!this.#configured.includes("redis")) this.#configured.push("redis");
+  }
+
   get mode() {
     const { orders, writtenAtS } = this.#channel;
     if (!orders) return this.#settings.mode;

@@ -1,0 +1,154 @@
+// One Redis that holds queues, and what the monitor does there at each beat. An error of one step
+// ends no other, and is no outage.
+import { realS } from "../clock.js";
+import { ReplyError, causeOfRedisError } from "../outages.js";
+import { describe } from "../text.js";
+import { BEAT_MS, Heartbeat } from "./heartbeat.js";
+import { readOrders } from "./orders/by-redis.js";
+import { Reading } from "./reading.js";
+import { Redis } from "./redis.js";
+
+/** @import { WaitList } from "../../stalldog.js" */
+/** @import { Server } from "../messages.js" */
+
+/** The server that the watchdog knows by this name too, and the one that may hold its orders. */
+export const FIRST_BROKER = "redis";
+
+/**
+ * With no login in it.
+ * @param {Server} server
+ */
+export function placeOf({ address, sentinel, database }) {
+  const place = sentinel ? `${sentinel.master}@${placesOf(sentinel.servers)}` : (address.path ?? `${address.host}:${address.port}`);
+  return database ? `${place}/${database}` : place;
+}
+
+/** @type {(servers: Server[]) => string} */
+const placesOf = (servers) => servers.map(placeOf).sort().join();
+
+export class Broker {
+  /** @type {Map<string, WaitList>} By key prefix. */
+  waitLists = new Map();
+  #stopped = false;
+  /** @type {(() => void)[]} */
+  #askers = [];
+  #wake = () => {};
+  #monitor;
+  #redis;
+
+  /**
+   * @param {string} name As a dependency.
+   * @param {Server} server
+   * @param {import("./monitor.js").Monitor} monitor
+   */
+  constructor(name, server, monitor) {
+    const { settings, bootId } = monitor.data;
+    this.#monitor = monitor;
+    this.#redis = new Redis(server);
+    this.name = name;
+    this.reading = new Reading(name, monitor.problems);
+    this.heartbeat = settings.writes ? new Heartbeat(this.#redis, settings, bootId, () => this.#held()) : null;
+  }
+
+  /**
+   * Resolves when a beat that starts after this call has ended, well or badly.
+   * @returns {Promise<void>}
+   */
+  beatSoon() {
+    this.#wake();
+    return new Promise((resolve) => this.#askers.push(resolve));
+  }
+
+  async run() {
+    while (!this.#stopped && !this.heartbeat?.signedOff) {
+      const [startedS, askers] = [realS(), this.#askers.splice(0)];
+      const result = await this.#runOnce().then(
+        () => ({ error: null }),
+        (error) => {
+          if (this.name === FIRST_BROKER) this.#monitor.orders.cannotTell("redis");
+          this.waitLists.clear();
+          return { error: describe(error), cause: causeOfRedisError(error) };
+        },
+      );
+      this.reading.record({ ...result, latencyMs: (realS() - startedS) * 1000 });
+      for (const resolve of askers) resolve();
+      if (this.#askers.length) continue;
+      await new Promise((resolve) => setTimeout((this.#wake = () => resolve(null)), BEAT_MS));
+    }
+  }
+
+  /** The process and its jobs go on without us. */
+  async stop() {
+    this.#stopped = true;
+    await this.heartbeat?.withdraw();
+  }
+
+  /** @returns {import("../messages.js").Held[]} */
+  #held() {
+    return this.#monitor.threads.flatMap(({ sharedJobs, meters }) => {
+      const held = sharedJobs.read().filter((note) => "claim" in note);
+      return held.filter((note) => (meters.get(note.consumer)?.broker ?? this) === this);
+    });
+  }
+
+  async #runOnce() {
+    const [{ orders, data, threads }, { heartbeat }] = [this.#monitor, this];
+    if (this.name === FIRST_BROKER) {
+      await this.#step("reading the watchdog's orders", () => readOrders(this.#redis, data, orders));
+    }
+    if (heartbeat) {
+      /** @param {import("../messages.js").Held} note */
+      const onLost = (note) =>
+        threads.find((it) => it.sharedJobs.read().includes(note))?.tell({ type: "lost", job: note.job });
+      heartbeat.leaseS = data.settings.leaseS ?? Math.min(10, Math.max(3, orders.timings.frozen_after_s / 2));
+      await this.#step("the heartbeat", () => heartbeat.beat(onLost));
+      await this.#step("rescuing jobs", () => heartbeat.rescue());
+    } else {
+      await this.#refuseIfReadOnly();
+    }
+    await this.#step("reading the wait lists", () => this.#readWaitLists());
+  }
+
+  /**
+   * @param {string} task
+   * @param {() => Promise<unknown>} work
+   */
+  async #step(task, work) {
+    const error = await work().then(() => null, unlessOutage);
+    this.#monitor.problems.note(this.name === FIRST_BROKER ? task : `${task} in ${this.name}`, error);
+  }
+
+  /** A heartbeat would be refused there, as every fetch is. A probe that only reads has to ask. */
+  async #refuseIfReadOnly() {
+    const info = await this.#redis.command("INFO", "replication").catch(unlessOutage);
+    if (!/^role:slave\r?$/m.test(info) || !/^(slave|replica)_read_only:1/m.test(info)) return;
+    this.#redis.hangUp(); // Its name may stand for the new master by now.
+    throw new ReplyError("READONLY it is a replica");
+  }
+
+  async #readWaitLists() {
+    const specs = this.#monitor.meters.filter((meter) => meter.broker === this).map((meter) => meter.spec);
+    const queues = [...new Map(specs.flatMap(({ queue, bull }) => (bull ? [[bull.prefix, { queue, ...bull }]] : []))).values()];
+    /** @type {(number[] | string)[]} */
+    const replies = await this.#redis.run("wait_lists", [], ...queues.map(({ prefix }) => prefix));
+    // Bull keeps its lists as BullMQ does, but says in a key of its own that a queue is paused.
+    const hasBull = queues.some(({ library }) => library === "bull");
+    const flags = hasBull ? await this.#redis.command("MGET", ...queues.map((it) => `${it.prefix}meta-paused`)) : [];
+    this.waitLists.clear();
+    replies.forEach((reply, position) => {
+      const { queue, prefix } = queues[position];
+      const unread = typeof reply === "string";
+      this.#monitor.problems.note(`reading the wait list of ${queue}`, unread ? describe(reply) : null);
+      if (unread) return;
+      const [waiting, ageMs, paused] = reply;
+      const oldest_age_s = ageMs < 0 ? null : ageMs / 1000;
+      this.waitLists.set(prefix, { queue, waiting, oldest_age_s, paused: Boolean(paused || flags[position]) });
+    });
+  }
+}
+
+/** @param {unknown} error */
+function unlessOutage(error) {
+  if (causeOfRedisError(error) !== "own") throw error;
+  return describe(error);
+}
