@@ -5,6 +5,8 @@ import json
 import pytest
 
 from release.polling import eventually
+from support.processes import BIN
+from support.stock_app import TASKS, StockApp, is_open
 from support.waiting import throughout
 
 LEASE_S = 3
@@ -41,6 +43,18 @@ def test_javascript_exits_on_the_other_versions_grant(stack, both_ways):
 
 def test_todays_adapter_exits_on_the_releases_grant(stack, release, today):
     watch_until_it_exits(stack, release, today.replica(stack, "loop"))
+
+
+def test_an_app_that_calls_the_releases_adapter_is_left_to_it_by_an_attached_agent(stack, release):
+    app = StockApp(stack)
+    call = "import stalldog_worker.adapters.celery as it; it.watch(app)"
+    (stack.folder / "tasks.py").write_text(f"{TASKS}\n{call}")
+    path = f"{app.agent}/python:{release.root}/worker"
+    command = [BIN / "celery", "-A", "tasks", "worker", "--pool", "solo", "--without-mingle"]
+    app.start(command, PYTHONPATH=path, HEALTH_HOST="127.0.0.1", HEALTH_PORT=app.port)
+    assert app.works("celery")
+    assert "attached" not in app.health()["replica"]
+    assert not is_open(app.port + 1)
 
 
 @pytest.mark.parametrize("kind", ["worker", "node"])
