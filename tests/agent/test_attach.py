@@ -82,6 +82,23 @@ def test_drill_42_with_no_watchdog_it_only_watches_and_leaves_the_apps_variables
     assert stack.redis.keys("stalldog*") == []
 
 
+def test_a_full_redis_is_an_outage_though_it_writes_nothing(stack, app):
+    app.start([*app.celery_worker, "--pool", "solo"])
+    assert app.works("celery")
+    stack.redis.config_set("maxmemory", 1)
+    error = eventually(lambda: app.health()["shared"]["dependencies"]["redis"]["error"])
+    assert "maxmemory" in error
+
+
+def test_a_redis_user_with_no_right_to_our_keys_is_no_problem(stack, app):
+    stack.redis.execute_command("ACL", "SETUSER", "default", "resetkeys", "~rq:*")
+    worker = app.start(app.rq_worker)
+    assert app.works("rq")
+    eventually(lambda: app.health()["shared"]["ok"])
+    assert app.health()["local"]["problems"] == []
+    assert our_lines(worker) == []
+
+
 def test_the_heartbeat_is_opt_in(stack, app):
     app.start(app.rq_worker, WATCHDOG_RESCUE="true")
     eventually(lambda: stack.redis.zcard("stalldog:v1:leases") == 1)

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from functools import partial
+
+from redis.exceptions import NoPermissionError
 
 from ..clients.connect import Scripts, run_script, sync_client
 from ..contract import WaitList
@@ -34,9 +37,14 @@ class RedisTasks:
         if heartbeat.has_ended:
             return
         try:
-            with step("reading the watchdog's orders", redis):
+            # The app's Redis user may have no right to our keys, which a guest can do without.
+            forbidden = suppress(*(() if settings.writes else (NoPermissionError,)))
+            with step("reading the watchdog's orders", redis), forbidden:
                 read_orders(redis, settings, heartbeat.boot_id, orders)
             if not settings.writes:
+                with step("the probe of redis", redis), forbidden:
+                    # It writes nothing, and a Redis that is full or read-only still refuses it.
+                    redis.set(heartbeat.keys.nothing, "", xx=True)
                 return
             if settings.heartbeat_lease_s is None:
                 heartbeat.lease_s = min(10.0, max(3.0, orders.timings.frozen_after_s / 2))
