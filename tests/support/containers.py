@@ -3,6 +3,7 @@
 import json
 import re
 import secrets
+import shlex
 from contextlib import ExitStack, suppress
 from functools import cached_property
 
@@ -10,6 +11,7 @@ import docker
 
 from support.engine import ROOT
 from support.net import BLIND, STARVED
+from support.processes import BIN
 from support.stack import APPS, FAST
 from support.waiting import eventually
 
@@ -230,3 +232,27 @@ class Compose(ExitStack):
         return int(enqueued) and eventually(
             lambda: postgres.exec(*query).strip() == enqueued, every_s=0.5
         )
+
+
+class Attached(Compose):
+    """The project in a folder, run by the very command that `watchdog init` prints for it."""
+
+    def __init__(self, engine, folder, **variables):
+        super().__init__(engine, None, folder)
+        self.folder = folder
+        self._variables = {"COMPOSE_PROJECT_NAME": self.project, **variables}
+
+    def init(self, *options):
+        command = (BIN / "watchdog", "init", *options)
+        said = self.engine.run(*command, env=self._variables, cwd=self.folder).stdout
+        self._command = shlex.split(re.search(r"(.*) up -d", said)[1])
+        self.callback(self, "down", "--volumes", "--remove-orphans", "--timeout", "0")
+        return said
+
+    def __call__(self, *arguments):
+        command = [*self._command, *arguments]
+        return self.engine.run(*command, env=self._variables, cwd=self.folder).stdout
+
+    def one(self, name):
+        (container,) = self.service(name)
+        return container

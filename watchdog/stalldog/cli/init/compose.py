@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -43,8 +44,7 @@ class Compose:
     def find(
         cls, files: list[Path], env_files: list[Path], profiles: list[str], name: str | None
     ) -> "Compose":
-        options = [word for path in env_files for word in ("--env-file", str(path))]
-        options += ["-p", name] if name else []
+        options = _flags("--env-file", env_files) + (["-p", name] if name else [])
         named = [path for path in files if path != _STDIN]
         for path in (*named, *env_files):
             if not path.is_file():
@@ -55,6 +55,10 @@ class Compose:
         listed, separator, active = (compose.interpolate(settings) or "\n\n").split("\n")
         if listed and not named:
             compose.files = [*map(Path, listed.split(separator or os.pathsep))]
+            if not env_files and Path(".env").is_file() and compose.folder.resolve() != Path.cwd():
+                # With -f, Compose would read only the one beside the first file.
+                both = filter(Path.is_file, (Path(".env"), compose.folder / ".env"))
+                compose.options += _flags("--env-file", both)
         compose.profiles = compose.profiles or active.replace(",", " ").split()
         compose.files = [path for path in compose.files if path.name != OVERRIDE]
         if not compose.files:
@@ -68,8 +72,8 @@ class Compose:
     @property
     def command(self) -> str:
         """With every file named, since one -f makes Compose drop those that it would have found."""
-        profiles = [word for profile in self.profiles for word in ("--profile", profile)]
-        files = _flags([*self.files, self.folder / OVERRIDE])
+        profiles = _flags("--profile", self.profiles)
+        files = _flags("-f", [*self.files, self.folder / OVERRIDE])
         program = self.program or ["docker", "compose"]
         return shlex.join([*program, *self.options, *profiles, *files])
 
@@ -77,9 +81,9 @@ class Compose:
         if self.program is None:
             return _from_stdin()
         try:
-            text = self._config("--profile", "*", *_flags(self.files))
+            text = self._config("--profile", "*", *_flags("-f", self.files))
         except ConfigError:  # A profile that is never used may lack its files.
-            text = self._config(*(f"--profile={it}" for it in self.profiles), *_flags(self.files))
+            text = self._config(*_flags("--profile", self.profiles), *_flags("-f", self.files))
         return dict(json.loads(text.replace("$$", "$")))
 
     def as_written(self) -> Json:
@@ -87,7 +91,7 @@ class Compose:
         if self.program is None:
             return {}
         try:
-            files = _flags(self.files)
+            files = _flags("-f", self.files)
             return dict(json.loads(self._config("--profile", "*", *files, interpolate=False)))
         except ConfigError:  # Such as a variable in the path of an `include`.
             return {}
@@ -139,8 +143,8 @@ def _usual_files() -> list[Path]:
     return []
 
 
-def _flags(files: list[Path]) -> list[str]:
-    return [word for path in files for word in ("-f", str(path))]
+def _flags(flag: str, values: Iterable[object]) -> list[str]:
+    return [word for value in values for word in (flag, str(value))]
 
 
 def _from_stdin() -> Json:

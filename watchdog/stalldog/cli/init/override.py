@@ -112,7 +112,10 @@ class Override:
         grace = service.spec.get("stop_grace_period", "0s")
         if grace != "0s" and "WATCHDOG_STOP_GRACE" not in service.variables:
             variables["WATCHDOG_STOP_GRACE"] = grace
-        settings: Json = {"environment": variables, "volumes": [f"{self._volume}:{_AGENT}:ro"]}
+        settings: Json = {
+            "environment": variables,
+            "volumes": [f"{self._volume}:{_AGENT}:ro,nocopy"],
+        }
         self._load_agent(attachment, settings)
         self._keep_restarting(attachment, settings)
         for other in project.services.values():

@@ -19,9 +19,10 @@ _LIBRARY_COMMAND = _words(
 )
 _WORKER = _words(r"\w*workers?|consumers?|celeryd?|rq|bull(?:mq)?|queues?|jobs|async")
 _WORKER_IN_A_COMMAND = _words(r"\w*workers?|consumers?")
-_SOMETHING_ELSE = _words(
-    r"\w*beat|flower|scheduler|cron|migrat\w+|init|setup|seed|runners?|exporter|monitor"
-    r"|\w*board|arena|ui|producer|tests?|gunicorn|uvicorn|granian|uwsgi|daphne|nginx"
+_NO_WORKER = _words(r"\w*beat|flower|migrat(?:e|or|ions?)|init|setup|seed|tests?")
+_TOOL = _words(r"flower|scheduler|cron|runners?|exporter|monitor|\w*board|arena|ui|producer|nginx")
+_ANOTHER_PROGRAM = _words(
+    r"\w*beat|flower|scheduler|migrate|chown|mkdir|gunicorn|uvicorn|granian|uwsgi|daphne"
 )
 _FLAG = re.compile(r"(?<!\S)-\S+")
 _ROLE = re.compile(r"(\w+_)?(MODE|ROLE|TYPE|PROCESS)")
@@ -78,18 +79,18 @@ def _sign(service: Service) -> str | None:
         return "command"
     arguments, image = _FLAG.sub("", service.command), service.image_name.rpartition("/")[2]
     roles = " ".join(value for name, value in service.variables.items() if _ROLE.fullmatch(name))
-    if kind_of(service) or _SOMETHING_ELSE.search(f"{service.name} {image}"):
+    if kind_of(service) or _NO_WORKER.search(service.name):
         return None
     if _ALL_IN_ONE.search(service.image_name):
         return "image"
     # A script may migrate first, or start a server too, and then run the worker.
-    steps = [it for it in re.split(r"[;&|\n]+", arguments) if not _SOMETHING_ELSE.search(it)]
+    steps = [it for it in re.split(r"[;&|\n]+", arguments) if not _ANOTHER_PROGRAM.search(it)]
     if any(map(_WORKER_IN_A_COMMAND.search, steps)):
         return "command"
-    if not steps or re.search(r"\b(beat|flower|scheduler)\b", f"{arguments} {roles}"):
-        return None
     if re.search(r"(?i)(?<!\S)(celery[-_])?worker(?!\S)", roles):
         return "variables"
+    if not steps or _ANOTHER_PROGRAM.search(roles) or _TOOL.search(f"{service.name} {image}"):
+        return None
     return "name" if _WORKER.search(service.name) else "image" if _WORKER.search(image) else None
 
 

@@ -1,0 +1,135 @@
+"""On a real engine: the two commands, and drill 42."""
+
+import json
+import os
+
+from support.containers import PLAIN_IMAGE, Attached
+from support.javascript import in_container
+from support.waiting import eventually
+
+PYTHON_WORKER = """
+import asyncio, bullmq, from_the_image
+
+async def work(job, token):
+    print("did", job.name, from_the_image.WORD)
+
+async def main():
+    bullmq.Worker("python", work, {"connection": "redis://redis:6379"})
+    await asyncio.Event().wait()
+
+asyncio.run(main())
+"""
+NODE_WORKER = """
+const { Queue, Worker } = require("/clone/tests/node/node_modules/bullmq5");
+const options = { connection: { host: "redis" } };
+new Worker("node", async (job) => console.log("did", job.name, process.title), options);
+require("node:net").createServer().listen(4002, async () => {
+  for (const name of ["node", "python"]) await new Queue(name, options).add(process.env.ROUND);
+});
+"""
+
+
+def project(image):
+    (node, _), mounts = in_container("node")
+    return {
+        "redis": {"image": "redis:7", "command": ["redis-server", "--protected-mode", "no"]},
+        "py-worker": {
+            "image": image,
+            "command": ["python", "/app/tasks.py"],
+            "volumes": ["./app:/app:ro"],
+            "depends_on": ["redis"],
+        },
+        "js-worker": {
+            "image": PLAIN_IMAGE,
+            "entrypoint": [node, "/app/tasks.cjs"],
+            "user": "1234",
+            "volumes": ["./app:/app:ro", *mounts],
+            "expose": ["4002"],
+            "environment": {"NODE_OPTIONS": "--title=${TITLE}", "ROUND": "${ROUND}"},
+            "depends_on": ["redis"],
+        },
+    }
+
+
+def test_two_commands_attach_the_workers_and_drill_42_they_work_without_us(site, tmp_path):
+    (app := tmp_path / "app").mkdir()
+    (app / "own").mkdir()
+    (app / "own/from_the_image.py").write_text("WORD = 'kept'")
+    (app / "tasks.py").write_text(PYTHON_WORKER)
+    (app / "tasks.cjs").write_text(NODE_WORKER)
+    base = site.engine.client.containers.create(site.image)
+    image = base.commit(site.project, changes=["ENV PYTHONPATH=/app/own"])
+    base.remove()
+    site.callback(image.remove, noprune=True)
+    (tmp_path / "compose.yaml").write_text(json.dumps({"services": project(site.project)}))
+    compose = site.enter_context(Attached(site.engine, tmp_path))
+
+    def both_work_after(round_name, *up):
+        (tmp_path / ".env").write_text(f"TITLE=hunter2\nROUND={round_name}\n")
+        compose("up", "-d", "--timeout", "0", *up)
+        site.containers[:] = compose.containers
+        compose.one("py-worker").logs(f"did {round_name} kept")
+        compose.one("js-worker").logs(f"did {round_name} hunter2")
+
+    def both_are_watched():
+        watchdog = compose.one("watchdog")
+        eventually(lambda: watchdog.log.count(" is well") >= 2, every_s=0.3)
+        status = watchdog.status()
+        seen = {
+            (it["service"], it["replica_mode"], it["address"][-4:]) for it in status["replicas"]
+        }
+        assert seen == {("py-worker", "alert-only", "4002"), ("js-worker", "alert-only", "4102")}
+        assert {it["state"] for it in status["dependencies"]} == {"up"}
+        return watchdog
+
+    (tmp_path / ".env").write_text("TITLE=hunter2\nROUND=none\n")
+    said = compose.init("--image", site.image)
+    assert "Could not inspect" not in said
+    assert "hunter2" not in said + (tmp_path / "compose.stalldog.yaml").read_text()
+
+    # Nothing of ours has ever run, so the agent's files were never written.
+    both_work_after("unwritten", "py-worker", "js-worker")
+    assert "the agent is missing" in compose.one("js-worker").log
+
+    both_work_after("first", "--force-recreate", "py-worker", "js-worker", "watchdog")
+    watchdog = both_are_watched()
+    assert {mount["Type"] for mount in watchdog.handle.attrs["Mounts"]} == {"volume"}
+    assert (
+        compose.one("py-worker").handle.attrs["HostConfig"]["RestartPolicy"]["Name"] == "on-failure"
+    )
+
+    # The watchdog is removed, and has left files that name a release which is not there.
+    elsewhere = 's/releases\\/[0-9a-f]*/releases\\/other/;s/"[0-9a-f]\\{12\\}"/"other"/'
+    starters = ("/stalldog/python/sitecustomize.py", "/stalldog/node/attach.cjs")
+    watchdog.exec("sed", "-i", elsewhere, *starters)
+    assert watchdog.exec("grep", "-l", "other", *starters).split() == list(starters)
+    watchdog.handle.remove(force=True)
+    both_work_after("alone", "--force-recreate", "py-worker", "js-worker")
+
+    # Docker does not fill a volume twice. The watchdog brings it up to its own release.
+    compose("up", "-d", "watchdog")
+    compose.one("watchdog").logs("NODE_OPTIONS=")
+    compose("restart", "--timeout", "0", "py-worker", "js-worker")
+    both_are_watched()
+
+
+def test_init_runs_from_the_image_on_what_compose_prints(site, tmp_path):
+    (tmp_path / ".env").write_text("PASSWORD=hunter2\n")
+    worker = {"image": "shop", "command": "rq worker"}
+    worker["environment"] = {"REDIS_URL": "redis://:${PASSWORD}@redis.example.com"}
+    (tmp_path / "compose.yaml").write_text(json.dumps({"services": {"mail": worker}}))
+    compose, engine = site.engine.compose, site.engine
+    printed = engine.run(*compose, "config", cwd=tmp_path).stdout
+
+    how = ("--user", f"{os.getuid()}", "--volume", f"{tmp_path}:/project", "--workdir", "/project")
+    init = ("watchdog", "init", "-f", "-", "--image", site.image)
+    said = engine.run("docker", "run", "--rm", "-i", *how, site.image, *init, input=printed).stdout
+
+    files = ("-f", "compose.yaml", "-f", "compose.stalldog.yaml")
+    assert f"docker compose {' '.join(files)} up -d" in said
+    assert "hunter2" not in said + (tmp_path / "compose.stalldog.yaml").read_text()
+    merged = engine.run(*compose, *files, "config", "--format", "json", cwd=tmp_path).stdout
+    services = json.loads(merged)["services"]
+    assert services["mail"]["environment"]["PYTHONPATH"] == "/stalldog/python"
+    probes = services["watchdog"]["environment"]["WATCHDOG_SERVICES"]
+    assert probes == "mail.depends=tcp://redis.example.com:6379"
