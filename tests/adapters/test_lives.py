@@ -54,7 +54,7 @@ def test_on_rabbitmq_with_no_heartbeats(stack):
     workers.idle()
     workers.busy()
 
-    # RabbitMQ closes the channel over this queue. On gevent Celery logs that, and never consumes again.
+    # RabbitMQ closes the channel over this queue. On gevent Celery only logs that.
     deaf = Life(stack, broker, lives.celery(new, "gevent"), "deaf")
     eventually(lambda: deaf.fetches)
     deaf.python("-c", "import celery_app; celery_app.app.control.add_consumer('amq.reserved')")

@@ -1,6 +1,5 @@
 """The adapters' examples, taken from their pages, and a proxy that parks their fetch loops."""
 
-import os
 import re
 import shlex
 import sys
@@ -15,7 +14,7 @@ from support.processes import BIN, is_running
 from support.waiting import eventually
 
 DOCS = Path(__file__).parents[2] / "docs"
-PYTHONS = os.environ.get("STALLDOG_TEST_PYTHONS", "3.9 3.15").split()
+PYTHONS = ["3.9", "3.15"]
 _FETCH = re.compile(rb"BZPOPMIN|BRPOP|BLMOVE|BLPOP|SKIP LOCKED|_pg3_")
 
 

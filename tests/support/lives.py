@@ -21,8 +21,8 @@ class App:
     variables: dict = field(default_factory=dict)
 
 
-def celery(programs, pool, **variables):
-    words = ["celery", "-A", "celery_app", "worker", "-c2", "-P", pool, "-n", "{queue}"]
+def celery(programs, pool, *flags, **variables):
+    words = ["celery", "-A", "celery_app", "worker", "-c2", "-P", pool, "-n", "{queue}", *flags]
     return App(
         programs, "celery", words, {"HOLD": "hub" if pool == "gevent" else None, **variables}
     )

@@ -112,7 +112,6 @@ class _CeleryWorker(Watched):
         else:  # `worker_ready` is still to come, and runs on the loop that fetches.
             self.meter.begin()
         self._connected_before = True
-        self.reconnected()
         with self.hook():
             self._hear(consumer)
         self.started = True
@@ -130,23 +129,25 @@ class _CeleryWorker(Watched):
         self.fetch_every_s = replies.every_s + (0 if consumer.hub else _BLOCKING_READ_S)
         self.meter.resume()
         self._turning = replies
-        self._turn_later(consumer, replies)
+        self._turn_later(consumer, replies, first=True)
 
     def disconnected(self) -> None:
         self.troubled()
         self._turning = None
 
-    def _turn_later(self, consumer: Any, replies: Replies) -> None:
-        turn = partial(self._turn, consumer, replies)
+    def _turn_later(self, consumer: Any, replies: Replies, *, first: bool = False) -> None:
+        turn = partial(self._turn, consumer, replies, first)
         # With no event loop the timer runs apart from the loop, and goes on if that hangs.
         consumer.timer.call_after(
             TURN_S, turn if consumer.hub else lambda: consumer.call_soon(turn)
         )
 
-    def _turn(self, consumer: Any, replies: Replies) -> None:
+    def _turn(self, consumer: Any, replies: Replies, first: bool) -> None:
         """On Celery's own loop, so that a loop which hangs renews no pause."""
         if replies is not self._turning:
             return
+        if first:  # Only now, since other steps may come between the connection and the loop.
+            self.reconnected()
         with self.hook():
             meter, pause_s = self.meter, 3 * TURN_S + (0 if consumer.hub else _BLOCKING_READ_S)
             self._turn_later(consumer, replies)
@@ -166,8 +167,8 @@ class _CeleryWorker(Watched):
             code is not None and code is not False for code in asked
         )
         pool = worker.pool  # A green one counts the tasks that run, and not its slots.
-        # One that has scaled to nothing is not full.
-        self.meter.concurrency = max(1, pool.limit if pool.is_green else pool.num_processes)
+        slots = pool._pool.size if pool.is_green else pool.num_processes
+        self.meter.concurrency = max(1, slots)  # One that has scaled to nothing is not full.
         try:
             requests = list(state.active_requests)
         except RuntimeError:  # It changed as we read it. The next tick will do.

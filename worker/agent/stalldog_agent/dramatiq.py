@@ -15,6 +15,7 @@ from dramatiq.middleware import TimeLimit
 
 from . import threads
 from .adapter.dramatiq_brokers import known_broker
+from .adapter.dramatiq_consumers import is_for_delays
 from .adapter.process import _finish, as_command, attach_with_broker
 from .adapter.watched import Checks, Watched, as_checks, seconds
 from .clients.outages import is_redis_error
@@ -81,7 +82,7 @@ class _Report(dramatiq.Middleware):  # type: ignore[misc]
 
     def after_ack(self, broker: Any, message: Any) -> None:
         """A delay queue's thread fetches nothing while it passes on all that is due."""
-        if self._watched and message.queue_name.endswith(".DQ"):
+        if self._watched and is_for_delays(message.queue_name):
             self._watched.heard(message.queue_name)
 
     def _of(self, worker: Any) -> _DramatiqWorker | None:
@@ -93,7 +94,7 @@ class _DramatiqWorker(Watched):
 
     def __init__(self, worker: Any, timeout_s: float | None, checks: Checks) -> None:
         broker, only = worker.broker, worker.consumer_whitelist
-        queues = sorted(it for it in broker.get_declared_queues() if not only or it in only)
+        queues = _undelayed(it for it in broker.get_declared_queues() if not only or it in only)
         super().__init__(queues, worker.worker_threads, checks)
         self.worker = worker
         self._timeout_s = timeout_s
@@ -224,5 +225,9 @@ class _DramatiqWorker(Watched):
         return [it[1] if isinstance(it, tuple) else it.message for it in items]
 
     def wait_lists(self, client: Any) -> Iterable[WaitList]:
-        queues = sorted(it for it in self.worker.consumers.copy() if not it.endswith(".DQ"))
+        queues = _undelayed(self.worker.consumers.copy())
         return self._kind.wait_lists(client, queues) if self._kind else ()
+
+
+def _undelayed(queues: Iterable[str]) -> list[str]:
+    return sorted(it for it in queues if not is_for_delays(it))

@@ -10,6 +10,10 @@ from typing import Any, Protocol
 _ASK_EVERY_S = 0.5
 
 
+def is_for_delays(queue: str) -> bool:
+    return queue.endswith(".DQ")
+
+
 class Listener(Protocol):
     def heard(self, queue: str) -> None: ...
 
@@ -62,7 +66,7 @@ class HeardOnRedis(Heard):
         self._progress = self._listener.progress()
         asked = consumer.outstanding_message_count < consumer.prefetch
         # Delayed messages may fill the window for days. Others stay only if the threads are stuck.
-        if asked or self._queue.endswith(".DQ") or self._progress != before:
+        if asked or is_for_delays(self._queue) or self._progress != before:
             self._listener.heard(self._queue)
 
 

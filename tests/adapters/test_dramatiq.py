@@ -1,0 +1,98 @@
+"""Dramatiq's processes, limits and queues. Its four states are in test_lives.py."""
+
+import pytest
+
+from support.adapters import app_bin, example
+from support.net import reserve_port
+from support.processes import children, helper_of
+from support.stack import LONGER_THAN_A_STALL_S
+from support.waiting import eventually, throughout
+
+SENDS = """
+import sys, tasks
+for seconds in sys.argv[1:]:
+    tasks.report.send_with_options(args=[float(seconds)], time_limit=1000)
+"""
+
+
+@pytest.fixture
+def start(stack):
+    def start(version, *words, **variables):
+        variables = {"REDIS_URL": None, "WATCHDOG_MODE": "self-exit", **variables}
+        return stack.worker(command=[app_bin(version) / words[0], *words[1:]], **variables)
+
+    return start
+
+
+def test_each_worker_process_is_a_replica_and_one_overdue_job_ends_them_all(stack, start):
+    url, port = stack.redis_server.url, reserve_port()
+    while reserve_port() != port + 1:
+        port = reserve_port()
+    example("dramatiq.md", stack.folder)
+    ports = {"HEALTH_PORT": port, "WATCHDOG_HEALTH_PORT": port}
+    exporter = {"dramatiq_prom_host": "127.0.0.1", "dramatiq_prom_port": reserve_port()}
+    exporter["dramatiq_prom_db"] = stack.folder / "prometheus"
+    worker = start("3.9", "dramatiq", "tasks", "-p2", "-t1", BROKER_URL=url, **ports, **exporter)
+    eventually(lambda: worker.health["replica"]["neighbours"] == [port + 1])
+    eventually(lambda: "Fork process" in worker.log)
+    assert not helper_of(worker.pid)
+    assert sorted(bool(helper_of(it)) for it in children(worker.pid)) == [False, True, True]
+
+    # Dramatiq cannot interrupt a sleep.
+    stack.start("send", [app_bin("3.9") / "python", "-c", SENDS, 600], BROKER_URL=url).wait()
+    assert worker.wait() == 75
+    assert "unhealthy (job_overdue)" in worker.log
+    assert "with a timeout of 1s" in worker.log
+
+
+def test_a_stuck_acknowledgement_is_a_stall_and_what_was_prefetched_goes_back(stack, start):
+    source = """
+import os, threading, time, dramatiq
+from dramatiq.brokers.redis import RedisBroker
+from stalldog_agent.dramatiq import watch
+
+class NeverAcknowledges(dramatiq.Middleware):
+    def before_ack(self, broker, message):
+        threading.Event().wait()
+
+dramatiq.set_broker(broker := watch(RedisBroker(url=os.environ["BROKER_URL"])))
+broker.add_middleware(NeverAcknowledges())
+report = dramatiq.actor(time.sleep, queue_name="reports")
+for _ in range(20):
+    report.send_with_options(args=[0], delay=3_600_000)
+worker = dramatiq.Worker(broker, worker_threads=1)
+worker.delay_prefetch = 10
+worker.start()
+while not os.path.exists("go"):
+    time.sleep(0.1)
+for _ in range(5):
+    report.send(0)
+threading.Event().wait()
+"""
+    worker = start("3.15", "python", "-c", source, BROKER_URL=stack.redis_server.url)
+    eventually(lambda: stack.redis.llen("dramatiq:reports.DQ") == 10)  # That window is full.
+    throughout(LONGER_THAN_A_STALL_S, lambda: worker.health["local"]["ok"], every_s=0.5)
+
+    (stack.folder / "go").touch()
+    assert worker.wait() == 75
+    assert "(fetch_parked)" in worker.log
+    assert stack.redis.llen("dramatiq:reports") == 4
+    assert stack.redis.llen("dramatiq:reports.DQ") == 20
+
+
+def test_on_another_broker_it_reports_jobs_and_no_signal(start):
+    source = """
+import signal, dramatiq
+from dramatiq.brokers.stub import StubBroker
+from stalldog_agent.dramatiq import watch
+
+dramatiq.set_broker(broker := watch(watch(StubBroker())))
+dramatiq.actor(lambda: print("done", flush=True), actor_name="job", queue_name="store").send()
+dramatiq.Worker(broker).start()
+signal.pause()
+"""
+    worker = start("3.15", "python", "-c", source)
+    eventually(lambda: worker.consumer().get("jobs_taken") == 1 and "done" in worker.log)
+    assert worker.consumer()["fetch_silence_s"] is None
+    assert worker.health["shared"]["dependencies"] == {}
+    assert worker.log.count("no fetch signal") == 1
