@@ -71,6 +71,7 @@ function serve(library) {
     close: ({ queue }) => void consumers[queue].close(),
     thread: ({ queue }) => void (others[queue] = new threads.Worker(__filename, { workerData: queue })),
     terminate: ({ queue }) => others[queue].terminate(),
+    pid: () => process.pid,
     listeners: () => process.eventNames().map((name) => [String(name), process.listenerCount(name)]),
     async explicit({ from, queue, options }) {
       const dog = await (await import(from)).start();

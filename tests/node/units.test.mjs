@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { Worker } from "node:worker_threads";
 import { SharedJobsReader, SharedJobsWriter } from "../../worker/js/src/shared-jobs.js";
+import { placeAmong } from "../../worker/js/src/monitor/container.js";
 import { Meter } from "../../worker/js/src/monitor/meter.js";
 import { parseReply } from "../../worker/js/src/monitor/redis.js";
 import { readSettings } from "../../worker/js/src/settings.js";
@@ -27,6 +28,33 @@ test("time in which the event loop was blocked slows silence, and does not start
   const meter = new Meter({ concurrency: 1, fetchEveryS: 1, timeoutS: null }, counts(), () => now);
   while (now < 20) (now++, meter.discount(0.75));
   assert.equal(meter.read(10, {}).fetch_silence_s, 5);
+});
+
+test("the quieter of two connections counts, less what it is normally quieter by", () => {
+  let now = 0;
+  const shared = { ...counts(), polls: new Uint32Array(1) };
+  const meter = new Meter({ concurrency: 1, fetchEveryS: 5, pollEveryS: 8 }, shared, () => now);
+  const after = (seconds, count) => ((now += seconds), count[0]++, meter.mirror([]), meter.read(10, {}).fetch_silence_s);
+  assert.deepEqual([after(20, shared.replies), after(1, shared.polls), after(1, shared.replies)], [17, 1, 0]);
+});
+
+test("beside it in a container are neither its own children nor what its jobs left behind", () => {
+  const rows = [
+    [1, "init", 0, 1, 0],
+    [2, "manager", 1, 2, 1],
+    [3, "own", 2, 2, 2],
+    [4, "child", 3, 2, 20],
+    [5, "web", 2, 2, 30],
+    [6, "orphan", 1, 2, 40],
+    [7, "its child", 6, 7, 41],
+    [8, "cron", 1, 8, 50],
+    [9, "exec", 0, 9, 60],
+    [10, "cron", 1, 2, 3],
+  ];
+  const processes = new Map(rows.map(([pid, name, parent, session, bornTick]) => [pid, { name, parent, session, bornTick }]));
+  assert.deepEqual(placeAmong(processes, 3, 10), { parents: ["manager", "init"], beside: ["cron", "web"], detached: false });
+  assert.deepEqual(placeAmong(processes, 1, 10), { parents: [], beside: [], detached: false });
+  assert.equal(placeAmong(processes, 9, 10), null);
 });
 
 test("a job has time left within its timeout, if it began early enough", () => {

@@ -174,6 +174,10 @@ class PlainApp(Worker):
         consumer = self.consumer(queue)
         return consumer.get("fetch_every_s") and not consumer["paused"]
 
+    def runs_a_job(self, queue="store"):
+        job = self.add(queue=queue)
+        return eventually(lambda: self.state(job, queue) == "completed")
+
     def stays_well(self, duration_s=LONGER_THAN_A_STALL_S):
         throughout(duration_s, lambda: self.health["local"]["ok"], every_s=0.5)
         assert "unhealthy" not in self.log
@@ -253,6 +257,32 @@ def lead_through_life(stack, app, lines, dead, *, go_down=None, come_back=None):
     lines.park(dead)
     assert app.wait() == 75
     assert "(fetch_parked): no reply from queue store" in app.log
+
+
+def one_of_two_is_replaced(stack, start, runtime="node"):
+    """Drill 41. `start` takes the variables, and runs plain.cjs as a web server and two workers."""
+    lines, port, listen = Lines(stack), reserve_ports(3), f"127.0.0.1:{reserve_port()}"
+    variables = plain_variables(stack, "bull4", lines.connection, runtime, APP_PORT=reserve_port())
+    variables |= {"WATCHDOG_HEALTH_PORT": port, "WATCHDOG_URL": listen, "WATCHDOG_MODE": None}
+    app = start(variables)
+    flags = ("--target", f"worker=http://127.0.0.1:{port}", "--mode", "self-exit")
+    watchdog = stack.watchdog(*flags, WATCHDOG_LISTEN=listen, WATCHDOG_REDIS=None)
+    eventually(lambda: watchdog.sees_well(2))
+    first, second = (
+        json.loads(get(f"http://127.0.0.1:{it}/health")[1])["replica"] for it in (port, port + 1)
+    )
+    assert (first["id"], first["neighbours"]) == (socket.gethostname(), [port + 1])
+    assert (second["id"], second["neighbours"]) == (f"{first['id']}:{port + 1}", [port])
+    assert first["first_port"] == second["first_port"] == port
+    before, web = watchdog.boots, app.order("pid")
+
+    lines.park("blocking", most=1)
+    (heal,) = eventually(lambda: [it for it in watchdog.heals if it["outcome"]])
+    assert (heal["method"], heal["outcome"]) == ("self-exit", "cured")
+    eventually(lambda: watchdog.sees_well(2))
+    assert [name for name, it in before.items() if watchdog.boots[name] != it] == [heal["name"]]
+    assert app.order("pid") == web
+    assert app.runs_a_job()
 
 
 def in_container(runtime, app=APP.name):

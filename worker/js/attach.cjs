@@ -104,6 +104,16 @@ function onProcess(queue) {
   if (queue.handlers && queue.toKey) watch(queue, "getNextJob");
 }
 
+/** @param {import("./src/messages.js").Caller} thread One in which a worker has started. */
+function answer(thread) {
+  withAgent((agent) => agent.admit(thread)).then(() => {
+    if (!off) return;
+    const channel = new (require("worker_threads").BroadcastChannel)(thread.channel);
+    channel.postMessage({ type: "closed" });
+    channel.close();
+  });
+}
+
 /** Stand aside for the app's own agent, and answer the threads in which a worker starts. */
 function followThreads() {
   const threads = require("worker_threads");
@@ -121,7 +131,7 @@ function followThreads() {
     if (!listening) {
       listening = true;
       const channel = new threads.BroadcastChannel("stalldog:wake");
-      channel.onmessage = (event) => withAgent((agent) => agent.admit(Object(event).data));
+      channel.onmessage = (event) => answer(Object(event).data);
       channel.unref();
     }
     if (!process.versions.bun) return options;

@@ -12,6 +12,9 @@ import { wrap } from "./wrap.js";
 const HOOKS = ["getNextJob", "nextJobFromJobData", "updateDelayTimer"];
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
+/** @type {WeakMap<object, Set<Consumer>>} An app may give many queues one client. Their waits then take turns. */
+const waitingOn = new WeakMap();
+
 /**
  * @param {Internals} queue
  * @param {import("./link.js").Link} _link
@@ -65,13 +68,18 @@ function followState(queue, consumer) {
  * @param {Consumer} consumer
  */
 function wrapFetching(queue, consumer) {
+  queue.once("close", () => queue.bclientInitialized && waitingOn.get(queue.bclient)?.delete(consumer));
   wrap(queue, "getNextJob", async (getNextJob, ...values) => {
     for (let reason; !queue.closing && (reason = consumer.heldBecause); await sleep(HOLD_POLL_MS)) {
       consumer.pause(reason);
       if (queue.paused) return;
     }
+    const sharers = waitingOn.get(queue.bclient) ?? new Set();
+    waitingOn.set(queue.bclient, sharers.add(consumer));
     try {
+      const waits = queue.drained;
       const job = await getNextJob(...values);
+      if (waits) for (const sharer of sharers) sharer.fetched();
       consumer.answered();
       return job;
     } catch (error) {

@@ -49,7 +49,7 @@ export function watchWorker(worker, link, register) {
   if (rescued) link.withBootId((bootId) => (worker.id = `stalldog:${bootId}:${worker.id}`));
   else if (holds) log(`this BullMQ is too old for rescue: ${worker.name} keeps BullMQ's own stalled check`);
   consumer.sandboxes = () =>
-    Object.values(worker.childPool?.retained ?? {}).map((it) => (it.worker ? "thread" : (it.childProcess ?? it).pid));
+    Object.values(worker.childPool?.retained ?? {}).map((it) => (it.spawnfile ? it : it.childProcess)?.pid ?? "thread");
   wrapFetching(worker, consumer, stirred);
   wrapProcessing(worker, consumer, stirred, rescued ? prefix : null);
   for (const id of worker.lockManager?.getTrackedJobIds() ?? []) {

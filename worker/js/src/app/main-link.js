@@ -60,6 +60,7 @@ export class MainLink extends Link {
 
   /** @returns {Promise<Health>} */
   health() {
+    if (this.closed) return Promise.reject(new Error("the agent has stopped"));
     this.#thread.ref();
     this.send({ type: "health" });
     return new Promise((resolve) => this.#askers.push(resolve));

@@ -6,7 +6,7 @@ import { Link } from "../app/link.js";
 /** @import { ToApp, ToMonitor } from "../messages.js" */
 
 const CALL_EVERY_MS = 250;
-/** The main thread may be busy, or may not have the agent, or have the app's own. */
+/** The main thread may be busy, or may not have the agent. */
 const MOST_CALLS = 1200;
 
 export class ThreadLink extends Link {

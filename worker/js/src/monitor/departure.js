@@ -14,6 +14,8 @@ const SELF_EXIT_CODE = 75;
 const DOCKER_STOP_GRACE_S = 10;
 /** How long a faulty app's own shutdown may take once it has no job worth waiting for. */
 const IDLE_WAIT_S = 2;
+/** A dead connection alone holds n8n's up for 2.5 s, and after one that is cut short it starts 10 s later. */
+const ATTACHED_IDLE_WAIT_S = 5;
 /** The part of the stop grace that is kept for handing jobs back. */
 const HAND_BACK_S = 2;
 /** How long a self-exit waits for a job with no timeout, where nobody has stated a stop grace. */
@@ -118,7 +120,7 @@ export class Departure {
     if (hurried) {
       await waitForJobs();
       this.#waitsForJobs = false;
-      this.#deadlineS = Math.min(this.#deadlineS, awakeS() + IDLE_WAIT_S);
+      this.#deadlineS = Math.min(this.#deadlineS, awakeS() + (attached ? ATTACHED_IDLE_WAIT_S : IDLE_WAIT_S));
     }
     await until(() => this.leftS === 0);
     if (this.#ending) return;

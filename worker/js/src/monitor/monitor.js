@@ -247,7 +247,7 @@ export class Monitor {
     if (!spec.bull) return meter;
     const server = redis ?? spec.bull.server;
     if (typeof server === "string") {
-      this.problems.note("the probe of redis", `a parked worker of ${clean(spec.queue)} is not found, since ${server}`);
+      this.problems.note("the fetch signal", `a parked worker of ${clean(spec.queue)} is not found, since ${server}`);
     } else {
       meter.broker = this.#brokerAt(server);
       if (spec.bull.rescue) meter.broker.heartbeat?.add(spec.bull.prefix, spec.queue, spec.bull.rescue);
