@@ -17,19 +17,22 @@ def write_all(folder: Path, files: Mapping[str, str | bytes]) -> None:
                 )
         for name, content in files.items():
             (path := folder / name).parent.mkdir(exist_ok=True)
-            path.write_bytes(_sealed(content).encode() if isinstance(content, str) else content)
+            path.write_bytes(
+                _sealed(path, content).encode() if isinstance(content, str) else content
+            )
             path.chmod(0o644)  # A container's own user may have to read it.
     except OSError as error:
         raise ConfigError(f"cannot write {error.filename}: {error.strerror}") from None
 
 
-def _sealed(text: str) -> str:
+def _sealed(path: Path, text: str) -> str:
+    comment = "//" if path.suffix == ".cjs" else "#"
     checksum = hashlib.sha256(text.strip().encode()).hexdigest()[:12]
     return (
-        f"# Written by `watchdog init`, which replaces it only if unchanged ({checksum}).\n{text}"
+        f"{comment} `watchdog init` wrote this, and replaces it if unchanged ({checksum}).\n{text}"
     )
 
 
 def _is_ours(path: Path) -> bool:
     text = path.read_text("utf-8-sig", errors="replace") if path.exists() else ""
-    return not text or text == _sealed(text.partition("\n")[2])
+    return not text or text == _sealed(path, text.partition("\n")[2])

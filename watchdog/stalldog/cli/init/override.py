@@ -143,7 +143,7 @@ class Override:
         if not settings["environment"].keys() & {"NODE_OPTIONS", "BUN_OPTIONS"}:
             return
         if service.spec.get("read_only"):  # Compose can only mount a file there.
-            self.files[f"{FOLDER}/attach.cjs"] = _LOADER_TEXT.encode()
+            self.files[f"{FOLDER}/attach.cjs"] = _LOADER_TEXT
             config = self._add("configs", "stalldog-loader-file", {"file": f"{FOLDER}/attach.cjs"})
         else:
             # In a volume, it outlives a container that another tool than Compose replaces.

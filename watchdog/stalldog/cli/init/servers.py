@@ -115,26 +115,27 @@ def _reusable(
         _PARSERS[server.kind](url[0])
     except (KeyError, ConfigError):
         return None
-    if re.search("cert|key|file|_ca", url["query"] or ""):  # The watchdog lacks the app's files.
+    scheme, user, password, _, _, path, query = url.groups("")
+    address = f"{server.host}:{server.port}"
+    if not password:
+        is_open = scheme == "redis" and not (user or query or _may_need_login(worker, server))
+        return f"redis://{address}{path}" if is_open else None
+    if not name or re.search("cert|key|file|_ca", query):  # The watchdog lacks the app's files.
         return None
-    if server.kind == "redis" and not url["password"]:
-        plain = url["scheme"] == "redis" and not (url["query"] or _may_need_login(worker, server))
-        return f"redis://{server.host}:{server.port}{url['path'] or ''}" if plain else None
-    if not (name and url["password"]):
-        return None
-    names = dict.fromkeys([*re.findall(r"\$\{?(\w+)", worker.written.get(name) or ""), name])
-    values = project.compose.interpolate("\0".join(f"${{{it}:-}}" for it in names)) or ""
-    references = {value: f"${{{it}}}" for it, value in zip(names, values.split("\0"), strict=False)}
-    references.pop("", None)
+    references = _references(project, worker, name)
     if url[0] in references:
         return references[url[0]]
-    if url["password"] not in references or not re.fullmatch(
-        r"(\?sslmode=[\w-]+)?", url["query"] or ""
-    ):
+    if password not in references or not re.fullmatch(r"(\?sslmode=[\w-]+)?", query):
         return None
-    user, password, path = url["user"], url["password"], (url["path"] or "").lstrip("/")
-    user, password, path = (
-        references.get(it, it.replace("$", "$$")) for it in (user, password, path)
-    )
-    address = f"{server.host}:{server.port}/{path}{url['query'] or ''}"
-    return f"{url['scheme']}://{user}:{password}@{address}"
+    user, database = (references.get(it, it.replace("$", "$$")) for it in (user, path[1:]))
+    return f"{scheme}://{user}:{references[password]}@{address}/{database}{query}"
+
+
+def _references(project: Project, worker: Service, name: str) -> dict[str, str]:
+    """By its value, each `${VARIABLE}` that may have gone into this one."""
+    names = [*re.findall(r"\$\{?(\w+)", worker.written.get(name) or ""), name]
+    names = [it for it in names if it.isidentifier()]
+    values = project.compose.interpolate("\0".join(f"${{{it}:-}}" for it in names)) or ""
+    return {
+        value: f"${{{it}}}" for it, value in zip(names, values.split("\0"), strict=False) if value
+    }
