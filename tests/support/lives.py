@@ -1,5 +1,6 @@
 """Unmodified workers, attached through PYTHONPATH, led in step through each state of their life."""
 
+import math
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -120,7 +121,8 @@ class Life:
     @property
     def fetches(self):
         consumer = self.consumer
-        return consumer.get("fetch_every_s") and not consumer["paused"] and self.worker.ready
+        backs_off = (consumer.get("fetch_every_s") or math.inf) > 10
+        return not (backs_off or consumer["paused"]) and self.worker.ready
 
     def ends_as_parked(self):
         assert self.worker.wait(100) == 75
@@ -137,7 +139,6 @@ class Lives(list):
         self._broker, self._hold = broker, stack.folder / "hold"
         self.each(lambda it: it.fetches)
         self._stall_s = max(it.consumer["fetch_every_s"] for it in self) + PAST_STALL_AFTER_S
-        assert self._stall_s < 10
 
     def each(self, condition):
         for life in self:

@@ -93,9 +93,14 @@ class _CeleryWorker(Watched):
         in_process = not worker.pool.uses_semaphore  # Any pool but prefork.
         if in_process and (worker.pool.is_green or threads.are_green()):
             self._let_tasks_block_the_hub()
-        attach_with_broker(self, address_of(connection))
-        if in_process:
-            self._limits = Limits(self.meter, timeout_s, worker.time_limit, worker.soft_time_limit)
+        address = None
+        with self.hook():
+            address = address_of(connection)
+        attach_with_broker(self, address)
+        with self.hook():
+            if in_process:
+                for_all_s = timeout_s, worker.time_limit, worker.soft_time_limit
+                self._limits = Limits(self.meter, *for_all_s)
 
     def _let_tasks_block_the_hub(self) -> None:
         gevent = sys.modules.get("gevent.monkey")
@@ -147,7 +152,7 @@ class _CeleryWorker(Watched):
         if replies is not self._turning:
             return
         if first:  # Only now, since other steps may come between the connection and the loop.
-            self.reconnected()
+            self.was_connected(time.monotonic())
         with self.hook():
             meter, pause_s = self.meter, 3 * TURN_S + (0 if consumer.hub else _BLOCKING_READ_S)
             self._turn_later(consumer, replies)
@@ -166,9 +171,10 @@ class _CeleryWorker(Watched):
         self.closing = worker.blueprint.state != bootsteps.RUN or any(
             code is not None and code is not False for code in asked
         )
-        pool = worker.pool  # A green one counts the tasks that run, and not its slots.
-        slots = pool._pool.size if pool.is_green else pool.num_processes
-        self.meter.concurrency = max(1, slots)  # One that has scaled to nothing is not full.
+        if not self.closing:  # A pool that has stopped has no size.
+            pool = worker.pool  # A green one counts the tasks that run, and not its slots.
+            slots = pool._pool.size if pool.is_green else pool.num_processes
+            self.meter.concurrency = max(1, slots)  # One that has scaled to nothing is not full.
         try:
             requests = list(state.active_requests)
         except RuntimeError:  # It changed as we read it. The next tick will do.

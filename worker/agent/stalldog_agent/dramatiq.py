@@ -181,9 +181,10 @@ class _DramatiqWorker(Watched):
         self.fetch_error = next(iter(self._refusals.copy().values()), None)
         if not self.started:
             return
-        now = time.monotonic()
-        if consumers and all(self._heard_at.get(it, 0) > self._all_heard_at for it in consumers):
-            self._all_heard_at = now
+        oldest = min((self._heard_at.get(it, -math.inf) for it in consumers), default=-math.inf)
+        if oldest > self._all_heard_at:
+            self._all_heard_at = time.monotonic()
+            self.was_connected(oldest)
             meter.fetched()
         if not consumers:
             meter.pause("no_queues")

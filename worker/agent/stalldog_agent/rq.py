@@ -6,6 +6,7 @@ import contextlib
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from datetime import datetime, timezone
 from functools import partial
@@ -140,6 +141,7 @@ class _RqWorker(Watched):
         finally:
             self._awaits_redis = False
         self.meter.fetched()
+        self.was_connected(time.monotonic())
         return result
 
     def _execute(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,6 +14,7 @@ from ..contract import WaitList
 from ..monitor.probe import Probe
 from ..monitor.problems import Problems
 from ..urls import is_sentinel_url
+from ..wire import DEFAULT_NAMESPACE, Keys
 
 _CHECK_EVERY_S = 1.0
 
@@ -57,8 +58,10 @@ class Broker:
 
     def _read(self, client: Any) -> None:
         found: dict[str, WaitList] = {}
-        with nullcontext() if isinstance(client, RabbitLink) else sorting_errors(client):
+        if isinstance(client, RabbitLink):
             client.ping()
+        else:
+            _ping_redis(client)
         for queue, read in self.readers:
             with self._step(f"reading the wait list of {queue}", client):
                 found.update((it.queue, it) for it in read(client))
@@ -68,6 +71,15 @@ class Broker:
         if isinstance(client, RabbitLink):
             return nullcontext()
         return self._problems.of_step(task, client)
+
+
+def _ping_redis(redis: Any) -> None:
+    from redis.exceptions import NoPermissionError
+
+    with sorting_errors(redis):
+        redis.ping()
+        with suppress(NoPermissionError):  # It writes nothing, and a full Redis still refuses it.
+            redis.set(Keys(DEFAULT_NAMESPACE).nothing, "", xx=True)
 
 
 def rabbit_wait_lists(link: RabbitLink, queues: Iterable[str]) -> Iterable[WaitList]:

@@ -37,7 +37,7 @@ class Watched:
         self.broker: Broker | None = None
         self.fetch_error: Exception | None = None
         """What the queue now answers to a fetch, if that is an error."""
-        self._troubled_at = self._reconnected_at = -math.inf
+        self._troubled_at = self._connected_at = -math.inf
         self._no_signal = False
 
     @property
@@ -66,9 +66,9 @@ class Watched:
         """The connection has failed, so the library may now be sleeping on purpose."""
         self._troubled_at = time.monotonic()
 
-    def reconnected(self) -> None:
-        """The library has a new connection, so it sleeps for no earlier failure."""
-        self._reconnected_at = time.monotonic()
+    def was_connected(self, at: float) -> None:
+        """All of the library ran at that time, so it sleeps for no earlier failure."""
+        self._connected_at = at
 
     @contextmanager
     def hook(self) -> Iterator[None]:
@@ -97,7 +97,7 @@ class Watched:
         if self._no_signal or unprobed or self.fetch_every_s is None:
             self.meter.fetch_every_s = None
         else:
-            failed_at = self._troubled_at if self._troubled_at > self._reconnected_at else -math.inf
+            failed_at = self._troubled_at if self._troubled_at > self._connected_at else -math.inf
             backing_off = self.meter.quiet_since < failed_at + self.back_off_s
             self.meter.fetch_every_s = self.fetch_every_s + (self.back_off_s if backing_off else 0)
 
