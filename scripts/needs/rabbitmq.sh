@@ -1,20 +1,17 @@
 # RabbitMQ, as programs only: the tests start their own server, on loopback.
 
-# Debian's package would start a service, so it is only unpacked. Erlang's own start none.
-unpack_debian_rabbitmq() {
-  has apt-get || return 1
-  local erlang
-  as_root apt-get update -qq || return 1
-  erlang=$(apt-cache depends rabbitmq-server | awk '$1 ~ /Depends/ && $2 ~ /^erlang-/ && $2 !~ /hipe/ { print $2 }')
-  install_packages "$(xargs <<<"$erlang")" || return 1
-  say "unpacking into .tools, from Debian: rabbitmq-server"
-  mkdir -p .tools/rabbitmq
-  (
-    cd .tools/rabbitmq && apt-get download -qq rabbitmq-server 2>/dev/null &&
-      dpkg-deb --extract rabbitmq-server_*.deb . && rm rabbitmq-server_*.deb &&
-      ln -sfn usr/lib/rabbitmq/lib/rabbitmq_server-*/sbin bin
-  )
-}
+# Debian's packages of it and of Erlang would each start a service, so they are only unpacked.
+unpack_debian_rabbitmq() (
+  has apt-get && as_root apt-get update -qq || exit 1
+  say "unpacking into .tools, from Debian: rabbitmq-server and Erlang"
+  mkdir -p .tools/rabbitmq/bin && cd .tools/rabbitmq || exit 1
+  weak=(--no-recommends --no-suggests --no-conflicts --no-breaks --no-replaces --no-enhances)
+  mapfile -t erlang < <(apt-cache depends --recurse "${weak[@]}" rabbitmq-server | grep '^erlang-' | grep -v hipe)
+  apt-get download -qq -o APT::Sandbox::User=root rabbitmq-server "${erlang[@]}" || exit 1
+  for package in *.deb; do dpkg-deb --extract "$package" . && rm "$package" || exit 1; done
+  sed -i "s|/usr/lib/erlang|$PWD&|" usr/lib/erlang/bin/erl &&
+    ln -sf "$PWD"/usr/lib/erlang/bin/{epmd,erl,escript} "$PWD"/usr/lib/rabbitmq/lib/*/sbin/* bin
+)
 
 need_rabbitmq() {
   [[ -x .tools/rabbitmq/bin/rabbitmq-server ]] && return
@@ -25,7 +22,7 @@ need_rabbitmq() {
     rm -rf .tools/rabbitmq
   fi
   unpack_debian_rabbitmq ||
-    { say "RabbitMQ is missing: make .tools/rabbitmq/bin a link to its sbin folder"; return 1; }
+    { say "RabbitMQ is missing: link its programs and Erlang's into .tools/rabbitmq/bin"; return 1; }
 }
 
 need_rabbitmq

@@ -2,7 +2,8 @@
 
 import pytest
 
-from support.adapters import app_bin, example
+from support import brokers, lives
+from support.adapters import RENAMES_A_HOOK, app_bin, example, script
 from support.net import reserve_port
 from support.processes import children, helper_of
 from support.stack import LONGER_THAN_A_STALL_S
@@ -18,7 +19,9 @@ for seconds in sys.argv[1:]:
 @pytest.fixture
 def start(stack):
     def start(version, *words, **variables):
-        variables = {"REDIS_URL": None, "WATCHDOG_MODE": "self-exit", **variables}
+        variables |= {"REDIS_URL": None, "WATCHDOG_MODE": "self-exit"}
+        variables |= {"dramatiq_prom_host": "127.0.0.1", "dramatiq_prom_port": reserve_port()}
+        variables["dramatiq_prom_db"] = stack.folder / "prometheus"
         return stack.worker(command=[app_bin(version) / words[0], *words[1:]], **variables)
 
     return start
@@ -30,9 +33,7 @@ def test_each_worker_process_is_a_replica_and_one_overdue_job_ends_them_all(stac
         port = reserve_port()
     example("dramatiq.md", stack.folder)
     ports = {"HEALTH_PORT": port, "WATCHDOG_HEALTH_PORT": port}
-    exporter = {"dramatiq_prom_host": "127.0.0.1", "dramatiq_prom_port": reserve_port()}
-    exporter["dramatiq_prom_db"] = stack.folder / "prometheus"
-    worker = start("3.9", "dramatiq", "tasks", "-p2", "-t1", BROKER_URL=url, **ports, **exporter)
+    worker = start("3.9", "dramatiq", "tasks", "-p2", "-t1", BROKER_URL=url, **ports)
     eventually(lambda: worker.health["replica"]["neighbours"] == [port + 1])
     eventually(lambda: "Fork process" in worker.log)
     assert not helper_of(worker.pid)
@@ -96,3 +97,27 @@ signal.pause()
     assert worker.consumer()["fetch_silence_s"] is None
     assert worker.health["shared"]["dependencies"] == {}
     assert worker.log.count("no fetch signal") == 1
+
+
+def test_a_version_without_the_hook_works_says_so_and_gives_no_signal(stack, start):
+    url, hook = stack.redis_server.url, "outstanding_message_count"
+    example("dramatiq.md", stack.folder)
+    _, renames = script(stack, RENAMES_A_HOOK)
+    command = [app_bin("3.9") / "dramatiq", "tasks", "-p1", "-t1"]
+    worker = start("3.9", "python", renames, "dramatiq", hook, *command, BROKER_URL=url)
+    eventually(lambda: hook in worker.log)
+    stack.start("send", [app_bin("3.9") / "python", "-c", SENDS, 0], BROKER_URL=url).wait()
+    eventually(lambda: worker.consumer("reports")["jobs_taken"] == 1)
+    assert worker.consumer("reports")["fetch_silence_s"] is None
+    assert worker.log.count("no fetch signal") == 1
+    assert "Traceback" not in worker.log
+
+
+def test_attached_an_error_of_ours_is_one_line_and_the_app_works(stack):
+    app = lives.dramatiq(app_bin("3.15"), WATCHDOG_STALL_AFTER="soon")
+    life = lives.Life(stack, brokers.Redis(stack), app, "reports")
+    life.send(2)
+    eventually(lambda: life.all_done)
+    assert life.worker.stop() == 0
+    assert life.worker.log.count("stalldog") == 1
+    assert "WATCHDOG_STALL_AFTER" in life.worker.log

@@ -12,7 +12,7 @@ from celery import Celery
 from redis import Redis
 
 from stalldog_agent.wire import Keys
-from support.adapters import example, script
+from support.adapters import RENAMES_A_HOOK, example, script
 from support.net import get
 from support.processes import children, helper_of, is_running
 from support.waiting import eventually, throughout
@@ -239,23 +239,6 @@ def test_bullmq_workers_that_rest_or_block_are_well_and_an_overdue_job_is_not(st
     assert worker.wait() == 75
     assert "unhealthy (job_overdue): job 1 (report) of reports" in worker.log
     assert "fetch_parked" not in worker.log
-
-
-RENAMES_A_HOOK = """
-    import runpy, sys
-    from importlib.machinery import SourceFileLoader
-
-    _, package, hook, *sys.argv = sys.argv
-    cached = SourceFileLoader.get_code
-
-    def get_code(self, name):
-        if name.partition(".")[0] == package and hook in (source := self.get_source(name)):
-            return self.source_to_code(source.replace(hook, hook + "_2"), self.path)
-        return cached(self, name)
-
-    SourceFileLoader.get_code = get_code
-    runpy.run_path(sys.argv[0], run_name="__main__")
-"""
 
 
 @pytest.mark.parametrize(

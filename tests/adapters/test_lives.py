@@ -5,6 +5,8 @@ Workers of one broker share a test, since a server costs more to start than a wo
 
 import json
 
+import kombu
+
 from support import brokers, lives
 from support.adapters import app_bin
 from support.lives import Life, Lives
@@ -19,6 +21,7 @@ def test_on_redis(stack):
     apps = [
         lives.celery(old, "gevent", SETTINGS=prefix),
         lives.rq(old, "Custom"),
+        lives.rq(new, "SimpleWorker"),
         lives.dramatiq(old, HOLD="gil"),
         # One long job fills its prefetch window, and leaves a thread free.
         lives.dramatiq(new, dramatiq_queue_prefetch=1),
@@ -54,6 +57,12 @@ def test_on_rabbitmq_with_no_heartbeats(stack):
     workers.idle()
     workers.busy()
 
+    # RabbitMQ cancels their consumers, and they connect again by themselves.
+    with kombu.Connection(broker.variables["APP_BROKER"]) as connection:
+        for life in workers[:2]:
+            connection.default_channel.queue_delete(life.queue)
+    workers.work_on()
+
     # RabbitMQ closes the channel over this queue. On gevent Celery only logs that.
     deaf = Life(stack, broker, lives.celery(new, "gevent"), "deaf")
     eventually(lambda: deaf.fetches)
@@ -68,6 +77,14 @@ def test_on_rabbitmq_with_no_heartbeats(stack):
     broker.server.set_memory_alarm(False)
     workers.each(lambda it: not it.outage)
 
+    workers.outage()
+    workers.work_on()
+    workers.parked()
+
+
+def test_on_redis_with_tls(stack):
+    workers = Lives(stack, brokers.RedisWithTls(stack), [lives.celery(app_bin(NEWEST), "threads")])
+    workers.busy()
     workers.outage()
     workers.work_on()
     workers.parked()

@@ -32,9 +32,9 @@ def heal_a_parked_worker(stack, programs, page, *, database, unset="NOTHING"):
     return watchdog
 
 
-@pytest.mark.parametrize("page", ["celery.md", "rq.md"])
-def test_a_parked_worker_is_healed_on_a_grant_through_its_own_broker(stack, programs, page):
-    heal_a_parked_worker(stack, programs, page, database=0, unset="WATCHDOG_URL")
+@pytest.mark.parametrize(("page", "version"), [("celery.md", "3.15"), ("rq.md", "3.9")])
+def test_a_parked_worker_is_healed_on_a_grant_through_its_own_broker(stack, page, version):
+    heal_a_parked_worker(stack, app_bin(version), page, database=0, unset="WATCHDOG_URL")
 
 
 def test_beside_celery_5_3_it_adds_one_package_moves_none_and_heals(stack, tmp_path):

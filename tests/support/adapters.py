@@ -84,5 +84,23 @@ os.dup2(writer, 1), os.dup2(writer, 2)
 """The start of a program whose output goes to a small pipe that nobody reads."""
 
 
+RENAMES_A_HOOK = """
+    import runpy, sys
+    from importlib.machinery import SourceFileLoader
+
+    _, package, hook, *sys.argv = sys.argv
+    cached = SourceFileLoader.get_code
+
+    def get_code(self, name):
+        if name.partition(".")[0] == package and hook in (source := self.get_source(name)):
+            return self.source_to_code(source.replace(hook, hook + "_2"), self.path)
+        return cached(self, name)
+
+    SourceFileLoader.get_code = get_code
+    runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+"""A program that takes a package, one of its names, and the script to run without that name."""
+
+
 on_one_python = pytest.mark.parametrize("programs", PYTHONS[:1], indirect=True)
 """For a test of the agent in which the interpreter plays no part."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterable
-from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -141,11 +140,11 @@ class _CeleryWorker(Watched):
         self._turning = None
 
     def _turn_later(self, consumer: Any, replies: Replies, *, first: bool = False) -> None:
-        turn = partial(self._turn, consumer, replies, first)
-        # With no event loop the timer runs apart from the loop, and goes on if that hangs.
-        consumer.timer.call_after(
-            TURN_S, turn if consumer.hub else lambda: consumer.call_soon(turn)
-        )
+        call = self._turn, consumer, replies, first
+        if consumer.hub:
+            consumer.timer.call_after(TURN_S, call[0], call[1:])
+        else:  # This timer runs apart from the loop, and goes on if that hangs.
+            consumer.timer.call_after(TURN_S, consumer.call_soon, call)
 
     def _turn(self, consumer: Any, replies: Replies, first: bool) -> None:
         """On Celery's own loop, so that a loop which hangs renews no pause."""

@@ -28,8 +28,8 @@ __all__ = ["watch"]
 
 B = TypeVar("B")
 
-_CLIENT_BACK_OFF_S = 20.0
-"""redis-py's own retries, and Dramatiq's sleep before it tries an acknowledgement again."""
+_CLIENT_BACK_OFF_S = 10.0
+"""The longest sleep between redis-py's own retries."""
 _FOR_EVER_MS = 10**9
 """The self-exit has a deadline of its own."""
 
@@ -108,7 +108,7 @@ class _DramatiqWorker(Watched):
         self._kind = known_broker(broker)
         self.started = False
         self.led_by_parent = multiprocessing.parent_process() is not None
-        self.back_off_s = _CLIENT_BACK_OFF_S + dramatiq.worker.CONSUMER_RESTART_DELAY_SECS
+        self.back_off_s = max(_CLIENT_BACK_OFF_S, dramatiq.worker.CONSUMER_RESTART_DELAY_SECS)
         self.meter.event_loop, self.meter.any_job_may_block = running_loop(), True
         self.meter.prefetched = self._prefetched
         if self._kind:

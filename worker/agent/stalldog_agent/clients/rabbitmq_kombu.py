@@ -19,7 +19,10 @@ class KombuSession:
         """`like` is a Kombu connection, of which only the settings are used."""
         own = {"confirm_publish": False, "client_properties": {"connection_name": NAME}}
         options = {**like.transport_options, **own}
-        twin = like.clone(connect_timeout=timeout_s, heartbeat=0, transport_options=options)
+        tls = dict(like.ssl) if isinstance(like.ssl, dict) else like.ssl  # Kombu writes in it.
+        twin = like.clone(
+            connect_timeout=timeout_s, heartbeat=0, ssl=tls, transport_options=options
+        )
         self.blocked = False
         self._connection = connection = twin.transport.establish_connection()
         connection.sock.settimeout(timeout_s)
