@@ -29,9 +29,11 @@ TOOLS = ROOT / ".tools/field"
 NEST_APP = PLAIN_APP.with_name("nest.cjs")
 BULL = ["4.0.0", "4.2.1", "4.6.2", "4.8.5", "4.10.4", "4.12.9", "4.16.4"]
 BULLMQ = ["3.0.0", "3.10.4", "3.16.2", "4.0.0", "4.18.3", "5.0.0", "5.12.15", "5.34.10"]
-BULLMQ += ["5.40.5", "5.51.1", "5.76.11", "5.81.6", "6.0.11", "6.9.0"]
+BULLMQ += ["5.40.5", "5.51.1", "5.76.11", "5.81.6", "6.3.16", "6.9.0"]
 OLD_BULLMQ = ["5.1.12", "5.34.10", "5.41.9", "5.48.1", "5.49.2", "5.51.1"]
 """On either side of each thing that holding or rescue needs."""
+PARKS_ITSELF = "6.0.11"
+"""With or without the agent, it never fetches again after an outage."""
 NEST = {"@nestjs/common": "11.1.6", "@nestjs/core": "11.1.6", "rxjs": "7.8.2"}
 NEST |= {"@nestjs/bull": "11.0.4", "@nestjs/bullmq": "11.0.4", "reflect-metadata": "0.2.2"}
 PM2 = "7.0.4"
@@ -52,7 +54,7 @@ def once(folder, wanted, *command):
 
 @pytest.fixture(scope="session")
 def modules():
-    every = {"bull": [*BULL, "4.16.5"], "bullmq": BULLMQ + OLD_BULLMQ}
+    every = {"bull": [*BULL, "4.16.5"], "bullmq": [*BULLMQ, *OLD_BULLMQ, PARKS_ITSELF]}
     words = [f"{name}-{it}@npm:{name}@{it}" for name in every for it in sorted({*every[name]})]
     plainly = {**NEST, "bull": "4.16.5", "bullmq": "5.79.4", "ioredis": "5.10.1", "pm2": PM2}
     words += [f"{name}@{version}" for name, version in plainly.items()]
@@ -72,11 +74,11 @@ def runtime_of(name):
     return folder / "bin/node"
 
 
-def begin(row, library, version, runtime, checked, broker="Redis"):
+def begin(row, library, version, runtime, checked=None, broker="Redis"):
     said = subprocess.check_output([program(runtime), "--version"], text=True)
     runs_on = f"Bun {said.strip()}" if runtime == "bun" else f"Node {said[1:].split('.')[0]}"
     cells = {"Library": library, "Version": version, "Runs on": runs_on, "Broker": broker}
-    row("javascript", cells | {"Checked": checked})
+    return row("javascript", cells | ({"Checked": checked} if checked else {}))
 
 
 def fetch_connection(library, version):
@@ -107,6 +109,21 @@ def test_node_life(stack, row, modules, library, version, runtime):
     app = plain(stack, path, lines.connection, runtime, WATCHDOG_SETTLE="6s")
     lead_through_life(stack, app, lines, fetch_connection(library, version))
     assert stack.redis.keys("stalldog*") == []
+
+
+def test_node_a_version_that_an_outage_parks_is_healed_after_it(stack, row, modules):
+    cells = begin(row, "BullMQ", PARKS_ITSELF, "node")
+    cells["Checked"] = "an outage parks it, and it exits afterwards"
+    app = plain(stack, modules / f"bullmq-{PARKS_ITSELF}", Lines(stack).connection)
+    assert app.runs_a_job()
+    stack.redis_server.stop()
+    eventually(lambda: not app.health["shared"]["ok"])
+    app.stays_well()
+    stack.redis_server.start()
+    job = app.add()
+    assert app.wait() == 75
+    assert "(fetch_parked)" in app.log
+    assert stack.state(job) == "wait"
 
 
 @pytest.mark.parametrize(
@@ -175,7 +192,7 @@ def test_node_too_old(stack, row):
     app = plain(stack, MODULES / "bull4", runtime=runtime, QUEUES="store other")
     assert app.runs_a_job()
     (line,) = eventually(lambda: app.log).splitlines()
-    assert "no worker is watched: that needs Node 16 or later" in line
+    assert "no worker is watched: that needs Node 16.9 or later" in line
     assert get(app.url)[0] is None
     assert app.stop() == -signal.SIGTERM
 

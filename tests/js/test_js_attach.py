@@ -49,6 +49,7 @@ def test_it_learns_each_server_from_the_librarys_own_connection(stack):
     with redis.Redis("127.0.0.1", cluster_port) as client:
         client.execute_command("CLUSTER ADDSLOTSRANGE", 0, 16383)
     stack.redis.execute_command("ACL SETUSER app on >p@ss ~* &* +@all")
+    stack.redis.execute_command("ACL SETUSER default resetkeys ~bull:* ~app:*")
     stack.redis.set("app:bull:prefixed:meta-paused", 1)
     port = stack.redis_server.port
     servers = {"port": port, "tlsPort": tls_port, "clusterPort": cluster_port}

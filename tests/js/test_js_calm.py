@@ -1,12 +1,13 @@
 """Drills 3 to 6, 15, 16 and 33 in JavaScript: what is not its own fault heals nobody."""
 
 import signal
+import socket
 from pathlib import Path
 
 import psycopg
 import pytest
 
-from support.javascript import fleet, replica
+from support.javascript import PACKAGE, fleet, plain, replica, reserve_ports
 from support.net import get, reserve_port
 from support.stack import LONGER_THAN_A_STALL_S
 from support.waiting import eventually, throughout
@@ -46,6 +47,31 @@ def test_idle_busy_limited_paused_and_resized_workers_are_all_well(stack, runtim
     eventually(lambda: not worker.consumer("later"))
     assert worker.alive
     assert "unhealthy" not in worker.log
+
+
+def test_a_bull_queue_on_the_next_free_port_is_held_in_an_outage_and_drained_by_a_stop(stack):
+    first = reserve_ports(2)
+    stack.enter_context(socket.create_server(("127.0.0.1", first)))
+    variables = {"REDIS_URL": None, "REPLICA_ID": None, "WATCHDOG_HEALTH_PORT": first}
+    app = plain(stack, "bull4", QUEUES="", NODE_OPTIONS=None, **variables)
+    app.url = f"http://127.0.0.1:{first + 1}/health"
+    app.order("explicit", **{"from": str(PACKAGE / "src/index.js")})
+    identity = app.health["replica"]
+    assert identity["id"] == f"{socket.gethostname()}:{first + 1}"
+    assert (identity["first_port"], identity["attached"]) == (first, False)
+
+    jobs = [app.add("until", file="done") for _ in range(4)]
+    eventually(lambda: app.consumer()["in_flight"] == 3)
+    (stack.folder / "down").touch()
+    eventually(lambda: not app.health["shared"]["ok"])
+    (stack.folder / "done").touch()
+    eventually(lambda: app.consumer()["paused_reason"] == "dependency_down")
+    throughout(1, lambda: app.state(jobs[-1]) == "waiting", every_s=0.3)
+    (stack.folder / "down").unlink()
+    app.add(s=1)
+    eventually(lambda: len(stack.journal("start")) == 5)
+    assert app.stop() == 0
+    assert len(stack.journal("end")) == 5
 
 
 def test_drills_06_and_05_no_job_is_taken_or_spent_in_an_outage(stack):

@@ -1,6 +1,6 @@
 // An app that has never heard of Stalldog, on any version of Bull or BullMQ. Its own port takes orders
 // from the tests. Its syntax is that of Node 14.
-const { appendFileSync } = require("fs");
+const { appendFileSync, existsSync } = require("fs");
 const { createServer } = require("http");
 const threads = require("worker_threads");
 
@@ -13,7 +13,7 @@ const handlers = {
   wait: ({ s = 0 }) => sleep(1000 * s),
   compute: ({ s }) => void Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1000 * s),
   async until({ file }) {
-    while (!require("fs").existsSync(file)) await sleep(50);
+    while (!existsSync(file)) await sleep(50);
   },
   fail: () => Promise.reject(new Error("no good")),
 };
@@ -74,7 +74,7 @@ function serve(library) {
     pid: () => process.pid,
     listeners: () => process.eventNames().map((name) => [String(name), process.listenerCount(name)]),
     async explicit({ from, queue, options }) {
-      const dog = await (await import(from)).start();
+      const dog = await (await import(from)).start({ dependencies: { disk: () => !existsSync("down") } });
       if (!consumers[queue]) consumers[queue] = kit.consume(queue);
       dog.watch(consumers[queue], options);
     },

@@ -159,7 +159,9 @@ class PlainApp(Worker):
 
     def order(self, order, queue="store", **details):
         url = self._own_url + quote(json.dumps({"order": order, "queue": queue, **details}))
-        result = json.loads(eventually(lambda: get(url, 30)[1] or not self.alive)).get("result")
+        answer = eventually(lambda: get(url, 30)[1] or not self.alive)
+        assert answer is not True, "it has ended"
+        result = json.loads(answer).get("result")
         assert not (isinstance(result, dict) and "error" in result), result
         return result
 
@@ -239,8 +241,9 @@ def lead_through_life(stack, app, lines, dead, *, go_down=None, come_back=None):
     assert (lists["full"], lists["idle"]) == (1, 0)
     assert app.health["local"]["problems"] == []
     (stack.folder / "done").touch()
-    app.order("resume", "halted")
     eventually(lambda: len(stack.journal("end")) == 8 and not app.consumer("closing"))
+    # Some versions of BullMQ 5 ignore this until their loop has ended.
+    eventually(lambda: app.order("resume", "halted") or app.fetches("halted"), every_s=0.5)
 
     def redis_is_up():
         return app.health["shared"]["dependencies"]["redis"]["ok"]
@@ -254,8 +257,14 @@ def lead_through_life(stack, app, lines, dead, *, go_down=None, come_back=None):
     eventually(lambda: {app.state(job, queue) for queue, job in jobs.items()} == {"completed"})
     app.stays_well()
 
+    for _ in range(4):
+        app.add("until", "full", file="parked")
+    eventually(lambda: app.consumer("full")["in_flight"] == 3)
     lines.park(dead)
+    eventually(lambda: app.health["replica"]["phase"] == "draining")
+    (stack.folder / "parked").touch()
     assert app.wait() == 75
+    assert len(stack.journal("start")) == len(stack.journal("end")) == 13, "none is cut or begun"
     assert "(fetch_parked): no reply from queue store" in app.log
 
 

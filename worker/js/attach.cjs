@@ -3,7 +3,9 @@
 // that of Node 8.
 "use strict";
 
-const OLDEST_NODE = 16;
+const OLDEST_NODE = "16.9";
+const [major, minor] = process.versions.node.split(".").map(Number);
+const TOO_OLD = major < 16 || (major === 16 && minor < 9);
 const LONGEST_LOAD_MS = 5000;
 const MARK = Symbol.for("stalldog.attached");
 
@@ -26,9 +28,7 @@ function giveUp(reason) {
 
 /** @param {(agent: Agent) => void} use */
 function withAgent(use) {
-  if (parseInt(process.versions.node) < OLDEST_NODE) {
-    giveUp(`that needs Node ${OLDEST_NODE} or later, and this is ${process.version}`);
-  }
+  if (TOO_OLD) giveUp(`that needs Node ${OLDEST_NODE} or later, and this is ${process.version}`);
   if (off) return Promise.resolve();
   // Compiled only now, since an older Node cannot parse it.
   loading = loading || Promise.resolve().then(() => require("./src/attach/load.cjs"));
@@ -155,7 +155,7 @@ try {
     Object.defineProperty(process, MARK, { value: true });
     whenAssigned("processFn", onProcessor);
     whenAssigned("_initializingProcess", onProcess);
-    if (parseInt(process.versions.node) >= OLDEST_NODE) followThreads();
+    if (!TOO_OLD) followThreads();
   }
 } catch (error) {
   giveUp(error);

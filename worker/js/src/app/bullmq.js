@@ -194,6 +194,7 @@ function wrapProcessing(worker, consumer, stirred, prefix) {
   wrap(worker, "nextJobFromJobData", async (nextJobFromJobData, ...values) => {
     consumer.fetched();
     const job = await nextJobFromJobData(...values);
+    if (consumer.heldBecause && !hasMarkers(worker)) worker.drained = false; // Or it would wait, and so take a job.
     if (job && gate.holds) {
       counted.add(job);
       gate.busy++;

@@ -94,7 +94,11 @@ export class Broker {
   async #runOnce() {
     const [{ orders, data, threads }, { heartbeat }] = [this.#monitor, this];
     if (this.name === FIRST_BROKER) {
-      await this.#step("reading the watchdog's orders", () => readOrders(this.#redis, data, orders));
+      // The app's Redis user may have no right to our keys, which a guest can do without.
+      const unlessForbidden = (/** @type {Error} */ error) => {
+        if (heartbeat || !error.message.startsWith("NOPERM")) throw error;
+      };
+      await this.#step("reading the watchdog's orders", () => readOrders(this.#redis, data, orders).catch(unlessForbidden));
     }
     if (heartbeat) {
       /** @param {import("../messages.js").Held} note */
