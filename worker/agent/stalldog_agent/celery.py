@@ -106,9 +106,7 @@ class _CeleryWorker(Watched):
         if gevent and gevent.is_module_patched("socket") and (hub := running_loop()):
             self.meter.event_loop, self.meter.any_job_may_block = hub, True
         else:
-            self.give_no_signal(
-                "a task can hold up its loop, which shows only where gevent patches"
-            )
+            self.give_no_signal("of the green pools, only gevent's shows when a task blocks it")
 
     def connected(self, consumer: Any) -> None:
         if self._connected_before:

@@ -151,9 +151,8 @@ class _DramatiqWorker(Watched):
         with self.hook():
             limit_s, meter = self._limit_s(message), self.meter
             name, now = message.actor_name, time.monotonic()
-            job = RunningJob(
-                message.message_id, name, now, None if limit_s == math.inf else limit_s
-            )
+            timeout_s = None if limit_s == math.inf else limit_s
+            job = RunningJob(message.message_id, name, now, timeout_s)
             if meter.memory and (limit_s := limit_s or meter.untimed_limit_s):
                 job.slot = meter.memory.add_job(meter.queue, job.id, name, now + limit_s)
             self._jobs[id(message)] = job
