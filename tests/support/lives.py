@@ -93,8 +93,9 @@ class Life:
 
     @property
     def all_done(self):
+        """A job whose acknowledgement an outage has cut off may run twice."""
         path = self._stack.folder / f"{self.queue}.done"
-        return path.exists() and path.stat().st_size == self.sent
+        return path.exists() and path.stat().st_size >= self.sent
 
     @property
     def health(self):
