@@ -149,6 +149,10 @@ def test_a_redis_that_refuses_every_fetch_is_no_stall(stack):
     eventually(lambda: not app.health["shared"]["ok"])
     stack.redis.replicaof("no", "one")
     eventually(lambda: app.health["shared"]["ok"])
+    stack.redis.config_set("maxmemory", 1)
+    assert "OOM" in eventually(lambda: app.health["shared"]["dependencies"]["redis"]["error"])
+    stack.redis.config_set("maxmemory", 0)
+    eventually(lambda: app.health["shared"]["ok"])
 
     stack.redis.set("bull:store:wait", "not a list")
     eventually(lambda: "fetching jobs of store" in problems(app))

@@ -150,17 +150,18 @@ def test_pid_1_outlives_a_pause_and_leaves_when_its_event_loop_is_blocked(site, 
     assert worker.log.index('"event":"start"') < worker.log.index("unhealthy")
 
 
-def test_an_attached_worker_says_what_else_its_container_runs(site):
+@pytest.mark.parametrize(("how", "parents"), [("timeout 600", ["timeout", "sh"]), ("exec", [])])
+def test_an_attached_worker_says_what_else_its_container_runs(site, how, parents):
     (node, app), mounts = in_container("node", "plain.cjs")
     variables = {"NODE_OPTIONS": "--require /clone/worker/js/attach.cjs", "QUEUES": "store"}
     variables |= {"LIBRARY": "bull4", "CONNECTION": json.dumps({"host": site.redis.name})}
-    command = ["sh", "-c", f"sleep 600 & timeout 600 {node} {app}; exit"]
+    command = ["sh", "-c", f"sleep 600 & {how} {node} {app}; exit"]
     options = {"entrypoint": command, "volumes": mounts, "environment": variables}
     worker = site.run("worker", None, image="redis:7", **options)
     worker.logs(WATCHES)
     ask = ("wget", "-qO-", "http://127.0.0.1:4002/health")
     answer = eventually(lambda: worker.handle.exec_run(ask)[1], every_s=0.5)
-    expected = {"parents": ["timeout", "sh"], "beside": ["sleep"], "detached": False}
+    expected = {"parents": parents, "beside": ["sleep"], "detached": False}
     assert json.loads(answer)["replica"]["container"] == expected
 
 

@@ -51,10 +51,11 @@ test("beside it in a container are neither its own children nor what its jobs le
     [9, "exec", 0, 9, 60],
     [10, "cron", 1, 2, 3],
   ];
-  const processes = new Map(rows.map(([pid, name, parent, session, bornTick]) => [pid, { name, parent, session, bornTick }]));
-  assert.deepEqual(placeAmong(processes, 3, 10), { parents: ["manager", "init"], beside: ["cron", "web"], detached: false });
-  assert.deepEqual(placeAmong(processes, 1, 10), { parents: [], beside: [], detached: false });
-  assert.equal(placeAmong(processes, 9, 10), null);
+  const processes = new Map(rows.map(([pid, name, parent, group, bornTick]) => [pid, { name, parent, group, bornTick }]));
+  assert.deepEqual(placeAmong(processes, 3, 10, 5), { parents: ["manager", "init"], beside: ["cron", "web"], detached: false });
+  assert.deepEqual(placeAmong(processes, 1, 10, 0), { parents: [], beside: [], detached: false });
+  assert.deepEqual(placeAmong(processes, 3, 30, 20).beside, ["child", "cron", "web"], "one that a shell left to it");
+  assert.equal(placeAmong(processes, 9, 10, 5), null);
 });
 
 test("a job has time left within its timeout, if it began early enough", () => {

@@ -300,7 +300,9 @@ def test_a_workers_own_variables_are_kept_and_no_token_in_them_is_copied(init):
     variables = {name: it["environment"] for name, it in services.items()}
     assert variables["plain"]["NODE_OPTIONS"] == f"{LOADER} --max-old-space-size=512 -r ./a$b.js"
     assert variables["reference"]["NODE_OPTIONS"] == f"{LOADER} --title=hunter2 -r ./a"
-    assert variables["dotenv"]["BUN_OPTIONS"].endswith("attach.cjs --title=hunter2")
+    # With a space in place of the first "=", `bun run` would only print its help.
+    preload = "--preload=/stalldog-loader/attach.cjs"
+    assert variables["dotenv"]["BUN_OPTIONS"] == f"{preload} --title=hunter2"
     assert variables["empty"]["PYTHONPATH"] == "/stalldog/python"
     for name in "literal", "default", "inline", "env-file", "in-a-path":
         assert "may hold a secret, so it is left alone" in done.note(name)

@@ -40,6 +40,7 @@ def agent(
         raise Failure(f"cannot write the agent to {folder}: {error.strerror}") from None
     say(f"PYTHONPATH={folder}/python")
     say(f"NODE_OPTIONS=--require {folder}/node/attach.cjs")
+    say(f"BUN_OPTIONS=--preload={folder}/node/attach.cjs")
 
 
 def write_agent(folder: Path) -> None:

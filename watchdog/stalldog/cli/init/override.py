@@ -23,7 +23,7 @@ _LOADER = "/stalldog-loader/attach.cjs"
 _ATTACH = {
     "Python": ("PYTHONPATH", f"{_AGENT}/python"),
     "Node": ("NODE_OPTIONS", f"--require {_LOADER}"),
-    "Bun": ("BUN_OPTIONS", f"--preload {_LOADER}"),
+    "Bun": ("BUN_OPTIONS", f"--preload={_LOADER}"),
 }
 # Node does not start if a file in --require is missing. This one comes with the override itself.
 _LOADER_TEXT = f"""\

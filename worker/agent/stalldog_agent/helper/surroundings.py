@@ -17,6 +17,7 @@ _NAMES_SHOWN = 20
 class Entry(NamedTuple):
     name: str
     parent: int
+    group: int
     session: int
     born: int
     """In clock ticks since boot."""
@@ -34,8 +35,9 @@ def entry_of(pid: int) -> Entry | None:
     fields = tail.split()
     if not fields or fields[0] == "Z":
         return None
-    parent, session, flags, born = (int(fields[place]) for place in (1, 3, 6, 19))
-    return Entry(head.partition("(")[2], parent, session, born, bool(flags & _FORKED_NO_EXEC))
+    parent, group, session, flags, born = (int(fields[place]) for place in (1, 2, 3, 6, 19))
+    name = head.partition("(")[2]
+    return Entry(name, parent, group, session, born, bool(flags & _FORKED_NO_EXEC))
 
 
 def all_processes() -> dict[int, Entry]:
@@ -107,14 +109,14 @@ class Surroundings:
         own = line_of(self._top, processes)
         if own[-1:] != [1]:
             return None
-        session, beside = processes[self._top].session, set()
+        group, beside = processes[self._top].group, set()
         for pid in processes.keys() - own:
             line = line_of(pid, processes)
             if not self._inherited.isdisjoint(line):
                 beside.add(processes[pid].name)
             elif line[-1] == 1 and self._top not in line:
                 eldest = processes[line[-2]]
-                left_by_a_job = eldest.session == session and eldest.born > self._born
+                left_by_a_job = eldest.group == group and eldest.born > self._born
                 if line[-2] in own or not left_by_a_job:
                     beside.add(processes[pid].name)
         parents = [processes[pid].name for pid in own[1:]]

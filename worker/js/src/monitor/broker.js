@@ -1,7 +1,7 @@
 // One Redis that holds queues, and what the monitor does there at each beat. An error of one step
 // ends no other, and is no outage.
 import { realS } from "../clock.js";
-import { ReplyError, causeOfRedisError } from "../outages.js";
+import { causeOfRedisError } from "../outages.js";
 import { describe } from "../text.js";
 import { BEAT_MS, Heartbeat } from "./heartbeat.js";
 import { readOrders } from "./orders/by-redis.js";
@@ -108,7 +108,7 @@ export class Broker {
       await this.#step("the heartbeat", () => heartbeat.beat(onLost));
       await this.#step("rescuing jobs", () => heartbeat.rescue());
     } else {
-      await this.#refuseIfReadOnly();
+      await this.#tryAWrite();
     }
     await this.#step("reading the wait lists", () => this.#readWaitLists());
   }
@@ -122,12 +122,10 @@ export class Broker {
     this.#monitor.problems.note(this.name === FIRST_BROKER ? task : `${task} in ${this.name}`, error);
   }
 
-  /** A heartbeat would be refused there, as every fetch is. A probe that only reads has to ask. */
-  async #refuseIfReadOnly() {
-    const info = await this.#redis.command("INFO", "replication").catch(unlessOutage);
-    if (!/^role:slave\r?$/m.test(info) || !/^(slave|replica)_read_only:1/m.test(info)) return;
-    this.#redis.hangUp(); // Its name may stand for the new master by now.
-    throw new ReplyError("READONLY it is a replica");
+  /** It writes nothing. A Redis that is full or read-only still refuses it, as it does every fetch. */
+  async #tryAWrite() {
+    const key = `${this.#monitor.data.settings.namespace}:v1:nothing`;
+    await this.#redis.command("SET", key, "", "XX").catch(unlessOutage);
   }
 
   async #readWaitLists() {

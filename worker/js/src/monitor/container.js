@@ -3,13 +3,17 @@ import { existsSync, readFileSync, readdirSync } from "node:fs";
 
 const MARKS = ["/.dockerenv", "/run/.containerenv"];
 const MOST_NAMES = 20;
+const TICKS_A_SECOND = 100;
 
-/** @typedef {{ name: string, parent: number, session: number, bornTick: number }} Entry */
+/** @typedef {{ name: string, parent: number, group: number, bornTick: number }} Entry */
 
 const agentBornTick = entryOf("thread-self")?.bornTick ?? Infinity;
 
-/** @returns {import("../../stalldog.js").Container | null} */
-export function readContainer() {
+/**
+ * @param {import("../messages.js").MonitorData["origin"]} origin
+ * @returns {import("../../stalldog.js").Container | null}
+ */
+export function readContainer({ inCluster, begunAtS }) {
   if (!MARKS.some(existsSync)) return null;
   /** @type {Map<number, Entry>} */
   const processes = new Map();
@@ -17,15 +21,18 @@ export function readContainer() {
     const entry = /^\d+$/.test(name) && entryOf(name);
     if (entry) processes.set(Number(name), entry);
   }
-  return placeAmong(processes, process.pid, agentBornTick);
+  // Under `cluster` a sibling that was started again looks just like what a job left behind.
+  const agentTick = inCluster ? Infinity : agentBornTick;
+  return placeAmong(processes, process.pid, agentTick, Math.ceil(begunAtS * TICKS_A_SECOND));
 }
 
 /**
  * @param {Map<number, Entry>} processes
  * @param {number} own
  * @param {number} sinceTick When the agent began.
+ * @param {number} programTick When the app did. An older child is a shell's, as in `web & exec worker`.
  */
-export function placeAmong(processes, own, sinceTick) {
+export function placeAmong(processes, own, sinceTick, programTick) {
   const entry = (/** @type {number} */ pid) => /** @type {Entry} */ (processes.get(pid));
   const lineOf = (/** @type {number} */ pid) => {
     /** @type {number[]} */
@@ -38,9 +45,10 @@ export function placeAmong(processes, own, sinceTick) {
 
   const beside = [...processes.keys()].filter((pid) => {
     const line = lineOf(pid);
-    if (ownLine.includes(pid) || line.includes(own) || line.at(-1) !== 1) return false;
+    if (ownLine.includes(pid) || line.at(-1) !== 1) return false;
+    if (line.includes(own)) return entry(line[line.indexOf(own) - 1]).bornTick <= programTick;
     const eldest = line[line.length - 2];
-    const leftByAJob = entry(eldest).session === entry(own).session && entry(eldest).bornTick > sinceTick;
+    const leftByAJob = entry(eldest).group === entry(own).group && entry(eldest).bornTick > sinceTick;
     return ownLine.includes(eldest) || !leftByAJob;
   });
   const names = [...new Set(beside.map((pid) => entry(pid).name))].sort();
@@ -56,8 +64,8 @@ function entryOf(folder) {
     const stat = readFileSync(`/proc/${folder}/stat`, "utf8");
     const nameEnd = stat.lastIndexOf(")");
     const fields = stat.slice(nameEnd + 2).split(" ");
-    const [parent, session, bornTick] = [1, 3, 19].map((position) => Number(fields[position]));
-    return fields[0] === "Z" ? null : { name: stat.slice(stat.indexOf("(") + 1, nameEnd), parent, session, bornTick };
+    const [parent, group, bornTick] = [1, 2, 19].map((position) => Number(fields[position]));
+    return fields[0] === "Z" ? null : { name: stat.slice(stat.indexOf("(") + 1, nameEnd), parent, group, bornTick };
   } catch {
     return null;
   }
