@@ -90,6 +90,15 @@ def test_a_full_redis_is_an_outage_though_it_writes_nothing(stack, app):
     assert "maxmemory" in error
 
 
+def test_a_dead_connection_of_the_probes_own_is_no_outage(app):
+    worker = app.start([*app.celery_worker, "--concurrency", 1], WATCHDOG_MODE="self-exit")
+    assert app.works("celery")
+    eventually(lambda: app.health()["shared"]["ok"])
+    app.proxy.park_all()
+    assert worker.wait() == 75
+    assert "is down" not in worker.log
+
+
 def test_a_redis_user_with_no_right_to_our_keys_is_no_problem(stack, app):
     stack.redis.execute_command("ACL", "SETUSER", "default", "resetkeys", "~rq:*")
     worker = app.start(app.rq_worker)

@@ -9,6 +9,7 @@ import pytest
 from support.javascript import APP, Lines, attaching, plain, problems, program
 from support.net import get, reserve_port
 from support.stack import LONGER_THAN_A_STALL_S
+from support.stock_app import DeadFetchProxy
 from support.waiting import eventually
 
 WITHOUT_US = {"NODE_OPTIONS": None, "BUN_OPTIONS": None}
@@ -140,6 +141,16 @@ def test_rescue_is_opt_in(stack):
     dead.kill()
     eventually(lambda: len(stack.journal("start")) == 2)
     assert "rescued from dead" in rescuer.log
+
+
+def test_a_dead_connection_of_the_probes_own_is_no_outage(stack):
+    proxy = stack.closing(DeadFetchProxy(stack.redis_server.port))
+    app = plain(stack, "bullmq5", {"host": "127.0.0.1", "port": proxy.port})
+    eventually(app.fetches)
+    eventually(lambda: app.health["shared"]["dependencies"])
+    proxy.park_all()
+    assert app.wait() == 75
+    assert "redis is down" not in app.log
 
 
 def test_a_redis_that_refuses_every_fetch_is_no_stall(stack):

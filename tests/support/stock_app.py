@@ -91,26 +91,33 @@ class DeadFetchProxy(Proxy):
     """After `park_one`, the next connection to carry a blocking fetch goes dead, and stays open."""
 
     def __init__(self, to_port):
-        self._to_park = []
+        self._to_park, self._requests = [], []
         super().__init__(to_port)
 
     def park_one(self):
         self._to_park.append(True)
 
+    def park_all(self):
+        """Every connection that is open now, as when a firewall forgets them."""
+        for connection in list(self._requests):
+            connection.dead = True
+
     def _pump(self, source, sink, is_reply):
-        super()._pump(source if is_reply else _Mortal(source, self._to_park), sink, is_reply)
+        if not is_reply:
+            self._requests.append(source := _Mortal(source, self._to_park))
+        super()._pump(source, sink, is_reply)
 
 
 class _Mortal:
     def __init__(self, connection, to_park):
-        self._connection, self._to_park, self._dead = connection, to_park, False
+        self._connection, self._to_park, self.dead = connection, to_park, False
         self.shutdown, self.close = connection.shutdown, connection.close
 
     def recv(self, size):
         while data := self._connection.recv(size):
             if self._to_park and _FETCH.search(data):
-                self._dead = self._dead or self._to_park.pop()
-            if not self._dead:
+                self.dead = self.dead or self._to_park.pop()
+            if not self.dead:
                 break
         return data
 

@@ -16,7 +16,7 @@ from dramatiq.middleware import TimeLimit
 from . import threads
 from .adapter.dramatiq_brokers import known_broker
 from .adapter.dramatiq_consumers import is_for_delays
-from .adapter.process import _finish, as_command, attach_with_broker
+from .adapter.process import as_command, attach_with_broker, finish
 from .adapter.watched import Checks, Watched, as_checks, seconds
 from .clients.outages import is_redis_error
 from .contract import WaitList
@@ -199,7 +199,7 @@ class _DramatiqWorker(Watched):
 
         def stop() -> None:
             self.worker.stop(timeout=_FOR_EVER_MS)
-            _finish()  # A child of `multiprocessing` runs no `atexit` handler.
+            finish()  # A child of `multiprocessing` runs no `atexit` handler.
 
         if hub := self.meter.event_loop:  # Only a greenlet may wait for greenlets.
             hub.call_soon_threadsafe(_thread.start_new_thread, stop, ())

@@ -168,7 +168,7 @@ def as_command() -> Iterator[None]:
 
 
 @atexit.register
-def _finish() -> None:
+def finish() -> None:
     if _process:
         _process.finish()
 

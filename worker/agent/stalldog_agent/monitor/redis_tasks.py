@@ -9,6 +9,7 @@ from functools import partial
 from redis.exceptions import NoPermissionError
 
 from ..clients.connect import Scripts, run_script, sync_client
+from ..clients.outages import may_pass
 from ..contract import WaitList
 from ..helper.shared_memory import SharedMemory
 from ..orders.by_redis import read_orders
@@ -26,6 +27,7 @@ class RedisTasks:
         self._problems = problems
         self._url = heartbeat.settings.redis_url or ""
         self._redis = sync_client(self._url, TIMEOUT_S)
+        self._connected = False
 
     def scripts(self, timeout_s: float) -> Scripts:
         """On a new connection."""
@@ -37,15 +39,10 @@ class RedisTasks:
         if heartbeat.has_ended:
             return
         try:
-            # The app's Redis user may have no right to our keys, which a guest can do without.
-            forbidden = suppress(*(() if settings.writes else (NoPermissionError,)))
-            with step("reading the watchdog's orders", redis), forbidden:
-                read_orders(redis, settings, heartbeat.boot_id, orders)
             if not settings.writes:
-                with step("the probe of redis", redis), forbidden:
-                    # It writes nothing, and a Redis that is full or read-only still refuses it.
-                    redis.set(heartbeat.keys.nothing, "", xx=True)
-                return
+                return self._only_look(orders)
+            with step("reading the watchdog's orders", redis):
+                read_orders(redis, settings, heartbeat.boot_id, orders)
             if settings.heartbeat_lease_s is None:
                 heartbeat.lease_s = min(10.0, max(3.0, orders.timings.frozen_after_s / 2))
             with step("the heartbeat", redis):
@@ -60,3 +57,21 @@ class RedisTasks:
             orders.cannot_tell("redis")
             self.wait_lists = ()
             raise
+
+    def _only_look(self, orders: StandingOrders) -> None:
+        redis, heartbeat, step = self._redis, self._heartbeat, self._problems.of_step
+        was_connected, self._connected = self._connected, False
+        # The app's Redis user may have no right to our keys, which a guest can do without.
+        forbidden = suppress(NoPermissionError)
+        try:
+            with step("reading the watchdog's orders", redis), forbidden:
+                read_orders(redis, heartbeat.settings, heartbeat.boot_id, orders)
+            with step("the probe of redis", redis), forbidden:
+                # It writes nothing, and a Redis that is full or read-only still refuses it.
+                redis.set(heartbeat.keys.nothing, "", xx=True)
+        except Exception as error:
+            if not (was_connected and may_pass(error)):
+                raise
+            # What has killed the worker's connection may have killed ours. That is no outage.
+            self._only_look(orders)
+        self._connected = True

@@ -62,7 +62,10 @@ export class Broker {
   async run() {
     while (!this.#stopped && !this.heartbeat?.signedOff) {
       const [startedS, askers] = [realS(), this.#askers.splice(0)];
-      const result = await this.#runOnce().then(
+      // What has killed the worker's connection may have killed ours. That is no outage.
+      const mayRetry = !this.heartbeat && this.reading.read()?.ok;
+      const attempt = () => this.#runOnce();
+      const result = await (mayRetry ? attempt().catch(attempt) : attempt()).then(
         () => ({ error: null }),
         (error) => {
           if (this.name === FIRST_BROKER) this.#monitor.orders.cannotTell("redis");
