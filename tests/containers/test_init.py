@@ -28,6 +28,43 @@ require("node:net").createServer().listen(4002, async () => {
 });
 """
 
+REGISTRY = """
+import gzip, hashlib, http.server, json
+
+def part(kind, body):
+    digest = "sha256:" + hashlib.sha256(body).hexdigest()
+    files[digest] = body
+    return {"mediaType": DOCKER + kind, "size": len(body), "digest": digest}
+
+DOCKER, files, layer = "application/vnd.docker.", {}, bytes(1024)
+MANIFEST = DOCKER + "distribution.manifest.v2+json"
+layers = {"type": "layers", "diff_ids": ["sha256:" + hashlib.sha256(layer).hexdigest()]}
+settings = {"os": "linux", "config": {"Env": ["PYTHONPATH=/app/own"]}, "rootfs": layers}
+manifest = json.dumps({
+    "schemaVersion": 2,
+    "mediaType": MANIFEST,
+    "config": part("container.image.v1+json", json.dumps(settings).encode()),
+    "layers": [part("image.rootfs.diff.tar.gzip", gzip.compress(layer))],
+}).encode()
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        body = files.get(self.path.rpartition("/")[2], manifest)
+        self.send_response(200)
+        self.send_header("Content-Type", MANIFEST)
+        self.send_header("Content-Length", len(body))
+        self.send_header("Docker-Content-Digest", "sha256:" + hashlib.sha256(body).hexdigest())
+        self.end_headers()
+        self.wfile.write(body * (self.command == "GET"))
+
+    do_HEAD = do_GET
+
+server = http.server.ThreadingHTTPServer(("", 5000), Handler)
+print("serving")
+server.serve_forever()
+"""
+"""A stand-in for a registry, with one empty image."""
+
 
 def project(image):
     (node, _), mounts = in_container("node")
@@ -133,3 +170,19 @@ def test_init_runs_from_the_image_on_what_compose_prints(site, tmp_path):
     assert services["mail"]["environment"]["PYTHONPATH"] == "/stalldog/python"
     probes = services["watchdog"]["environment"]["WATCHDOG_SERVICES"]
     assert probes == "mail.depends=tcp://redis.example.com:6379"
+
+
+def test_init_pulls_an_image_to_keep_what_it_sets(site, tmp_path):
+    registry = site.run("registry", ["python", "-c", REGISTRY], ports={5000: ("127.0.0.1", None)})
+    registry.logs("serving")
+    registry.handle.reload()
+    image = f"127.0.0.1:{registry.handle.ports['5000/tcp'][0]['HostPort']}/shop"
+    images = {"worker": image, "unknown": "127.0.0.1:1/shop"}
+    services = {name: {"image": it, "command": "rq worker"} for name, it in images.items()}
+    (tmp_path / "compose.yaml").write_text(json.dumps({"services": services}))
+
+    said = site.enter_context(Attached(site.engine, tmp_path)).init("--image", site.image)
+
+    site.engine.client.images.remove(image)
+    assert "/stalldog/python:/app/own" in (tmp_path / "compose.stalldog.yaml").read_text()
+    assert "- unknown: Could not inspect its image" in said

@@ -95,3 +95,31 @@ def test_under_celery_multi_which_starts_nothing_again(stack):
     one_is_replaced(app, watchdog, "celery")
     assert pids() == before
     assert [len(children(pid)) for pid in before] == [2, 2], "a pool child and a helper"
+
+
+def test_a_worker_that_would_replace_itself_heeds_a_stop_and_its_first_folder(stack):
+    app = StockApp(stack)
+    (stack.folder / "source").mkdir()
+    command = [app.python, "-m", "celery", "--workdir", "source", *app.celery_worker[3:], "-c", 2]
+    daemon = ["sh", "-c", f"{line(command)} & echo $! >pid"]
+    app.start(daemon, WATCHDOG_MODE="self-exit").wait()
+    pid = int((stack.folder / "pid").read_text())
+    stack.callback(lambda: is_running(pid) and os.kill(pid, signal.SIGKILL))
+
+    def replica():
+        return app.health().get("replica", {})
+
+    assert app.works("celery")
+    first = replica()["boot_id"]
+    app.proxy.park_one()
+    eventually(lambda: replica().get("boot_id", first) != first)
+    assert app.works("celery")
+
+    done = app.send("celery", "import os, time\nwhile not os.path.exists('go'): time.sleep(0.1)")
+    eventually(lambda: app.health()["local"]["consumers"][0]["in_flight"])
+    app.proxy.park_one()
+    eventually(lambda: replica()["phase"] == "draining")
+    os.kill(pid, signal.SIGTERM)
+    (stack.folder / "source/go").touch()
+    eventually(lambda: not is_running(pid))
+    assert done.exists()

@@ -60,8 +60,9 @@ class Process:
             self.signal(signal.SIGSTOP)
             family = [self.pid]
             with contextlib.suppress(OSError):
-                family[:0] = children(self.pid)
-            for pid in family:
+                for pid in family:
+                    family += children(pid)
+            for pid in reversed(family):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
         self.wait()

@@ -340,6 +340,19 @@ def test_no_worker_is_left_without_a_restart_policy(init):
     assert services["kept"]["restart"] == "unless-stopped"
 
 
+def test_a_guess_that_is_never_to_be_restarted_is_left_alone(init):
+    once = {"image": "shop", "command": "node worker.js --once", "restart": "no"}
+    worker = {"image": "shop", "command": "rq worker", "environment": {"PASSWORD": "k7$Vq9xTz"}}
+    write("compose.yaml", json.dumps({"services": {"once": once, "worker": worker}}))
+
+    done = init()
+
+    assert attached() == {"worker"}
+    assert "its restart policy is no" in done.note("once")
+    assert "It has no value for 1 variable" in done.said
+    assert "Vq9xTz" not in done.said
+
+
 def test_it_fits_in_with_the_projects_networks_names_and_ports(init):
     write(
         "compose.yaml",

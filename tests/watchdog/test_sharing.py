@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from stalldog.config import load
-from stalldog.decide.facts import Endpoint, Observation, Replica, Sample, Trouble
+from stalldog.decide.facts import Endpoint, Observation, Recheck, Replica, Sample, Trouble
 from stalldog.decide.healing.govern import choose_method
 from stalldog.decide.healing.heals import Method
 from stalldog.decide.policy import Policy
@@ -50,6 +50,8 @@ def rounds(replica, *answers, limits=LIMITS):
         (["node"], ["node"], False, "exit", False),
         (["entrypoint.sh"], ["gunicorn"], True, "in place, with no policy", False),
         (["bash"], ["node"], False, "none", False),
+        (["uvicorn"], [], True, "in place, with no policy", False),
+        (["rc.init", "s6-svscan"], ["s6-supervise"], True, "exit", True),
     ],
 )
 def test_the_smallest_heal(parents, beside, replaceable, way_out, restarts):
@@ -107,6 +109,84 @@ def test_processes_are_found_by_their_neighbours_and_kept_for_a_start_grace():
     assert names(processes, 44) == ["app-1", "app-1:4004"]
     assert names(processes, 46) == ["app-1:4004"]
     assert names(processes, 86) == ["app-1"], "with none left, the first port stands for them all"
+
+
+def taking(queue):
+    return (Consumer(queue, True, False, 1, 0, 0, fetch_silence_s=0, fetch_every_s=1),)
+
+
+@pytest.mark.parametrize(
+    ("survivors_queues", "survivor_began_at", "missed"),
+    [("mail", -9, True), ("mail,video", -9, False), ("mail", 20, False)],
+)
+def test_a_dead_process_is_missed_if_no_other_has_its_queue(
+    survivors_queues, survivor_began_at, missed
+):
+    processes, later = Processes(LIMITS), replace(FIRST, port=4003)
+    processes.note(WHOLE, later, health(taking("video"), first_port=4002), 0)
+    survivor = health(taking(survivors_queues), first_port=4002)
+    processes.note(WHOLE, FIRST, survivor, survivor_began_at + survivor.replica.uptime_s)
+    assert names(processes, 100) == ["app-1", *["app-1:4003"] * missed]
+
+
+def test_a_replica_that_its_runtime_moves_to_another_port_is_still_one():
+    processes = Processes(LIMITS)
+    processes.note(WHOLE, FIRST, health(first_port=4002), 0)
+    assert names(processes, 1, [replace(WHOLE, endpoint=replace(FIRST, port=5000))]) == ["app-1"]
+
+
+class Pair:
+    """Two processes of one container in self-exit, of which the second has been granted an exit."""
+
+    def __init__(self):
+        self.memory, self.now, self.alerts = Memory(), 0, []
+        first = replace(WHOLE, one_of_several=True)
+        self.replicas = [first, replace(first, key="c:4003", name="app-1:4003", part_of="c")]
+        parked = dataclasses.replace(taking("q")[0], fetch_silence_s=99)
+        self.answers = [health(taking("q")), health((parked,))]
+        while not any(heal.stage == "granted" for heal in self.memory.heals):
+            self.run(2)
+        self.answers[1] = None
+
+    def run(self, seconds):
+        for _ in range(seconds // 2):
+            self.now = now = self.now + 2
+            samples = {
+                it.key: Sample(now, answer, None if answer else Trouble.REFUSED, "", it.incarnation)
+                for it, answer in zip(self.replicas, self.answers, strict=False)
+            }
+            seen = Observation(
+                now=now,
+                replicas=tuple(replace(it, seen_at=now) for it in self.replicas),
+                samples=samples,
+                rechecked={"c:4003": Recheck(now - 1, now - 1)},
+            )
+            decision = decide(self.memory, seen, Policy(configured=Mode.SELF_EXIT), LIMITS)
+            self.memory = decision.memory
+            self.alerts += [f"{it.event} {it.incident.kind}" for it in decision.alerts]
+
+
+def test_a_process_that_a_heal_has_lost_stays_an_open_alert():
+    pair = Pair()
+    pair.run(40)
+    del pair.replicas[1]
+    pair.run(200)
+    assert "firing heal_failed" in pair.alerts
+    assert not [it for it in pair.alerts if it.startswith("resolved")]
+
+
+def test_processes_that_end_together_are_one_heal_however_long_the_last_one_takes():
+    pair = Pair()
+    pair.answers[0] = health(taking("q"), drain_left_s=8)
+    draining = dataclasses.replace(pair.answers[0].replica, phase="draining")
+    pair.answers[0] = dataclasses.replace(pair.answers[0], replica=draining)
+    pair.run(40)
+    del pair.replicas[1]
+    pair.run(200)
+    pair.replicas[0] = replace(pair.replicas[0], incarnation="2", exit_code=75)
+    pair.run(2)
+    assert "firing heal_failed" not in pair.alerts
+    assert len(pair.memory.heals) == 1
 
 
 def test_a_port_that_is_mapped_or_is_a_target_itself_is_not_followed():

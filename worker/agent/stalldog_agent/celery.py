@@ -165,6 +165,9 @@ class _CeleryWorker(Watched):
     def look(self) -> None:
         worker, state = self._worker, self._worker.state
         asked = (state.should_stop, state.should_terminate)
+        self.told_to_stop = any(
+            code not in (None, SELF_EXIT_CODE) and code is not False for code in asked
+        )
         self.closing = worker.blueprint.state != bootsteps.RUN or any(
             code is not None and code is not False for code in asked
         )

@@ -76,6 +76,7 @@ class _RqWorker(Watched):
         self._wrap(worker, "dequeue_job_and_maintain_ttl", self._dequeue)
         self._wrap(worker, "run_maintenance_tasks", self._maintain)
         self._wrap(worker, "handle_warm_shutdown_request", self._close)
+        self._wrap(worker, "request_force_stop", self._force_stop)
         self._wrap(worker, "teardown", self._close)
         if self._has_own_loop:
             self._wrap(worker.connection, "blpop", partial(self._block, 1))
@@ -163,6 +164,7 @@ class _RqWorker(Watched):
         self, maintain: Callable[..., object], /, *arguments: Any, **options: Any
     ) -> object:
         """It runs the failure callbacks of abandoned jobs, which may take their time."""
+        self.started = True
         self.meter.pause("maintenance", _KILLS_AFTER_S * 10)
         try:
             return maintain(*arguments, **options)
@@ -173,11 +175,17 @@ class _RqWorker(Watched):
         self.closing = True
         return close(*arguments, **options)
 
+    def _force_stop(self, stop: Callable[..., object], /, *arguments: Any) -> object:
+        """RQ's handler of a second signal. The first may have been ours."""
+        self.told_to_stop = True
+        return stop(*arguments)
+
     def look(self) -> None:
         if not self._missing and self._worker.get_state() == "suspended":
             self.started = True
             self.meter.pause("operator", 1.0)
         elif self._has_own_loop and not (self._awaits_redis or self.meter.in_flight):
+            self.started = self.started or self._worker.get_state() not in ("starting", None)
             self.meter.pause("own_code", 1.0)  # It may be waiting on purpose, as for free memory.
 
     def drain(self) -> None:

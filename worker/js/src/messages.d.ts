@@ -100,8 +100,8 @@ export interface MonitorData {
   settings: import("./settings.js").Settings;
   bootId: string;
   dependencies: string[];
-  /** Whether another Node process has forked this one, and how long after boot the app began. */
-  origin: { inCluster: boolean; begunAtS: number };
+  /** How long after boot the app began. */
+  begunAtS: number;
   /** Set to 1 when the app's thread, which waits in its `exit` event or for our port, may go on. */
   signedOff: Int32Array;
 }

@@ -43,12 +43,13 @@ def init(
     from .compose import Compose
     from .files import write_all
     from .override import Override
-    from .project import read_project
+    from .project import pull_images, read_project
     from .report import print_report
     from .workers import find_workers
 
     compose = Compose.find(files or [], env_files or [], profiles or [], project_name)
     project = read_project(compose, services or [])
+    pull_images(project, [it.service for it in find_workers(project, services or [])[0]])
     workers, passed_over = find_workers(project, services or [])
     override = Override(project, workers, image)
     write_all(compose.folder, override.files)

@@ -105,6 +105,17 @@ class Compose:
             self._interpolated[text] = answer["x-text"].replace("$$", "$")
         return self._interpolated.get(text)
 
+    def pull(self, services: list[str]) -> None:
+        """An image that cannot be had is left out."""
+        if self.program:
+            options = [
+                *self.options,
+                *_flags("--profile", self.profiles),
+                *_flags("-f", self.files),
+            ]
+            pull = ["pull", "--ignore-pull-failures", *services]
+            subprocess.run([*self.program, *options, *pull], capture_output=True)
+
     def _config(self, *options: str, stdin: str = "", interpolate: bool = True) -> str:
         command = [*(self.program or ()), *self.options, *options, "config", "--format", "json"]
         command += [] if interpolate else ["--no-interpolate"]

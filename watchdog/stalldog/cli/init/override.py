@@ -138,7 +138,8 @@ class Override:
         if unknown:
             attachment.notes.append(
                 f"Could not inspect its image. If that sets {' or '.join(unknown)}, the override "
-                "replaces the value: pull or build the image, and run init again."
+                "replaces the value. Put that value in the service's environment, or pull or build "
+                "the image, and run init again."
             )
         if not settings["environment"].keys() & {"NODE_OPTIONS", "BUN_OPTIONS"}:
             return

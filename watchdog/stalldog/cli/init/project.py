@@ -11,6 +11,7 @@ import docker
 
 from stalldog_agent.values import ConfigError
 
+from ..output import say
 from .compose import OVERRIDE, Compose, Json
 
 OUR_LABEL = "watchdog.init"
@@ -137,6 +138,19 @@ def _inspect_images(project: Project) -> None:
             with suppress(docker.errors.APIError):
                 service.image = engine.images.get(image).attrs.get("Config") or {}
         project.has_engine = True
+
+
+def pull_images(project: Project, services: Sequence[Service]) -> None:
+    """Their own variables cannot be kept unseen. `up` would pull them too."""
+    names = [
+        it.name
+        for it in services
+        if it.image is None and "build" not in it.spec and it.spec.get("pull_policy") != "never"
+    ]
+    if names and project.has_engine:
+        say(f"Pulling the images of {', '.join(names)}, to keep the variables that they set.")
+        project.compose.pull(names)
+        _inspect_images(project)
 
 
 def _as_mapping(variables: Json | list[str] | None) -> dict[str, str | None]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from stalldog_agent.urls import WATCHDOG_PORT
 
-from ..output import print_table, say
+from ..output import counted, print_table, say
 from .compose import OVERRIDE
 from .override import FOLDER, Attachment, Override
 from .project import Project
@@ -57,8 +57,11 @@ def _notes(
 ) -> Iterator[tuple[str, str]]:
     if not project.has_engine:
         yield "Docker", "No engine answers, so what the images themselves set is not known."
-    if unset := project.compose.unset:
-        yield "Compose", f"It has no value for {', '.join(sorted(unset))}."
+    if unset := project.compose.unset:  # Such a name may be the rest of a password with a $ in it.
+        yield (
+            "Compose",
+            f"It has no value for {counted(len(unset), 'variable')}; its `config` names them.",
+        )
     for name, reason in passed_over.items():
         yield name, f"It looks like a worker, and is left alone, since {reason}."
     for attachment in override.attachments:

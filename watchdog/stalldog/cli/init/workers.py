@@ -107,6 +107,8 @@ def _doubt(project: Project, service: Service) -> str | None:
         return "another service waits for it to end"
     if re.search(r"\s--burst\b", service.command):
         return "it ends when its queue is empty"
+    if service.spec.get("restart") == "no" and not _LIBRARY_COMMAND.search(service.command):
+        return "its restart policy is no, as for a job that runs once"
     if not service.active:
         return f"its profile {service.spec['profiles'][0]} is off"
     if 0 in (service.spec.get("scale"), service.spec.get("deploy", {}).get("replicas")):

@@ -166,10 +166,12 @@ class Admission(Struct, frozen=True, kw_only=True):
             return None
         if diagnosis.replica.ignored or diagnosis.replica.check or not self.mode(key).exits:
             return None
+        # A container's exit code says nothing of which of its processes was the cause.
+        own_code = None if diagnosis.replica.one_of_several else diagnosis.replica.exit_code
         silent = before.silent if before.hung else None
         if silent and gone_at - silent.since >= timings.frozen_after_s / 2:
             fault, codes = Finding(Verdict.FROZEN, "silent", "it fell silent"), GIL_EXIT_CODES
-        elif before.faulty or before.ailment or diagnosis.replica.exit_code == SELF_EXIT_CODE:
+        elif before.faulty or before.ailment or own_code == SELF_EXIT_CODE:
             fault = before.ailment or Finding(Verdict.STALLED, "suspect", "it found itself stalled")
             codes = {SELF_EXIT_CODE}
         else:

@@ -10,7 +10,7 @@ from ...text import span
 from ..facts import LONG_AGO, Limits
 from ..verdicts.rules import Diagnosis
 from ..verdicts.tracks import Verdict
-from .heals import Heal, Method, Outcome, jobs_may_finish
+from .heals import Heal, Method, Outcome, restart_would_cut
 from .wave import MIN_SERVICES
 
 UNCURED = frozenset({Outcome.FAILED, Outcome.LOST, Outcome.DECLINED, Outcome.REFUSED})
@@ -75,9 +75,7 @@ def choose_method(diagnosis: Diagnosis, mode: Mode) -> Method | Refusal:
     if mode.exits and not no_exit:
         return Method.SELF_EXIT
     if mode.restarts and not replica.cannot_restart:
-        health = diagnosis.case.health
-        unlimited = health and health.replica.attached and replica.stop_grace_s is None
-        if unlimited and jobs_may_finish(diagnosis):
+        if restart_would_cut(diagnosis):
             return Refusal("job_running", "a job of it still runs, and no stop grace is stated")
         return Method.RESTART
     if not mode.restarts:

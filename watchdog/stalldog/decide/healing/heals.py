@@ -198,12 +198,18 @@ def _stop_s(heal: Heal, diagnosis: Diagnosis) -> float:
         grace_s = DOCKER_STOP_GRACE_S if hurried else UNTIMED_JOB_GRACE_S
     if diagnosis.replica.check or (diagnosis.replica.shares and heal.method is Method.RESTART):
         return grace_s  # Nothing is known of what it is doing, or of what the others are.
-    return grace_s if jobs_may_finish(diagnosis) else min(grace_s, _IDLE_STOP_S)
+    return grace_s if _jobs_may_finish(diagnosis) else min(grace_s, _IDLE_STOP_S)
 
 
-def jobs_may_finish(diagnosis: Diagnosis) -> bool:
+def _jobs_may_finish(diagnosis: Diagnosis) -> bool:
     has_jobs = any(consumer.in_flight > consumer.overdue for consumer in diagnosis.case.consumers)
     return has_jobs and diagnosis.finding.reason != "drain_overrun"
+
+
+def restart_would_cut(diagnosis: Diagnosis) -> bool:
+    """An attached replica's job may be cut only by a limit that somebody has stated."""
+    health, stated = diagnosis.case.health, diagnosis.replica.stop_grace_s is not None
+    return bool(health and health.replica.attached) and not stated and _jobs_may_finish(diagnosis)
 
 
 def _granted(heal: Heal, context: HealContext) -> Heal:
@@ -239,7 +245,8 @@ def _leaving(heal: Heal, context: HealContext) -> Heal:
 
 
 def _escalate(heal: Heal, diagnosis: Diagnosis, context: HealContext, why: str) -> Heal:
-    if context.mode is Mode.AUTO and not diagnosis.replica.cannot_restart:
+    cannot_restart = diagnosis.replica.cannot_restart or restart_would_cut(diagnosis)
+    if context.mode is Mode.AUTO and not cannot_restart:
         checking = heal.enter(Stage.CHECKING, context.now)
         return replace(checking, method=Method.RESTART, fault=diagnosis.finding, after_grant=True)
     return replace(heal.end(Outcome.DECLINED, context.now, why), problem=why)
@@ -270,6 +277,8 @@ def _verifying(heal: Heal, context: HealContext) -> Heal:
     removed = diagnosis is None and not place_remains(heal, context.seen)
     if removed and not context.seen.runtime_problems:
         return heal.end(Outcome.OVERTAKEN, now, "it was removed")
+    if not (diagnosis and diagnosis.case.health) and _others_drain(heal, context.seen):
+        return heal.enter(Stage.VERIFYING, now)
     if diagnosis is None or _stayed_down(heal, diagnosis):
         if now - heal.stage_at < grace_s:
             return heal
@@ -295,6 +304,13 @@ def place_remains(heal: Heal, seen: Observation) -> bool:
         it.service == heal.service and it.incarnation == heal.incarnation for it in seen.replicas
     )
     return heal.incarnation is None or any(same)
+
+
+def _others_drain(heal: Heal, seen: Observation) -> bool:
+    """Dramatiq's processes end together, so the new one comes only when the last has finished."""
+    same = (it for it in seen.replicas if it.incarnation == heal.incarnation and it.key != heal.key)
+    samples = (seen.samples.get(it.key) for it in same if it.service == heal.service)
+    return any(it and it.health and it.health.replica.phase == "draining" for it in samples)
 
 
 def _stayed_down(heal: Heal, diagnosis: Diagnosis) -> bool:

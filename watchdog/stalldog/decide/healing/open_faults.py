@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ..verdicts.rules import Diagnosis
 from ..verdicts.tracks import Track
 from .admission import Admission
-from .heals import Heal, Outcome, Stage
+from .heals import Heal, Outcome, Stage, place_remains
 
 
 def follow_open_faults(
@@ -52,7 +52,7 @@ def _still_missed(admission: Admission, track: Track, heal: Heal | None) -> bool
     assert track.gone_since is not None
     if admission.seen.runtime_problems or (heal and heal.outcome is None):
         return True
-    if heal and heal.outcome is Outcome.LOST and track.incarnation is None:
+    if heal and heal.outcome is Outcome.LOST and place_remains(heal, admission.seen):
         return not any(
             diagnosis.replica.service == track.service
             and diagnosis.track.first_seen_at > heal.started_at

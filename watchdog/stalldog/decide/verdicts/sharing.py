@@ -11,11 +11,13 @@ from .tracks import Track
 
 _WRAPPER = re.compile(
     r"(ba|da|a|z)?sh|.*\.sh|(docker-|dumb-)?init|(tini|catatonit)(-.*)?|(docker-)?entryp.*"
-    r"|su|sudo|runuser|timeout|(npm|pnpm|yarn)( .*)?|uv"
+    r"|su|sudo|runuser|timeout|(npm|pnpm|yarn)( .*)?|uv|s6-svscan|runsvdir|rc\.init"
 )
 """It ends when its child does. The kernel keeps 15 characters of a name."""
-_SUPERVISOR = re.compile(r"supervisord|s6-.*|runsv.*|circusd|systemd|(PM2|pm2).*")
-_PLUMBING = re.compile(r"tee|cat|tail|sleep|logger|svlogd|esbuild")
+_SUPERVISOR = re.compile(r"supervisord|s6-supervise|runsv|circusd|systemd|(PM2|pm2).*")
+_WEB_SERVER = re.compile(r"(uvi|guni|hyper)corn.*|granian.*|daphne|uwsgi|nginx|apache2|httpd|caddy")
+"""After `worker & exec web` it is the worker's parent, and would never start it again."""
+_PLUMBING = re.compile(r"s6-.*|tee|cat|tail|sleep|logger|svlogd|esbuild")
 
 
 def mind_containers(
@@ -36,7 +38,8 @@ def mind_containers(
 
 def _smallest_heal(replica: Replica, allowed: bool) -> Replica:
     container = replica.container
-    others = [name for name in container.beside if _is_a_program(name)] if container else []
+    parents, beside = (container.parents, container.beside) if container else ((), ())
+    others = sorted({*filter(_is_a_program, beside), *filter(_WEB_SERVER.fullmatch, parents)})
     obstacle = None
     if (others or replica.one_of_several) and not allowed:
         what = listed(others, 3) or "other workers"
@@ -48,9 +51,9 @@ def _smallest_heal(replica: Replica, allowed: bool) -> Replica:
     )
     if container is None:
         return replica
-    if container.detached or any(map(_SUPERVISOR.fullmatch, container.parents)):
+    if container.detached or any(map(_SUPERVISOR.fullmatch, parents)):
         return replace(replica, cannot_exit=None)  # It needs no restart policy.
-    if not others or not all(map(_WRAPPER.fullmatch, container.parents)):
+    if not others or not all(_WRAPPER.fullmatch(it) or _WEB_SERVER.fullmatch(it) for it in parents):
         return replica
     if container.replaceable:
         return replace(replica, cannot_exit=None, in_place=True)

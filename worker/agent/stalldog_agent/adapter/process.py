@@ -30,6 +30,7 @@ class Process:
         self._brokers: dict[str, Broker] = {}
         self._changing = threads.reentrant_lock()
         monitor.before_tick = self._update
+        monitor.is_told_to_stop = self._is_told_to_stop
         monitor.more_wait_lists = self._wait_lists
         monitor.departure.before_exit = self._end_children
         monitor.departure.put_back = self._put_back
@@ -104,6 +105,12 @@ class Process:
         return all(loop.closed for loop in self._loops) or any(
             meter.has_time_left(limit_s, untimed=True) for meter in self.monitor.meters
         )
+
+    def _is_told_to_stop(self) -> bool:
+        for loop in self._loops:
+            with loop.hook():
+                loop.look()
+        return any(loop.told_to_stop for loop in self._loops)
 
     def _wait_lists(self) -> list[WaitList]:
         return [it for broker in self._brokers.copy().values() for it in broker.wait_lists]

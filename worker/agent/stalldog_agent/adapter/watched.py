@@ -32,6 +32,8 @@ class Watched:
         self.started = True
         self.closing = False
         self.closed = False
+        self.told_to_stop = False
+        """By somebody else, also in the middle of our own drain."""
         self.led_by_parent = False
         """Its exit makes the parent process stop all of the others."""
         self.broker: Broker | None = None

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 from ..adapter.process import be_guest
-from ..monitor import successor
+from ..monitor.successor import Origin
 
 Start = Callable[..., object]
 
 
-def watch(library: str, worker: Any, start: Start, inherited: Iterable[int] = ()) -> Start:
+def watch(library: str, worker: Any, start: Start, origin: tuple[str, list[int]]) -> Start:
     """Returns what to call in place of `start`, the library's own method."""
     if library == "bullmq" and worker.processor is None:  # The app drives the loop itself.
         return start
     be_guest()
-    successor.inherited.update(inherited)
+    Origin.folder, Origin.children = origin[0], frozenset(origin[1])
     owner = {"celery": "app", "dramatiq": "broker"}.get(library)
     import_module(f"..{library}", __name__).watch(getattr(worker, owner) if owner else worker)
     return partial(vars(worker)["_stalldog"].work, start) if library == "rq" else start

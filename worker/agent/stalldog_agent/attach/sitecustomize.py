@@ -23,15 +23,16 @@ _STARTS = {
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
-def _children() -> "list[int]":
+def _origin() -> "tuple[str, list[int]]":
+    """The folder and the children that the process began with."""
     try:
         with open(f"/proc/self/task/{os.getpid()}/children", "rb", buffering=0) as pids:
-            return [int(pid) for pid in pids.read().split()]
+            return os.getcwd(), [int(pid) for pid in pids.read().split()]
     except OSError:
-        return []
+        return "", []
 
 
-_INHERITED = _children()
+_ORIGIN = _origin()
 
 
 def _complain(library: str, error: Exception) -> None:
@@ -57,7 +58,7 @@ def _watching(library: str, worker: "Any", start: "Any") -> "Any":
             raise RuntimeError("the agent needs Python 3.9 or later")
         from stalldog_agent.attach import watch
 
-        return watch(library, worker, start, _INHERITED)
+        return watch(library, worker, start, _ORIGIN)
     except Exception as error:
         _complain(library, error)
         return start

@@ -116,7 +116,9 @@ class Surroundings:
                 beside.add(processes[pid].name)
             elif line[-1] == 1 and self._top not in line:
                 eldest = processes[line[-2]]
-                left_by_a_job = eldest.group == group and eldest.born > self._born
+                # An init gives its child a group. With a shell's, all its children look alike.
+                in_own_group = eldest.group == group != processes[1].group
+                left_by_a_job = in_own_group and eldest.born > self._born
                 if line[-2] in own or not left_by_a_job:
                     beside.add(processes[pid].name)
         parents = [processes[pid].name for pid in own[1:]]

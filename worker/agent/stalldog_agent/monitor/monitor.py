@@ -23,7 +23,7 @@ from .meter import Meter, held_jobs
 from .ports import Ports
 from .problems import Problems
 from .starvation import Starvation
-from .successor import Successor, inherited
+from .successor import Origin, Successor
 
 _TICK_S = 0.25
 _SUSPENDED_AFTER_S = 3.0
@@ -63,6 +63,7 @@ class Monitor:
         self.app_deadline: float | None = None
         """Set while the app shuts down by itself. It is reported, and never enforced."""
         self.before_tick: Callable[[], object] = lambda: None
+        self.is_told_to_stop: Callable[[], bool] = lambda: False
         self.more_wait_lists: Callable[[], Iterable[contract.WaitList]] = tuple
         self._drain = drain
         self._gil = GilExit(self.memory)
@@ -119,7 +120,7 @@ class Monitor:
                 owner.settings = replace(owner.settings, replica_id=own_id)
         place = {
             "top": os.getppid() if led_by_parent else os.getpid(),
-            "inherited": sorted(inherited),
+            "inherited": sorted(Origin.children),
             "first_port": port.first,
             "port": port.number,
             "detached": successor.detached,
@@ -252,7 +253,7 @@ class Monitor:
         return self._successor.detached or (self._successor.possible and self.orders.in_place)
 
     def _start_successor(self) -> None:
-        if self._stays_in_place:
+        if self._stays_in_place and not self.is_told_to_stop():
             log.warning("starting anew in this same process, since nothing else would start it")
             log.flush()
             self._successor.start()

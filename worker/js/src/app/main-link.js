@@ -32,9 +32,9 @@ export class MainLink extends Link {
     super();
     this.bootId = randomBytes(6).toString("hex");
     // In a thread, Bun counts the uptime from the start of that thread.
-    const origin = { inCluster: Boolean(process.send), begunAtS: uptime() - process.uptime() };
+    const begunAtS = uptime() - process.uptime();
     const thread = new Worker(new URL("../monitor/thread.js", import.meta.url), {
-      workerData: { settings, dependencies, origin, bootId: this.bootId, signedOff: this.#signedOff },
+      workerData: { settings, dependencies, begunAtS, bootId: this.bootId, signedOff: this.#signedOff },
       // With the app's own flags and NODE_OPTIONS, its preloaded modules would start a second time.
       execArgv: NEEDS_WASI_FLAG ? ["--experimental-wasi-unstable-preview1"] : [],
       env: { NODE_EXTRA_CA_CERTS: process.env.NODE_EXTRA_CA_CERTS ?? "" },

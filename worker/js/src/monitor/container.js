@@ -10,10 +10,10 @@ const TICKS_A_SECOND = 100;
 const agentBornTick = entryOf("thread-self")?.bornTick ?? Infinity;
 
 /**
- * @param {import("../messages.js").MonitorData["origin"]} origin
+ * @param {number} begunAtS How long after boot the app began.
  * @returns {import("../../stalldog.js").Container | null}
  */
-export function readContainer({ inCluster, begunAtS }) {
+export function readContainer(begunAtS) {
   if (!MARKS.some(existsSync)) return null;
   /** @type {Map<number, Entry>} */
   const processes = new Map();
@@ -21,9 +21,7 @@ export function readContainer({ inCluster, begunAtS }) {
     const entry = /^\d+$/.test(name) && entryOf(name);
     if (entry) processes.set(Number(name), entry);
   }
-  // Under `cluster` a sibling that was started again looks just like what a job left behind.
-  const agentTick = inCluster ? Infinity : agentBornTick;
-  return placeAmong(processes, process.pid, agentTick, Math.ceil(begunAtS * TICKS_A_SECOND));
+  return placeAmong(processes, process.pid, agentBornTick, Math.ceil(begunAtS * TICKS_A_SECOND));
 }
 
 /**
@@ -48,7 +46,9 @@ export function placeAmong(processes, own, sinceTick, programTick) {
     if (ownLine.includes(pid) || line.at(-1) !== 1) return false;
     if (line.includes(own)) return entry(line[line.indexOf(own) - 1]).bornTick <= programTick;
     const eldest = line[line.length - 2];
-    const leftByAJob = entry(eldest).group === entry(own).group && entry(eldest).bornTick > sinceTick;
+    // An init gives its child a group. With a shell's, all its children look alike.
+    const { group } = entry(eldest);
+    const leftByAJob = group === entry(own).group && group !== entry(1).group && entry(eldest).bornTick > sinceTick;
     return ownLine.includes(eldest) || !leftByAJob;
   });
   const names = [...new Set(beside.map((pid) => entry(pid).name))].sort();

@@ -30,7 +30,7 @@ export class Monitor {
   /** @type {Map<string, Broker>} By their place. */
   #brokers = new Map();
   #healthPort = new HealthPort();
-  #container = cached(2, () => readContainer(this.data.origin));
+  #container = cached(2, () => readContainer(this.data.begunAtS));
   #ports = new Ports();
   #started = false;
   #tickedAtS = realS();
