@@ -68,7 +68,7 @@ def test_drill_42_with_no_watchdog_it_only_watches_and_leaves_the_apps_variables
     assert app.works("celery")
     assert app.works("celery")
     eventually(lambda: app.health()["local"]["consumers"][0]["jobs_taken"] == 2)
-    health = app.health()
+    health = eventually(lambda: (it := app.health())["shared"]["ok"] and it)
     assert health["status"] == "healthy"
     assert health["replica"]["attached"]
     assert health["replica"]["id"] == os.uname().nodename
@@ -86,7 +86,7 @@ def test_a_full_redis_is_an_outage_though_it_writes_nothing(stack, app):
     app.start([*app.celery_worker, "--pool", "solo"])
     assert app.works("celery")
     stack.redis.config_set("maxmemory", 1)
-    error = eventually(lambda: app.health()["shared"]["dependencies"]["redis"]["error"])
+    error = eventually(lambda: app.health()["shared"]["dependencies"].get("redis", {}).get("error"))
     assert "maxmemory" in error
 
 

@@ -116,6 +116,7 @@ def test_node_a_version_that_an_outage_parks_is_healed_after_it(stack, row, modu
     cells["Checked"] = "an outage parks it, and it exits afterwards"
     app = plain(stack, modules / f"bullmq-{PARKS_ITSELF}", Lines(stack).connection)
     assert app.runs_a_job()
+    eventually(app.fetches)
     stack.redis_server.stop()
     eventually(lambda: not app.health["shared"]["ok"])
     app.stays_well()
