@@ -7,8 +7,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from support.javascript import PACKAGE, fleet, plain, replica, reserve_ports
-from support.net import get, reserve_port
+from support.javascript import PACKAGE, fleet, plain, replica
+from support.net import get, ports_in_a_row, reserve_port
 from support.stack import LONGER_THAN_A_STALL_S
 from support.waiting import eventually, throughout
 
@@ -50,7 +50,7 @@ def test_idle_busy_limited_paused_and_resized_workers_are_all_well(stack, runtim
 
 
 def test_a_bull_queue_on_the_next_free_port_is_held_in_an_outage_and_drained_by_a_stop(stack):
-    first = reserve_ports(2)
+    first = ports_in_a_row(2)
     stack.enter_context(socket.create_server(("127.0.0.1", first)))
     variables = {"REDIS_URL": None, "REPLICA_ID": None, "WATCHDOG_HEALTH_PORT": first}
     app = plain(stack, "bull4", QUEUES="", NODE_OPTIONS=None, **variables)

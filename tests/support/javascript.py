@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from stalldog.cli.agent import write_agent
-from support.net import Proxy, get, reserve_port
+from support.net import Proxy, get, ports_in_a_row, reserve_port
 from support.processes import Worker
 from support.stack import LONGER_THAN_A_STALL_S
 from support.waiting import eventually, throughout
@@ -45,18 +45,10 @@ def problems(worker):
     return {problem["task"]: problem["error"] for problem in worker.health["local"]["problems"]}
 
 
-def reserve_ports(count):
-    """The first of so many in a row."""
-    ports = [reserve_port() for _ in range(count)]
-    while ports[-1] - ports[-count] != count - 1:
-        ports.append(reserve_port())
-    return ports[-count]
-
-
 def fleet(stack, mode, runtime="node", replicas=2, **variables):
     """A watchdog that runs its own replicas, once it has seen them all well."""
     spawn = ["--spawn", f"{program(runtime)} {APP}", "--replicas", replicas, "--mode", mode]
-    watchdog = stack.watchdog(*spawn, HEALTH_PORT=reserve_ports(replicas), **variables)
+    watchdog = stack.watchdog(*spawn, HEALTH_PORT=ports_in_a_row(replicas), **variables)
     eventually(lambda: watchdog.sees_well(replicas))
     return watchdog
 
@@ -270,7 +262,7 @@ def lead_through_life(stack, app, lines, dead, *, go_down=None, come_back=None):
 
 def one_of_two_is_replaced(stack, start, runtime="node"):
     """Drill 41. `start` takes the variables, and runs plain.cjs as a web server and two workers."""
-    lines, port, listen = Lines(stack), reserve_ports(3), f"127.0.0.1:{reserve_port()}"
+    lines, port, listen = Lines(stack), ports_in_a_row(3), f"127.0.0.1:{reserve_port()}"
     variables = plain_variables(stack, "bull4", lines.connection, runtime, APP_PORT=reserve_port())
     variables |= {"WATCHDOG_HEALTH_PORT": port, "WATCHDOG_URL": listen, "WATCHDOG_MODE": None}
     app = start(variables)

@@ -35,6 +35,14 @@ def reserve_port():
     return _FIRST_PORT + number
 
 
+def ports_in_a_row(count):
+    """Reserves that many, and returns the first."""
+    ports = [reserve_port() for _ in range(count)]
+    while ports[-1] - ports[-count] != count - 1:
+        ports.append(reserve_port())
+    return ports[-count]
+
+
 def get(url, timeout_s=3):
     """The status and the body, or (None, "") if there is no answer."""
     try:

@@ -15,7 +15,7 @@ from bullmq import Queue
 
 from stalldog.cli.demo.servers import RedisServer
 from stalldog_worker.connect import async_client
-from support.net import Inbox, Proxy, reserve_port
+from support.net import Inbox, Proxy, ports_in_a_row, reserve_port
 from support.processes import BIN, Process, Watchdog, Worker
 from support.waiting import eventually
 
@@ -137,12 +137,8 @@ class Stack(ExitStack):
         """A watchdog that runs its own replicas, once it has seen them all well."""
         if postgres:
             variables.setdefault("WATCHDOG_POSTGRES", self.database_url)
-        # Consecutive, as --spawn hands them out.
-        ports = [reserve_port() for _ in range(replicas)]
-        while ports[-1] - ports[-replicas] != replicas - 1:
-            ports.append(reserve_port())
         spawn = ["--spawn", f"stalldog-worker {app}", "--replicas", replicas, "--mode", mode]
-        watchdog = self.watchdog(*spawn, *flags, HEALTH_PORT=ports[-replicas], **variables)
+        watchdog = self.watchdog(*spawn, *flags, HEALTH_PORT=ports_in_a_row(replicas), **variables)
         eventually(lambda: watchdog.sees_well(replicas))
         return watchdog
 

@@ -11,7 +11,7 @@ from rq import Queue
 
 from stalldog.cli.agent import write_agent
 from support.adapters import app_bin
-from support.net import Proxy, get, reserve_port
+from support.net import Proxy, get, ports_in_a_row
 from support.waiting import eventually
 
 TASKS = """
@@ -120,13 +120,6 @@ class _Mortal:
             if not self.dead:
                 break
         return data
-
-
-def ports_in_a_row(count):
-    ports = [reserve_port() for _ in range(count)]
-    while ports[-1] - ports[-count] != count - 1:
-        ports.append(reserve_port())
-    return ports[-count]
 
 
 def web_server(port):

@@ -60,14 +60,18 @@ def write_agent(folder: Path) -> None:
         os.umask(umask)
 
 
+def javascript_folder() -> Path:
+    packed = Path(__file__).parents[1] / "js"
+    in_a_clone = Path(stalldog_agent.__file__).parents[2] / "js"
+    return packed if packed.exists() else in_a_clone
+
+
 def _files() -> Iterator[tuple[str, bytes]]:
     python = Path(stalldog_agent.__file__).parent
-    packed = Path(__file__).parents[1] / "js"
-    javascript = packed if packed.exists() else python.parents[1] / "js"  # In a clone.
     for name, source, patterns in (
         ("python/stalldog_agent", python, ("**/*.py", "lua/*.lua")),
         ("node", python, ("lua/*.lua",)),
-        ("node", javascript, ("package.json", "attach.cjs", "src/**/*js")),
+        ("node", javascript_folder(), ("package.json", "attach.cjs", "src/**/*js")),
     ):
         for path in (path for pattern in patterns for path in source.glob(pattern)):
             yield f"{name}/{path.relative_to(source)}", path.read_bytes()

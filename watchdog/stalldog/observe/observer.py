@@ -58,11 +58,10 @@ class Observer:
             replicas, ask = self._replicas(), self._ask
             asks = [self._asking.start(replica.key, partial(ask, replica)) for replica in replicas]
             await wait_briefly([*probes, *asks], self._patience_s)
+        wholes = {it.whole for it in self._replicas() if it.key in inspect} if inspect else ()
         inspections = [
             self._listing.start(key, partial(runtime.inspect, key))
-            for key in (
-                {it.whole for it in self._replicas() if it.key in inspect} if inspect else ()
-            )
+            for key in wholes
             if (runtime := self.runtime_of(key))
         ]
         await wait_briefly(inspections, max(0.5, self._patience_s))
@@ -169,10 +168,9 @@ class Observer:
             return
         whole, processes = runtime.replicas[replica.whole], self._processes
         news = processes.note(whole, endpoint, answer, at)
-        for other in (
-            () if isinstance(answer, Health) else processes.to_search(replica, answer[0], at)
-        ):
-            news |= processes.note(whole, other, await ask(other, self._answer_limit_s), at)
+        if not isinstance(answer, Health):
+            for other in processes.to_search(replica, answer[0], at):
+                news |= processes.note(whole, other, await ask(other, self._answer_limit_s), at)
         if news:
             new = (
                 it

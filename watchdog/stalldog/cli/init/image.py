@@ -12,6 +12,8 @@ from pathlib import Path
 
 import stalldog_agent
 
+from ..agent import javascript_folder
+
 _DOCKERFILE = """\
 FROM python:{python}-slim
 COPY . /source
@@ -49,9 +51,7 @@ def _pins(release: metadata.Distribution) -> Iterator[str]:
 def _wheel(release: metadata.Distribution) -> bytes:
     """pip keeps no copy of the one that it installed."""
     ours, agent = Path(__file__).parents[2], Path(stalldog_agent.__file__).parent
-    folders = {"stalldog": ours, "stalldog_agent": agent}
-    if not (ours / "js").exists():  # In a clone.
-        folders["stalldog/js"] = agent.parents[1] / "js"
+    folders = {"stalldog": ours, "stalldog_agent": agent, "stalldog/js": javascript_folder()}
     files = {
         f"{package}/{path.relative_to(folder).as_posix()}": path.read_bytes()
         for package, folder in folders.items()

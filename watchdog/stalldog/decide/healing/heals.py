@@ -300,16 +300,17 @@ def _verifying(heal: Heal, context: HealContext) -> Heal:
 
 def place_remains(heal: Heal, seen: Observation) -> bool:
     """May a successor come, under any key? Not once the runtime has lost its whole container."""
-    same = (
-        it.service == heal.service and it.incarnation == heal.incarnation for it in seen.replicas
-    )
-    return heal.incarnation is None or any(same)
+    return heal.incarnation is None or bool(_keys_in_its_place(heal, seen))
+
+
+def _keys_in_its_place(heal: Heal, seen: Observation) -> set[str]:
+    place = heal.service, heal.incarnation
+    return {it.key for it in seen.replicas if (it.service, it.incarnation) == place}
 
 
 def _others_drain(heal: Heal, seen: Observation) -> bool:
     """Dramatiq's processes end together, so the new one comes only when the last has finished."""
-    same = (it for it in seen.replicas if it.incarnation == heal.incarnation and it.key != heal.key)
-    samples = (seen.samples.get(it.key) for it in same if it.service == heal.service)
+    samples = map(seen.samples.get, _keys_in_its_place(heal, seen) - {heal.key})
     return any(it and it.health and it.health.replica.phase == "draining" for it in samples)
 
 

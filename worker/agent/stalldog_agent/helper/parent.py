@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from .shared_memory import PULSE_S, SharedMemory
+from .surroundings import entry_of
 
 
 class Parent:
@@ -14,11 +15,8 @@ class Parent:
 
     def is_stopped(self) -> bool:
         """By a signal or a debugger."""
-        try:
-            with open(f"/proc/{self.pid}/stat", "rb") as stat:
-                return stat.read().rpartition(b")")[2].split()[0] in (b"T", b"t")
-        except OSError:
-            return False
+        entry = entry_of(self.pid)
+        return entry is not None and entry.state in ("T", "t")
 
     def is_excused(self) -> bool:
         """Is its pulse late, while its start-up or a job has the right to be the cause?"""

@@ -16,6 +16,7 @@ _NAMES_SHOWN = 20
 
 class Entry(NamedTuple):
     name: str
+    state: str
     parent: int
     group: int
     session: int
@@ -37,7 +38,7 @@ def entry_of(pid: int) -> Entry | None:
         return None
     parent, group, session, flags, born = (int(fields[place]) for place in (1, 2, 3, 6, 19))
     name = head.partition("(")[2]
-    return Entry(name, parent, group, session, born, bool(flags & _FORKED_NO_EXEC))
+    return Entry(name, fields[0], parent, group, session, born, bool(flags & _FORKED_NO_EXEC))
 
 
 def all_processes() -> dict[int, Entry]:
