@@ -1,6 +1,7 @@
 """The table of what each replica is told. It is the same over HTTP and through Redis."""
 
 from functools import cache, partial
+from typing import Any
 
 from msgspec.json import encode
 
@@ -19,7 +20,7 @@ def table_of_orders(decision: Decision, now: float) -> dict[str, bytes]:
     policy, limits = decision.policy, decision.limits
 
     @cache
-    def orders(service: str | None, label: Mode | None = None, **own: bool) -> bytes:
+    def orders(service: str | None, label: Mode | None = None, **own: Any) -> bytes:
         modes = tuple(
             wire.ModeLayer(layer.mode, layer.until and layer.until - now)
             for layer in policy.layers(now, service, label)

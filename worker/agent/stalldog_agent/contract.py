@@ -17,7 +17,8 @@ GIL_EXIT_CODES = {1, 64}
 _MOST_SECONDS = 1e10
 _MOST_COUNTED = 2**53
 _LONGEST_NAME = 256
-_COUNTS = {"concurrency", "in_flight", "overdue", "jobs_taken", "waiting", "unlisted"}
+_COUNTS = {"concurrency", "in_flight", "overdue", "jobs_taken", "waiting", "unlisted", "unstarted"}
+_COUNTS |= {"finished", "failed", "finished_in_a_row", "failed_in_a_row", "late"}
 
 Phase = Literal["starting", "running", "draining"]
 
@@ -37,6 +38,10 @@ class HeldJob:
     name: str = ""
     started: bool = True
     """False for one that was fetched ahead, and waits for a slot."""
+    running_s: float | None = None
+    timeout_s: float | None = None
+    own_timeout: bool = False
+    """The app has stated that limit, so `job_timeout` does not replace it."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,27 @@ class HeldJobs:
         more = len(self.listed) + self.unlisted - len(names)
         rest = f"{more} more" if names else f"{more}, which the replica did not name"
         return "; ".join([*names, rest] if more else names)
+
+
+@dataclass(frozen=True)
+class Task:
+    """How the jobs of one name have ended in this process."""
+
+    queue: str
+    name: str
+    finished: int = 0
+    failed: int = 0
+    finished_in_a_row: int = 0
+    failed_in_a_row: int = 0
+    finished_age_s: float | None = None
+    """Since the last one finished."""
+    failed_age_s: float | None = None
+    failing_s: float | None = None
+    """Since the first of the failures in a row."""
+    error: str | None = None
+    """Of the last job, if it failed."""
+    longest_s: float | None = None
+    """Of those that have finished in the last five to ten minutes."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +122,16 @@ class Consumer:
     last_job_taken_at: str | None = None
     last_job_taken_age_s: float | None = None
     needs: tuple[str, ...] | None = None
+    unstarted: int = 0
+    """The jobs that it has fetched, that are due, and that have not begun."""
+    unstarted_s: float | None = None
+    """The longest that one of those has waited with a slot free for it, and no excuse."""
+    loop_silence_s: float | None = None
+    """By how much the library's own loop is late, of one that also turns while full or paused."""
+    failed_in_a_row: int = 0
+    """Whatever their names."""
+    failing_s: float | None = None
+    """Since the first of those."""
 
     @property
     def full(self) -> bool:
@@ -148,6 +184,7 @@ class Local:
     problems: tuple[Problem, ...] = ()
     ports: tuple[int, ...] = ()
     """The local ports of its TCP connections, while it has a fault or is near one."""
+    tasks: tuple[Task, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -170,6 +207,10 @@ class WaitList:
     waiting: int
     oldest_age_s: float | None = None
     paused: bool = False
+    late: int = 0
+    """Scheduled jobs whose time has come, and that nothing has put on the list."""
+    late_s: float | None = None
+    """Since the first of those fell due."""
 
 
 @dataclass(frozen=True)
@@ -211,9 +252,10 @@ def check_bounds(health: Health) -> Health:
 def _parts(health: Health) -> Iterator[object]:
     local, shared = health.local, health.shared
     yield from (health.replica, *local.consumers, *local.problems, *shared.wait_lists)
+    yield from local.tasks
     for consumer in local.consumers:
         yield from consumer.overdue_jobs
     for dependency in shared.dependencies.values():
         yield from filter(None, (dependency, dependency.lock))
     if local.jobs:
-        yield local.jobs
+        yield from (local.jobs, *local.jobs.listed)

@@ -26,7 +26,9 @@ class Timings:
 
 @dataclass(frozen=True)
 class Fault:
-    reason: Literal["consumer_stopped", "job_overdue", "fetch_parked"]
+    reason: Literal[
+        "consumer_stopped", "job_overdue", "fetch_parked", "loop_hung", "job_not_started"
+    ]
     text: str
 
 
@@ -53,7 +55,17 @@ def local_fault(
             return Fault("job_overdue", _describe_overdue(consumer))
         if excess_silence_s(consumer, clock_s) > stall_after_s:
             return Fault("fetch_parked", _describe_silence(consumer))
+        if min(consumer.loop_silence_s or 0, clock_s) > stall_after_s:
+            text = f"the loop that serves {consumer.queue} has not turned"
+            return Fault("loop_hung", f"{text} for {consumer.loop_silence_s:.1f}s")
+        if min(consumer.unstarted_s or 0, clock_s) > stall_after_s:
+            return Fault("job_not_started", _describe_unstarted(consumer))
     return None
+
+
+def job_timeout_s(limits: Mapping[str, float], queue: str, name: str) -> float | None:
+    """By the setting `job_timeout`: the task's, or else its queue's, or else that under `*`."""
+    return limits.get(name) or limits.get(queue) or limits.get("*")
 
 
 def excess_silence_s(consumer: Consumer, clock_s: float = math.inf) -> float:
@@ -72,6 +84,13 @@ def _describe_silence(consumer: Consumer) -> str:
         f"no reply from queue {consumer.queue} for {consumer.fetch_silence_s:.1f}s "
         f"with {consumer.concurrency - consumer.in_flight} of {consumer.concurrency} slots free "
         f"(normal is {consumer.fetch_every_s:g}s; {last_job})"
+    )
+
+
+def _describe_unstarted(consumer: Consumer) -> str:
+    return (
+        f"it has taken {consumer.unstarted} job(s) of {consumer.queue} that do not start, "
+        f"though a slot has been free for {consumer.unstarted_s:.1f}s"
     )
 
 

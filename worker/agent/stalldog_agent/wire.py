@@ -7,7 +7,7 @@ Redis's own clock.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .local_fault import Timings
@@ -51,6 +51,7 @@ class Orders:
     may_exit: bool = True
     in_place: bool = False
     """An exit would end other programs too, so the process is to replace itself instead."""
+    job_timeouts: dict[str, float] = field(default_factory=dict)
 
     def mode_after(self, age_s: float) -> Mode:
         live = (layer.mode for layer in self.modes if layer.for_s is None or age_s < layer.for_s)
@@ -63,6 +64,8 @@ class Grant:
 
     for_s: float
     stop_grace_s: float | None = None
+    failing: bool = False
+    """It is for failing every job, which no process can know to be its own fault."""
 
 
 def as_orders(value: Any) -> Orders:
@@ -70,6 +73,7 @@ def as_orders(value: Any) -> Orders:
     try:
         timings = {key: it for key, it in value["timings"].items() if key in vars(Timings())}
         modes, may_exit = value["modes"], value.get("may_exit", True)
+        limits = value.get("job_timeouts", {}).items()
         if not (isinstance(modes, list) and isinstance(may_exit, bool)):
             raise TypeError
         return Orders(
@@ -78,6 +82,7 @@ def as_orders(value: Any) -> Orders:
             watchdog_alive_s=as_number(value["watchdog_alive_s"]),
             may_exit=may_exit,
             in_place=value.get("in_place") is True,
+            job_timeouts={name: it for name, it in limits if as_number(it) > 0},
         )
     except (AttributeError, KeyError, TypeError):
         raise ValueError("these are no orders") from None
@@ -86,7 +91,8 @@ def as_orders(value: Any) -> Orders:
 def as_grant(value: Any) -> Grant:
     if not isinstance(value, dict):
         raise ValueError("this is no grant")
-    return Grant(as_number(value.get("for_s")), _optional(value.get("stop_grace_s")))
+    for_s, grace_s = as_number(value.get("for_s")), _optional(value.get("stop_grace_s"))
+    return Grant(for_s, grace_s, value.get("failing") is True)
 
 
 def as_number(value: Any) -> Any:

@@ -100,6 +100,10 @@ class SharedMemory:
         self._numbers[slot] = until
         return slot
 
+    def move_limit(self, slot: int, until: float) -> None:
+        if self._numbers[slot]:
+            self._numbers[slot] = until
+
     def remove_job(self, slot: int) -> None:
         if slot:
             self._numbers[slot] = 0.0

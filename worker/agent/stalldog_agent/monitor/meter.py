@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..contract import Consumer, HeldJob, HeldJobs, OverdueJob
+from ..local_fault import job_timeout_s
 from ..text import clean
+from .outcomes import Outcomes
 
 if TYPE_CHECKING:
     from ..helper.shared_memory import SharedMemory
@@ -23,13 +26,29 @@ class EventLoop(Protocol):
 
 
 class RunningJob:
-    __slots__ = ("id", "lost_s", "name", "slot", "started_at", "timeout_s")
+    __slots__ = (
+        *("default_s", "id", "lost_s", "name", "own_timeout", "runner", "slot", "started_at"),
+        "timeout_s",
+    )
 
-    def __init__(self, id: str, name: str, started_at: float, timeout_s: float | None) -> None:
+    def __init__(
+        self,
+        id: str,
+        name: str,
+        started_at: float,
+        timeout_s: float | None,
+        default_s: float | None = None,
+        runner: object = None,
+    ) -> None:
+        """`timeout_s` is what the app has stated, and `default_s` the library's limit without."""
         self.id = id
         self.name = name
         self.started_at = started_at
-        self.timeout_s = timeout_s
+        self.timeout_s = default_s if timeout_s is None else timeout_s
+        self.own_timeout = timeout_s is not None
+        self.default_s = default_s
+        self.runner = runner
+        """What runs it, in one of the forms of `runners`."""
         self.slot = 0
         self.lost_s = 0.0
         """How long other jobs have kept it from running."""
@@ -67,12 +86,20 @@ class Meter:
         """The id and name of each job fetched ahead, which its death would strand."""
         self.memory: SharedMemory | None = None
         """Where the helper process sees the jobs that have a timeout."""
+        self.outcomes = Outcomes(clock)
+        self.runners: Callable[[], Iterable[object]] = tuple
+        """What should fetch or start its jobs. It is asked only for stacks, as is the next."""
+        self.runner_of: Callable[[RunningJob], object] = lambda job: job.runner
+        self.turns_every_s: float | None = None
+        """Set this while the library's loop must call `turned`, even if full or paused."""
+        self._job_timeouts: Mapping[str, float] = {}
+        self._unstarted: tuple[int, float | None] = 0, None
         self._concurrency = concurrency
         self._clock = clock
         self._jobs: set[RunningJob] = set()
         self._jobs_taken = 0
         self._last_taken_at: float | None = None
-        self._quiet_since = self._begun_at = clock()
+        self._quiet_since = self._begun_at = self._turned_at = clock()
         self._blocked_at = self._excused_until = -math.inf
         self._paused_until = -math.inf
         self._paused_reason = self._blocked_reason = ""
@@ -111,20 +138,57 @@ class Meter:
         """The queue replied, with a job or with none."""
         self._quiet_since = self._clock()
 
-    def job_taken(self, id: str, name: str = "", timeout_s: float | None = None) -> RunningJob:
+    def turned(self) -> None:
+        self._turned_at = self._clock()
+
+    def unstarted(self, count: int, since: float | None) -> None:
+        """The jobs that are fetched and due. `since` is when one that still waits had a slot."""
+        self._unstarted = count, since
+
+    def limit_of(self, name: str) -> float | None:
+        """By the watchdog's `job_timeout`."""
+        return job_timeout_s(self._job_timeouts, self.queue, name) if self._job_timeouts else None
+
+    def set_job_timeouts(self, limits: Mapping[str, float]) -> None:
+        if limits != self._job_timeouts:
+            self._job_timeouts = limits
+            for job in self.jobs():
+                self._limit(job)
+                if job.slot and self.memory:
+                    limit_s = job.timeout_s or self.untimed_limit_s or 0
+                    self.memory.move_limit(job.slot, job.started_at + limit_s)
+
+    def job_taken(
+        self,
+        id: str,
+        name: str = "",
+        timeout_s: float | None = None,
+        default_s: float | None = None,
+        runner: object = None,
+    ) -> RunningJob:
         self._quiet_since = self._last_taken_at = now = self._clock()
-        job = RunningJob(id, name, now, timeout_s)
+        job = RunningJob(id, name, now, timeout_s, default_s, runner)
+        if self._job_timeouts:
+            self._limit(job)
         if not self._jobs_taken and self.memory:
             self.memory.starting_until = 0
-        limit_s = self.untimed_limit_s if timeout_s is None else timeout_s
+        limit_s = self.untimed_limit_s if job.timeout_s is None else job.timeout_s
         if limit_s is not None and self.memory:
             job.slot = self.memory.add_job(self.queue, id, name, now + limit_s)
         self._jobs.add(job)
         self._jobs_taken += 1
         return job
 
-    def job_ended(self, job: RunningJob) -> None:
+    def job_ended(self, job: RunningJob, error: BaseException | str | None = None) -> None:
         """The handler has really returned. A cancellation that it ignores is not that."""
+        if error is None:
+            self.outcomes.finished(job.name, self._clock() - job.started_at)
+        else:
+            self.outcomes.failed(job.name, job.id, error)
+        self.job_left(job)
+
+    def job_left(self, job: RunningJob) -> None:
+        """In place of `job_ended`, for one that neither finished nor failed, as if put off."""
         self._restart_clock_if_full()
         self._jobs.discard(job)
         if job.slot and self.memory:
@@ -136,7 +200,10 @@ class Meter:
         self._restart_clock_if_full()
         if jobs_taken != self._jobs_taken:
             self._jobs_taken, self._last_taken_at = jobs_taken, self._clock()
-        self._jobs = set(jobs)
+        jobs = set(jobs)
+        for job in jobs - self._jobs:
+            self._limit(job)
+        self._jobs = jobs
 
     def pause(self, reason: str, for_s: float = math.inf) -> None:
         """Not fetching, on purpose. Prefer short pauses, renewed: a parked loop renews none."""
@@ -197,7 +264,8 @@ class Meter:
     def read(self, stall_after_s: float, *, queue_paused: bool = False) -> Consumer:
         # Read before the clock, so that a write from another thread cannot make an age negative.
         in_flight, last_taken_at = len(self._jobs), self._last_taken_at
-        silent_since = self._silent_since()
+        silent_since, (unstarted, startable_at) = self._silent_since(), self._unstarted
+        turned_at, turns_every_s = self._turned_at, self.turns_every_s
         overdue = sorted(self.overdue(stall_after_s), key=lambda job: job.started_at)
         now = self._clock()
         # Or frequent short blocks would keep a parked loop from failing enough checks in a row.
@@ -212,6 +280,10 @@ class Meter:
         resting = reason is not None or in_flight >= self._concurrency
         silence_s = 0.0 if resting else max(0.0, now - silent_since)
         age_s = None if last_taken_at is None else now - last_taken_at
+
+        def late_s(due_at: float) -> float:
+            return round(max(0.0, now - max(due_at, self._blocked_at)), 3)
+
         return Consumer(
             queue=self.queue,
             running=self.running,
@@ -227,7 +299,25 @@ class Meter:
             fetch_silence_s=None if self.fetch_every_s is None else round(silence_s, 3),
             fetch_every_s=self.fetch_every_s,
             needs=self.needs,
+            unstarted=unstarted,
+            unstarted_s=None if startable_at is None else late_s(startable_at),
+            loop_silence_s=None if turns_every_s is None else late_s(turned_at + turns_every_s),
+            failed_in_a_row=self.outcomes.failed_in_a_row,
+            failing_s=self.outcomes.failing_s,
         )
+
+    def held(self) -> list[HeldJob]:
+        """With its names as they are."""
+        running, now = self.jobs(), self._clock()
+        return [
+            HeldJob(self.queue, it.id, it.name, True, age_s, it.timeout_s, it.own_timeout)
+            for it in running
+            for age_s in [round(now - it.started_at, 3)]
+        ]
+
+    def _limit(self, job: RunningJob) -> None:
+        if not job.own_timeout:
+            job.timeout_s = self.limit_of(job.name) or job.default_s
 
     def _silent_since(self) -> float:
         ends = (self._paused_until, self._starting_until(), self._excused_until)
@@ -245,13 +335,11 @@ class Meter:
 def held_jobs(meters: Iterable[Meter], most: int) -> HeldJobs:
     """Those that run first, and the oldest first."""
     meters = list(meters)
-    running = [(meter.queue, job) for meter in meters for job in meter.jobs()]
-    running.sort(key=lambda pair: pair[1].started_at)
-    jobs = [(queue, job.id, job.name, True) for queue, job in running]
-    jobs += [(it.queue, id, name, False) for it in meters for id, name in it.prefetched()]
+    jobs = sorted((job for it in meters for job in it.held()), key=lambda it: -(it.running_s or 0))
+    jobs += [HeldJob(it.queue, id, name, False) for it in meters for id, name in it.prefetched()]
     listed = (
-        HeldJob(clean(queue, 100), clean(id, 100), clean(name, 100), started)
-        for queue, id, name, started in jobs[:most]
+        replace(it, queue=clean(it.queue, 100), id=clean(it.id, 100), name=clean(it.name, 100))
+        for it in jobs[:most]
     )
     return HeldJobs(tuple(listed), max(0, len(jobs) - most))
 

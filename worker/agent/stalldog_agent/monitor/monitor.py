@@ -20,6 +20,7 @@ from .health_port import HealthPort
 from .heartbeat import Heartbeat
 from .helper_link import HelperLink
 from .meter import Meter, held_jobs
+from .outcomes import latest_tasks
 from .ports import Ports
 from .problems import Problems
 from .starvation import Starvation
@@ -29,6 +30,7 @@ _TICK_S = 0.25
 _SUSPENDED_AFTER_S = 3.0
 _JUDGE_LOST_AFTER_S = 30.0
 _JOBS_SHOWN = 100
+_TASKS_SHOWN = 50
 _THREADS_TO_LEAVE = 4
 
 
@@ -146,10 +148,11 @@ class Monitor:
             ran_at = max(self._ticked_at, self.memory.last_starved_at())
             if time.monotonic() - ran_at > _JUDGE_LOST_AFTER_S:
                 raise TimeoutError("its thread has stopped")
-        health = self._assess()[0]
+        health, meters = self._assess()[0], self.meters.copy()
         local = replace(
             health.local,
-            jobs=held_jobs(self.meters.copy(), _JOBS_SHOWN),
+            jobs=held_jobs(meters, _JOBS_SHOWN),
+            tasks=latest_tasks(((it.queue, it.outcomes) for it in meters), _TASKS_SHOWN),
             problems=self.problems.read(),
             ports=self._ports.latest if self._may_wait_for_lock(health) else (),
         )
@@ -229,6 +232,8 @@ class Monitor:
 
         self._tell_helper_the_limits()
         self.before_tick()
+        for meter in self.meters.copy():
+            meter.set_job_timeouts(orders.job_timeouts)
         self._event_loops.excuse_blocked(self.meters.copy(), orders.timings.stall_after_s)
         health, fault = self._assess()
         if self._may_wait_for_lock(health):
@@ -237,6 +242,15 @@ class Monitor:
             self._failed_checks = 0
         else:
             self._on_fault(fault, now)
+        self._leave_if_failing()
+
+    def _leave_if_failing(self) -> None:
+        grant = self.orders.grant
+        if not (grant and grant.failing and self.orders.may_exit) or self.departure.deadline:
+            return
+        if any(meter.outcomes.failed_in_a_row for meter in self.meters.copy()):
+            log.error("exiting on the watchdog's grant: jobs fail here that finish elsewhere")
+            self.leave(contract.SELF_EXIT_CODE, grant.stop_grace_s)
 
     def _tell_helper_the_limits(self) -> None:
         timings = self.orders.timings

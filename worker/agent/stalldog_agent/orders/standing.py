@@ -77,6 +77,11 @@ class StandingOrders:
         return orders is not None and orders.in_place
 
     @property
+    def job_timeouts(self) -> dict[str, float]:
+        orders = self._channel().orders
+        return orders.job_timeouts if orders else {}
+
+    @property
     def grant(self) -> wire.Grant | None:
         channel = self._channel()
         grant = channel.grant
