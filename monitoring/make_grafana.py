@@ -10,7 +10,7 @@ HERE = Path(__file__).parent
 Json = dict[str, Any]
 
 _OF_SERVICE = '{service=~"$service"}'
-_FAULTY = '{service=~"$service", verdict=~"stalled|frozen|isolated"}'
+_FAULTY = '{service=~"$service", verdict=~"stalled|frozen|isolated|failing"}'
 _STATS = (
     ("Replicas", f"count(stalldog_replica_verdict{_OF_SERVICE})", False),
     ("Faulty now", f"count(stalldog_replica_verdict{_FAULTY}) or 0 * max(stalldog_active)", True),

@@ -42,7 +42,7 @@ groups:
         annotations:
           summary: "No watchdog is watching"
       - alert: ReplicaFaulty
-        expr: stalldog_replica_verdict{verdict=~"stalled|frozen|isolated"}
+        expr: stalldog_replica_verdict{verdict=~"stalled|frozen|isolated|failing"}
         for: 2m
         labels: {severity: critical}
         annotations:

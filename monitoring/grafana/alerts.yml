@@ -122,7 +122,7 @@ groups:
         to: 0
       model:
         refId: A
-        expr: (stalldog_replica_verdict{verdict=~"stalled|frozen|isolated"}) * 0 + 1
+        expr: (stalldog_replica_verdict{verdict=~"stalled|frozen|isolated|failing"}) * 0 + 1
         instant: true
     noDataState: OK
     execErrState: Error

@@ -83,9 +83,8 @@ async def _serve(config: Config, makers: list[RuntimeMaker], server: OwnServer) 
         woken = asyncio.Event()
         runtimes = [make(RuntimeContext(database.clock, woken.set, server.url)) for make in makers]
         try:
-            await Supervisor(
-                config, lease, database, runtimes, woken, server.on_round, server.on_orders
-            ).run()
+            served = server.on_round, server.on_orders, server.goodbyes
+            await Supervisor(config, lease, database, runtimes, woken, *served).run()
         except* LeaseLost:
             log.warning("another watchdog has taken over")
         finally:

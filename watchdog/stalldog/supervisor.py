@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -22,6 +22,7 @@ from .decide.healing.heals import Heal
 from .decide.policy import Policy
 from .decide.round import Decision, Memory, decide
 from .observe.dependencies import Dependencies, probes_for
+from .observe.evidence import Evidence
 from .observe.observer import Observer
 from .runtimes import Runtime, RuntimeContext
 from .status import Status, summarise
@@ -43,6 +44,7 @@ class Supervisor:
         woken: asyncio.Event,
         on_round: Callable[[Status], object],
         on_orders: Callable[[Table], object],
+        goodbyes: Collection[str],
     ) -> None:
         self._config = config
         self._lease = lease
@@ -58,7 +60,9 @@ class Supervisor:
         self._log = RoundLog()
         self._history = History(config.retention_s)
         self._publisher = Publisher(config, clock, on_orders)
-        self._healer = Healer(self._observer, lease, config, RuntimeContext(clock, woken.set))
+        self._evidence = evidence = Evidence(self._observer, config, clock, goodbyes)
+        context = RuntimeContext(clock, woken.set)
+        self._healer = Healer(self._observer, evidence, lease, config, context)
         self._policy = Policy(configured=config.mode, configured_for=config.service_modes)
         self._memory = Memory()
         with contextlib.suppress(StoreError):
@@ -78,6 +82,7 @@ class Supervisor:
                 await self._rounds()
         finally:
             self._healer.close()
+            self._evidence.close()
             self._observer.close()
 
     async def _rounds(self) -> None:
@@ -89,7 +94,7 @@ class Supervisor:
             if scheduled:
                 due_at = max(due_at + interval_s, time.monotonic() + interval_s / 2)
             seen = await self._observer.observe(scheduled=scheduled, inspect=self._healer.rechecked)
-            decision = self._round(self._healer.add_news(seen))
+            decision = self._round(self._evidence.add_to(self._healer.add_news(seen)))
             if scheduled:
                 # The checks that confirm a stall begin as it starts to count, not a round later.
                 crossings = (diagnosis.crosses_at for diagnosis in decision.diagnoses.values())
@@ -115,6 +120,7 @@ class Supervisor:
 
         self._memory = decision.memory
         self._healer.carry_out(decision)
+        self._evidence.gather(decision)
         self._publisher.announce(decision)
         self._log.note(decision)
         self._deadman.note_round()

@@ -4,36 +4,40 @@ import asyncio
 import contextlib
 from functools import partial
 
-import msgspec
 from msgspec.structs import replace
 
 from stalldog_agent.text import describe
 
 from ..background import KeyedTasks, in_thread
 from ..config import Config
-from ..decide.facts import Cut, Observation, Recheck, Replica, RestartReport
+from ..decide.facts import Cut, Observation, Recheck, RestartReport
 from ..decide.healing.heals import Heal, Stage
 from ..decide.round import Decision
 from ..decide.verdicts.rules import Case
 from ..observe.dependencies import connect_redis
+from ..observe.evidence import Evidence
 from ..observe.observer import Observer
 from ..runtimes import RuntimeContext
 from ..store import records
 from ..store.database import StoreError
 from ..store.lease import Lease, LeaseLost
 
-_LOGS_LIMIT_S = 2.0
 _STALE_AFTER_S = 5.0
-_LOGS_KEPT = 64 * 1024
 
 
 class Healer:
     def __init__(
-        self, observer: Observer, lease: Lease, config: Config, context: RuntimeContext
+        self,
+        observer: Observer,
+        evidence: Evidence,
+        lease: Lease,
+        config: Config,
+        context: RuntimeContext,
     ) -> None:
         self._config = config
         self._cuts: dict[str, Cut] = {}
         self._observer = observer
+        self._evidence = evidence
         self._lease = lease
         self._clock, self._wake = context.clock, context.wake
         self._rechecks = KeyedTasks()
@@ -79,13 +83,14 @@ class Healer:
 
     async def _recheck(self, heal: Heal, case: Case) -> None:
         begun_at, replica = self._clock(), self._observer.find(case.replica)
-        logs = await self._logs(replica)  # First, so that no fact ages while they are read.
+        # First, so that no fact ages while they are read.
+        asked = self._evidence.logs(replica.whole), self._evidence.stacks(replica)
+        logs, stacks = await asyncio.gather(*asked)
         await self._observer.recheck(replica, case.readings)
         health = self._observer.last_health.get(replica.key)
         with contextlib.suppress(StoreError, LeaseLost):  # The next round finds that out too.
             with self._lease.write() as connection:
-                answer = msgspec.json.encode(health) if health else None
-                records.write_evidence(connection, heal, answer, logs[-_LOGS_KEPT:])
+                records.write_evidence(connection, heal, health, stacks, logs)
             self.rechecked[heal.key] = Recheck(begun_at, self._clock())
             self._wake()
 
@@ -96,13 +101,6 @@ class Healer:
                 farewell = await in_thread(partial(redis.read_farewell, boot_id))
         if cut := farewell or self._observer.last_held(boot_id):
             self._cuts[boot_id] = cut
-
-    async def _logs(self, replica: Replica) -> str:
-        runtime = self._observer.runtime_of(replica.whole)
-        with contextlib.suppress(TimeoutError):
-            if runtime:
-                return await asyncio.wait_for(runtime.logs(replica.whole), _LOGS_LIMIT_S)
-        return "(the logs could not be read in time)"
 
     async def _restart(self, heal: Heal, decision: Decision) -> None:
         part = decision.diagnoses[heal.key].replica

@@ -60,7 +60,7 @@ def notice_of(alert: Alert, clock: Clock) -> Notice:
         reason=incident.reason,
         command=incident.command if firing else None,
         next=next_command(incident) if firing else None,
-        evidence=incident.evidence if firing else alert.ending_evidence,
+        evidence=incident.brief_evidence if firing else alert.ending_evidence,
         incident=incident_id(incident.key, incident.opened_at),
         opened_at=clock.timestamp(incident.opened_at),
         at=clock.timestamp(alert.at),

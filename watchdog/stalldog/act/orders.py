@@ -10,6 +10,7 @@ from stalldog_agent.values import Mode
 
 from ..decide.healing.heals import grant_life_s
 from ..decide.round import Decision
+from ..decide.verdicts.tracks import Verdict
 
 _ALIVE_S = 10.0
 """Long enough for a standby to take over before any replica decides alone."""
@@ -25,8 +26,10 @@ def table_of_orders(decision: Decision, now: float) -> dict[str, bytes]:
             wire.ModeLayer(layer.mode, layer.until and layer.until - now)
             for layer in policy.layers(now, service, label)
         )
-        timings = limits.of(service or "").timings
-        return encode(wire.Orders(modes=modes, timings=timings, watchdog_alive_s=_ALIVE_S, **own))
+        its = limits.of(service or "")
+        return encode(
+            wire.Orders(modes, its.timings, _ALIVE_S, job_timeouts=its.job_timeouts, **own)
+        )
 
     diagnoses = decision.diagnoses.values()
     services = {change.service for change in policy.changes if change.service}
@@ -48,6 +51,7 @@ def table_of_orders(decision: Decision, now: float) -> dict[str, bytes]:
         grant = wire.Grant(
             for_s=grant_life_s(limits.of(heal.service).timings) - age_s,
             stop_grace_s=decision.diagnoses[heal.key].replica.stop_grace_s,
+            failing=heal.fault.verdict is Verdict.FAILING,
         )
         fields[wire.grant_field(heal.boot_id or "")] = encode(grant)
     return fields

@@ -22,7 +22,7 @@ def read_healer_labels(
     try:
         return _translate(opt_in, stop_s, labels)
     except ConfigError as error:
-        return LabelSettings(by_docker=True, problem=str(error))
+        return LabelSettings(by_docker=True, expected=False, problem=str(error))
 
 
 def _translate(opt_in: str, stop_s: float, labels: Mapping[str, str]) -> LabelSettings | None:
@@ -49,5 +49,6 @@ def _translate(opt_in: str, stop_s: float, labels: Mapping[str, str]) -> LabelSe
         no_restart=no_restart,
         stop_s=label(labels, "autoheal.stop.timeout", as_seconds),
         default_stop_s=stop_s,
+        expected=False,
         only_with_check=not chosen,
     )

@@ -1,6 +1,7 @@
 """`watchdog incidents`."""
 
 import json
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
@@ -65,6 +66,10 @@ def _show(incident: dict[str, Any]) -> None:
     if incident["ended"] == "open" and incident["command"]:
         say()
         say(f"Next: {incident['command']}")
+    if stacks := incident["evidence"].get("stacks"):
+        _quote("The stacks when it fired", "\n".join(_stack_lines(stacks)))
+    if logs := incident["evidence"].get("logs"):
+        _quote("The log when it fired", logs)
     if health := incident["evidence"].get("health"):
         _quote("The health answer when it fired", json.dumps(health, indent=2))
     for heal in incident["heals"]:
@@ -72,10 +77,23 @@ def _show(incident: dict[str, Any]) -> None:
         if heal["cut"]:
             title = f"Jobs cut or stranded by the {heal['method']} at {heal['started_at']}"
             _quote(title, "\n".join(map(_job_line, heal["cut"])))
+        if heal["stacks"] and heal["stacks"] != stacks:
+            _quote(f"The stacks {before}", "\n".join(_stack_lines(heal["stacks"])))
         if heal["health"] and not health:
             _quote(f"The last health answer {before}", json.dumps(heal["health"], indent=2))
         if heal["logs"]:
             _quote(f"The log {before}", heal["logs"])
+
+
+def _stack_lines(stacks: list[dict[str, Any]]) -> Iterator[str]:
+    """The innermost frame first, with a mark on the app's own."""
+    for stack in stacks:
+        title = stack["title"] + (f" ({stack['count']} alike)" if stack["count"] > 1 else "")
+        title += "".join(f", job {job['id']} ({job['name']})" for job in stack["jobs"])
+        yield clean(title + (f", waits on {stack['waits_on']}" if stack["waits_on"] else ""))
+        for frame in stack["frames"]:
+            place = clean("{file}:{line} in {function}".format(**frame))
+            yield f"  {'>' if frame['own'] else ' '} {place}"
 
 
 def _job_line(job: dict[str, Any]) -> str:

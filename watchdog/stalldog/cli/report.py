@@ -5,8 +5,10 @@ from typing import Annotated
 
 import typer
 
+from stalldog_agent.text import clean
 from stalldog_agent.values import as_duration, setting
 
+from ..decide.verdicts.paces import limit_setting
 from ..store.report import Figures, read_report
 from ..text import listed, span
 from .options import JsonFlag, with_state
@@ -48,6 +50,9 @@ def report(
         say()
         say(name)
         print_table([], list(_rows(figures, period_s)), indent=2)
+        if figures.tasks:
+            say()
+            print_table(["TASK", "LONGEST RUN", "SUGGESTED job_timeout"], _tasks(figures), indent=2)
     if found.shared.alerts:
         say()
         say("All services")
@@ -67,6 +72,8 @@ def _rows(figures: Figures, period_s: float) -> Iterator[list[str]]:
         summary = f"median {span(lasted.median)}, longest {span(lasted.longest)}"
         yield ["Time stalled", f"{span(lasted.total)}; {summary}"]
         yield ["Ended", _counts({_WORDS.get(word, word): n for word, n in figures.ended.items()})]
+    for number, (line, count) in enumerate(figures.stuck_at.items()):
+        yield ["" if number else "Stuck at", f"{clean(line)} ({counted(count, 'time')})"]
     yield ["Alerts", _alerts(figures)]
     for method, outcomes in figures.heals.items():
         yield [f"Heals by {method}", _counts(outcomes)]
@@ -77,6 +84,17 @@ def _rows(figures: Figures, period_s: float) -> Iterator[list[str]]:
             for deed, n in deeds.items()
         ]
         yield [f"{mode} would have", ", ".join(said)]
+
+
+def _tasks(figures: Figures) -> list[list[str]]:
+    return [
+        [
+            clean(task.name or task.queue),
+            span(max(0.1, task.longest_s)),
+            clean(limit_setting(task.queue, task.name, task.suggested_timeout_s)),
+        ]
+        for task in figures.tasks
+    ]
 
 
 def _alerts(figures: Figures) -> str:

@@ -23,7 +23,9 @@ def load(flags: Mapping[str, Any], environ: Mapping[str, str], **defaults: Any) 
     for source in (from_file({**variables, **flagged}.get("config")), variables, flagged):
         values |= {BY_NAME[name].field: value for name, value in source.items()}
         for service, name, value in source.get("services", ()):
-            services.setdefault(service, {})[BY_NAME[name].field] = value
+            own = services.setdefault(service, {})
+            earlier = own.get(name, []) if name == "job_timeout" else None
+            own[BY_NAME[name].field] = value if earlier is None else [*earlier, *value]
     for own in services.values():
         own["depends"] = [*values.get("depends", ()), *own.get("depends", ())]
     for name, theirs in REPLICA_SERVERS.items() if "spawn" in values else ():

@@ -30,6 +30,8 @@ class LabelSettings(Struct, frozen=True, kw_only=True):
     default_stop_s: float | None = None
     only_with_check: bool = False
     """It was swept in with all the others, so having no health check is no mistake."""
+    expected: bool = True
+    """False where it is watched by another healer's label, which any container may have."""
     problem: str | None = None
     """A label that is not understood. The container is then reported, and left alone."""
 

@@ -34,6 +34,8 @@ from .values import (
     as_alertmanager,
     as_apprise,
     as_command,
+    as_count_or_none,
+    as_job_timeout,
     as_path,
     as_target,
     as_token,
@@ -51,6 +53,7 @@ _BUDGET = f"replicas + {SPARE_HEALS}, at least {MIN_BUDGET}"
 PER_SERVICE = (
     *("mode", "failures", "stall_after", "frozen_after", "settle", "start_grace"),
     *("backlog_after", "budget", "budget_window", "restart_shared", "redis", "postgres", "depends"),
+    *("stuck_after", "job_timeout", "min_replicas"),
 )
 SECRET = ("webhook", "alertmanager", "apprise", "deadman", "token")
 """Their values are never shown, even in an error."""
@@ -122,6 +125,11 @@ class Config:
     backlog_after_s: float | None = _one(
         as_duration, "TIME", f"Wait-list age to alert at ({_BACKLOG_STALLS} x stall-after)"
     )
+    stuck_after_s: float = _one(as_duration, "TIME", "No job is called stuck sooner", "1m")
+    job_timeout: Sequence[tuple[str, float]] = _many(
+        as_job_timeout, "[TASK=]TIME", "The limit for jobs that have none of their own"
+    )
+    min_replicas: int | None = _one(as_count_or_none, "N", "Fewer is an alert (1, once seen)")
     budget: int | None = _one(as_count, "N", f"Heals for a service in a window ({_BUDGET})")
     budget_window_s: float = _one(as_duration, "TIME", "The budget's window", "1h")
     restart_shared: bool = _one(as_bool, "", "Let a heal end a container's other programs", "off")
@@ -174,6 +182,9 @@ class Config:
             budget=own.budget,
             budget_window_s=own.budget_window_s,
             restart_shared=own.restart_shared,
+            stuck_after_s=own.stuck_after_s,
+            job_timeouts=dict([*self.job_timeout, *own.job_timeout]),
+            min_replicas=own.min_replicas,
             depends_on=tuple(declared.name for declared in own.depends),
             servers={kind: self.servers(kind)[url] for kind, url in urls.items() if url},
         )

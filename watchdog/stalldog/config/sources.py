@@ -14,11 +14,14 @@ from .settings import BY_NAME, DEFAULT_FILE, OPTIONS, PER_SERVICE, SECRET, Optio
 FILE_VERSION = 1
 _NOT_OURS = re.compile(r"service|url|health_port|heartbeat_lease|usec|pid|port|(service|port)_.*")
 """WATCHDOG_ variables that belong to a replica, to systemd or to Kubernetes."""
+_BETWEEN_LIMITS = re.compile(r"\s*,\s*(?=[^,]*=)|(?<=\D)\s*,\s*|(?<=\d[smhd])\s+(?=[^\s=]+\s*=)")
 
 
 def parse(option: Option, place: str, value: object) -> Any:
     if option.name == "services":
         return [_for_service(place, item) for item in _items(value, r"[^\s,=]+\.[\w-]+\s*=")]
+    if option.name == "job_timeout":
+        return [setting(place, option.parse, item) for item in _limits(value)]
     if option.many:
         one = option._replace(many=False)
         start = r"(?:[^\s,=]+\s*=\s*)?\w+://|container:"
@@ -34,6 +37,16 @@ def _items(value: object, start: str) -> list[object]:
     if isinstance(value, list):
         return [part for item in value if not _is_empty(item) for part in _items(item, start)]
     return list(re.split(rf"(?<![=\s,])[\s,]+(?=['\"]?(?:{start}))", as_text(value).rstrip(", ")))
+
+
+def _limits(value: object) -> list[str]:
+    """A task's name may hold a space, and in TOML its dots make tables unless it is in quotes."""
+    if isinstance(value, dict):
+        joint = {key: "." if isinstance(own, dict) else "=" for key, own in value.items()}
+        return [f"{key}{joint[key]}{item}" for key in value for item in _limits(value[key])]
+    if isinstance(value, list):
+        return [part for item in value if not _is_empty(item) for part in _limits(item)]
+    return _BETWEEN_LIMITS.split(as_text(value).rstrip(", "))
 
 
 def _is_empty(value: object) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar, get_args
 
 from stalldog_agent.urls import as_http_url
-from stalldog_agent.values import ConfigError, as_name, as_port, as_text
+from stalldog_agent.values import ConfigError, as_count, as_duration, as_name, as_port, as_text
 
 from ..decide.alerts.incidents import Severity
 
@@ -26,6 +26,22 @@ def as_target(value: object) -> Target:
     url = as_http_url(url)
     has_path = re.match(r"\w+://[^/]+/.", url)
     return Target(as_name(service), url if has_path else url.rstrip("/") + "/health")
+
+
+def as_job_timeout(value: object) -> tuple[str, float]:
+    """The task is `*` where it is for all."""
+    task, has_task, limit = as_text(value).rpartition("=")
+    try:
+        return as_name(task) if has_task else "*", as_duration(limit)
+    except ConfigError:
+        raise ConfigError("write TIME or TASK=TIME, such as 10m or tasks.render=1h") from None
+
+
+def as_count_or_none(value: object) -> int:
+    try:
+        return 0 if as_text(value) == "0" else as_count(value)
+    except ConfigError:
+        raise ConfigError("give a whole number, 0 or more") from None
 
 
 def as_address(value: object) -> tuple[str, int]:

@@ -6,13 +6,18 @@ from typing import Literal
 from msgspec import Struct
 
 from stalldog_agent.clients.locks import Locks
-from stalldog_agent.contract import Container, Health, HeldJobs
+from stalldog_agent.contract import Container, Health, HeldJob, HeldJobs, Task
 from stalldog_agent.local_fault import Timings
+from stalldog_agent.stacks import Stacks
 from stalldog_agent.values import Mode
 
 SERVER_KINDS = ("redis", "postgres")
 LONG_AGO = -1e18
 """Minus infinity, in a form that JSON can hold."""
+
+
+def task_key(of: Task | HeldJob) -> str:
+    return f"{of.queue}/{of.name}"
 
 
 class Endpoint(Struct, frozen=True):
@@ -49,6 +54,13 @@ class Replica(Struct, frozen=True, kw_only=True):
     exited: bool = False
     exit_code: int | None = None
     """Of the last process that ended."""
+    restarts: int | None = None
+    """How often its restart policy has started it again."""
+    told_to_stop: bool = False
+    runs: bool = False
+    """Of one known only by address: whatever has that address is a container that runs."""
+    expected: bool = True
+    """False for a container that may be no worker, and whose end is then no news."""
     label_mode: Mode | None = None
     misconfigured: str | None = None
     cannot_exit: str | None = None
@@ -158,6 +170,13 @@ class Cut(Struct, frozen=True):
     """By its last word. Otherwise by its last answer, since which some may have ended."""
 
 
+class Stop(StrEnum):
+    """How an operator has stopped a service's last replica to end."""
+
+    ALONE = "alone"
+    WITH_ITS_PROJECT = "with_its_project"
+
+
 class Observation(Struct, frozen=True, kw_only=True):
     now: float
     replicas: tuple[Replica, ...] = ()
@@ -176,6 +195,18 @@ class Observation(Struct, frozen=True, kw_only=True):
     reports: dict[str, RestartReport] = {}
     cuts: dict[str, Cut] = {}
     """By boot id."""
+    goodbyes: frozenset[str] = frozenset()
+    """The boot ids of processes that have said that they end on purpose."""
+    stacks: dict[str, Stacks | None] = {}
+    """Of the replicas that the last round asked about. None for one that gave none."""
+    logs: dict[str, str] = {}
+    named_services: frozenset[str] = frozenset()
+    """Those that the settings name. An engine finds the others."""
+    engine_ok: bool | None = None
+    """None with no engine."""
+    unresolved: dict[str, str] = {}
+    """For a service whose name has no address: why."""
+    stops: dict[str, Stop] = {}
 
 
 class Limits(Struct, frozen=True, kw_only=True):
@@ -187,6 +218,10 @@ class Limits(Struct, frozen=True, kw_only=True):
     """Heals for each window. None: by the number of its replicas."""
     budget_window_s: float
     restart_shared: bool = False
+    stuck_after_s: float = 60.0
+    job_timeouts: dict[str, float] = {}
+    min_replicas: int | None = None
+    """None: one, once the service has been seen."""
     depends_on: tuple[str, ...] = ()
     servers: dict[str, str] = {}
     """For `redis` and `postgres`, where the watchdog has a URL: the name of that dependency."""

@@ -5,22 +5,27 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from .alerts import replicas, shared
-from .alerts.incidents import Alert, Incident, Situation, reconcile
+from .alerts import backlogs, jobs, replicas, services, shared
+from .alerts.incidents import Alert, Concern, Incident, Situation, reconcile
 from .facts import Observation, ServiceLimits
 from .healing.admission import Admission
 from .healing.govern import Refusal
-from .healing.heals import Heal, Stage, offers_grant
+from .healing.heals import Heal, Outcome, Stage, offers_grant
 from .healing.open_faults import follow_open_faults
 from .healing.wave import Wave, follow_wave
 from .policy import Policy
+from .verdicts.crashes import Crash, Life, follow_crashes, follow_lives
 from .verdicts.identity import identify
+from .verdicts.job_limits import apply_job_limits
 from .verdicts.outages import Outage, follow_outages
+from .verdicts.paces import Paces
+from .verdicts.presence import Presence, follow_presence
 from .verdicts.rules import Diagnosis
 from .verdicts.servers import name_servers
 from .verdicts.sharing import mind_containers
-from .verdicts.survey import blindness, lateness, survey
+from .verdicts.survey import blindness, lateness, learn_paces, survey
 from .verdicts.tracks import Streak, Track
+from .verdicts.wait_lists import Stillness, find_waiting, follow_stillness
 
 _TOPICS = (
     shared.own_troubles,
@@ -33,7 +38,12 @@ _TOPICS = (
     replicas.services_given_up,
     replicas.services_blocked,
     replicas.unobservable_replicas,
-    shared.backlogs,
+    jobs.stuck_jobs,
+    jobs.failing_jobs,
+    services.crash_loops,
+    services.missing_replicas,
+    backlogs.backlogs,
+    backlogs.blind_pauses,
 )
 
 
@@ -51,6 +61,11 @@ class Memory(Struct, frozen=True, kw_only=True):
     given_up: dict[str, float] = {}
     incidents: dict[str, Incident] = {}
     pending: dict[str, Streak] = {}
+    paces: dict[str, Paces] = {}
+    stillness: dict[str, Stillness] = {}
+    lives: dict[str, Life] = {}
+    crashes: tuple[Crash, ...] = ()
+    presence: dict[str, Presence] = {}
 
 
 class Decision(Admission, frozen=True, kw_only=True):
@@ -65,6 +80,9 @@ class Decision(Admission, frozen=True, kw_only=True):
     deaths: tuple[str, ...]
     """The boot ids of processes that a runtime saw end."""
     alerts: tuple[Alert, ...]
+    wants_stacks: frozenset[str]
+    """The keys of replicas that an alert may soon be about."""
+    wants_logs: frozenset[str]
 
 
 def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLimits) -> Decision:
@@ -72,11 +90,13 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
     seen, names = identify(seen, memory.names)
     seen = name_servers(seen, memory.tracks, limits)
     seen = mind_containers(seen, memory.tracks, limits)
+    seen = apply_job_limits(seen, limits)
     late = lateness(memory.last_round_at, now, timings.interval_s)
     blind = late or blindness(seen)
     awake_since = now if blind or memory.last_round_at is None else memory.awake_since
     outages = follow_outages(memory.outages, seen, memory.tracks, timings.settle_s)
-    diagnoses = survey(seen, memory.tracks, outages, limits, awake_since, blind)
+    paces = learn_paces(memory.paces, seen, outages)
+    diagnoses = survey(seen, memory.tracks, outages, limits, awake_since, blind, paces)
 
     admission = Admission(seen=seen, limits=limits, policy=policy, diagnoses=diagnoses)
     wave = follow_wave(memory.wave, diagnoses, memory.tracks, now, join_s=timings.frozen_after_s)
@@ -86,6 +106,20 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
     )
     tracks = follow_open_faults(admission, memory.tracks, heals)
     given_up = _follow_given_up(given_up, refusals, tracks, now)
+
+    waiting = find_waiting(diagnoses.values())
+    stillness = follow_stillness(memory.stillness, waiting, now)
+    presence = follow_presence(memory.presence, diagnoses, seen, policy, limits)
+    lives, ends = follow_lives(memory.lives if awake_since < now else {}, diagnoses, seen)
+    crashes = follow_crashes(
+        memory.crashes,
+        ends,
+        seen=seen,
+        diagnoses=diagnoses,
+        outages=outages,
+        healed={heal.boot_id for heal in heals if heal.outcome is not Outcome.CANCELLED},
+        limits=limits,
+    )
 
     situation = Situation(
         **asdict(admission),
@@ -98,9 +132,15 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
         wave=wave,
         blind=blind,
         awake_since=awake_since,
+        waiting=waiting,
+        stillness=stillness,
+        crashes=crashes,
+        presence=presence,
     )
     concerns = [concern for topic in _TOPICS for concern in topic(situation)]
     incidents, pending, alerts = reconcile(situation, concerns, memory.pending)
+    soon = [it for it in concerns if isinstance(it, Concern) and it.incident.key in pending]
+    near = {key for key, it in diagnoses.items() if it.near_a_fault and not tracks[key].ailment}
     unchanged = set(memory.heals)
     changed = tuple(heal for heal in heals if heal not in unchanged)
     begun = (heal for heal in changed if heal.outcome is None and heal.stage_at == now)
@@ -117,6 +157,11 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
             given_up=given_up,
             incidents=incidents,
             pending=pending,
+            paces=paces,
+            stillness=stillness,
+            lives=lives,
+            crashes=crashes,
+            presence=presence,
         ),
         refusals=refusals,
         changed_heals=changed,
@@ -124,6 +169,8 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
         restarts=tuple(heal for heal in begun if heal.stage is Stage.RESTARTING),
         deaths=_deaths(memory.tracks, diagnoses),
         alerts=tuple(alerts),
+        wants_stacks=frozenset({*near, *(it.stacks_of for it in soon if it.stacks_of)}),
+        wants_logs=frozenset(it.logs_of for it in soon if it.logs_of),
     )
 
 

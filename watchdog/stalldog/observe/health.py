@@ -1,4 +1,4 @@
-"""Asks one replica for `/health`, within a limit of time and of size.
+"""Asks one replica for `/health` or `/stacks`, within a limit of time and of size.
 
 This drives h11, the parser inside httpx, directly. The verdict depends on whether a silent replica
 accepted the connection and whether it sent any byte, and a full client hides both.
@@ -8,20 +8,26 @@ import asyncio
 import base64
 import os
 import ssl
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, lru_cache
-from urllib.parse import quote, unquote, urlsplit
+from typing import Generic, TypeVar
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import h11
 import msgspec
 
 from stalldog_agent.contract import Health, check_bounds
+from stalldog_agent.stacks import MOST_FRAMES, MOST_STACKS, Stacks
 from stalldog_agent.text import clean, describe
 
 from ..decide.facts import Endpoint, Trouble
 
 MAX_ANSWER_BYTES = 256 * 1024
 
-Answer = Health | tuple[Trouble, str]
+T = TypeVar("T")
+NoAnswer = tuple[Trouble, str]
+Answer = Health | NoAnswer
 
 _DECODER = msgspec.json.Decoder(Health)
 _END_OF_REQUEST = h11.EndOfMessage()
@@ -40,8 +46,27 @@ def decode(status: int, body: bytes) -> Answer:
 
 
 async def ask(endpoint: Endpoint, timeout_s: float) -> Answer:
-    loop = asyncio.get_running_loop()
-    exchange, transport = _Exchange(endpoint.url), None
+    return await _get(endpoint, _Exchange(endpoint.url, decode), timeout_s)
+
+
+async def ask_for_stacks(endpoint: Endpoint, timeout_s: float) -> Stacks | None:
+    """None from a replica that is silent, or too old to have that route."""
+    exchange = _Exchange(urljoin(endpoint.url, "stacks"), _decode_stacks)
+    answer = await _get(endpoint, exchange, timeout_s)
+    return answer if isinstance(answer, Stacks) else None
+
+
+def _decode_stacks(status: int, body: bytes) -> Stacks | NoAnswer:
+    try:
+        found = msgspec.json.decode(body, type=Stacks)
+    except (ValueError, RecursionError) as error:
+        return Trouble.NOT_CONTRACT, describe(error)
+    kept = (replace(it, frames=it.frames[:MOST_FRAMES]) for it in found.stacks[:MOST_STACKS])
+    return Stacks(found.boot_id, tuple(kept))
+
+
+async def _get(endpoint: Endpoint, exchange: "_Exchange[T]", timeout_s: float) -> T | NoAnswer:
+    loop, transport = asyncio.get_running_loop(), None
     try:
         async with asyncio.timeout(timeout_s):
             host = urlsplit(endpoint.url).hostname if endpoint.url.startswith("https") else None
@@ -76,11 +101,12 @@ def _tls() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
-class _Exchange(asyncio.Protocol):
+class _Exchange(asyncio.Protocol, Generic[T]):
     """One request and its answer, on a connection of their own."""
 
-    def __init__(self, url: str) -> None:
-        self.answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+    def __init__(self, url: str, decode: Callable[[int, bytes], T | NoAnswer]) -> None:
+        self._decode = decode
+        self.answer: asyncio.Future[T | NoAnswer] = asyncio.get_running_loop().create_future()
         self.received = 0
         self._url = url
         self._http = h11.Connection(h11.CLIENT)
@@ -117,11 +143,11 @@ class _Exchange(asyncio.Protocol):
                 elif isinstance(event, h11.Data):
                     self._body += event.data
                 elif not isinstance(event, h11.InformationalResponse):
-                    self._end(decode(self._status, bytes(self._body)))
+                    self._end(self._decode(self._status, bytes(self._body)))
         except h11.ProtocolError as error:
             self._end((Trouble.NOT_CONTRACT, f"broken HTTP: {clean(str(error), 100)}"))
 
-    def _end(self, answer: Answer) -> None:
+    def _end(self, answer: T | NoAnswer) -> None:
         if not self.answer.done():
             self.answer.set_result(answer)
 

@@ -72,7 +72,7 @@ class Observer:
         keys = {replica.key for replica in replicas}
         self._samples = {key: sample for key, sample in self._samples.items() if key in keys}
         self._former.extend(map(self.last_health.pop, self.last_health.keys() - keys))
-        now = self._clock()
+        now, runtimes = self._clock(), self._runtimes
         by_engine = {
             name: replace(reading, at=now)
             for runtime in self._runtimes
@@ -86,6 +86,10 @@ class Observer:
             heartbeats=self._dependencies.heartbeats,
             locks=self._dependencies.locks,
             runtime_problems={each.name: each.problem for each in self._runtimes if each.problem},
+            named_services=frozenset().union(*(each.services or () for each in runtimes)),
+            engine_ok=next((not it.problem for it in runtimes if it.services is None), None),
+            unresolved={name: why for each in runtimes for name, why in each.unresolved.items()},
+            stops={name: stop for each in runtimes for name, stop in each.stops.items()},
         )
 
     async def recheck(self, replica: Replica, dependencies: Collection[str] = ()) -> None:

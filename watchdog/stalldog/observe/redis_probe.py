@@ -40,5 +40,11 @@ class RedisProbe:
                 return Cut(msgspec.json.decode(farewell, type=HeldJobs), certain=True)
         return None
 
+    def ended_on_purpose(self, boot_id: str) -> bool:
+        with contextlib.suppress(RedisError, msgspec.DecodeError):
+            if isinstance(farewell := self._redis.get(self._keys.farewell(boot_id)), str):
+                return not msgspec.json.decode(farewell, type=dict).get("crashed")
+        return False
+
     def close(self) -> None:
         self._redis.close()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from ..config.declared import Declared
-from ..decide.facts import Reading, Replica, RestartReport
+from ..decide.facts import Reading, Replica, RestartReport, Stop
 
 LOG_LINES = 100
 
@@ -28,6 +28,10 @@ class Runtime(ABC):
         self.replicas: dict[str, Replica] = {}
         """The latest that is known, by key."""
         self.problem: str | None = None
+        self.services: frozenset[str] | None = None
+        """Those that its settings name. None for a runtime that finds them."""
+        self.unresolved: dict[str, str] = {}
+        self.stops: dict[str, Stop] = {}
         self.declared: set[Declared] = set()
         """The TCP and HTTP dependencies that its replicas declare."""
         self.readings: dict[str, Reading] = {}

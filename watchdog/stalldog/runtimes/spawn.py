@@ -92,6 +92,8 @@ class Spawner(Runtime):
         self._output: dict[str, deque[str]] = {key: deque(maxlen=LOG_LINES) for key in self._slots}
         self._started = {key: asyncio.Event() for key in self._slots}
         self._restarting: set[str] = set()
+        self._restarts = dict.fromkeys(self._slots, 0)
+        self.services = frozenset([plan.service])
         self._keepers = [asyncio.create_task(self._keep_running(key)) for key in self._slots]
 
     async def refresh(self) -> None:
@@ -131,7 +133,13 @@ class Spawner(Runtime):
                 self.problem = None
                 exit_code = await in_thread(process.wait)
                 _signal_group(process, signal.SIGKILL)  # Whatever a wrapper script left behind.
-                self.replicas[key] = replace(self.replicas[key], exited=True, exit_code=exit_code)
+                self._restarts[key] += key not in self._restarting
+                self.replicas[key] = replace(
+                    self.replicas[key],
+                    exited=True,
+                    exit_code=exit_code,
+                    restarts=self._restarts[key],
+                )
                 log.info("%s ended with exit code %d", key, exit_code)
                 self._wake()
             healed = exit_code == SELF_EXIT_CODE or key in self._restarting
@@ -161,6 +169,7 @@ class Spawner(Runtime):
             pid=process.pid,
             seen_at=self._clock(),
             exit_code=last_exit_code,
+            restarts=self._restarts[key],
             stop_grace_s=plan.config.stop_grace_s,
             restart_command=f"kill -9 {process.pid}",
         )

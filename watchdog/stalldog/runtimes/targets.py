@@ -22,6 +22,7 @@ class Targets(Runtime):
         super().__init__(context)
         self._names = [target for target in targets if not _literal(target)]
         self._found = {each: _replicas(each, [ip]) for each in targets if (ip := _literal(each))}
+        self.services = frozenset(target.service for target in targets)
         self._problems: dict[Target, str] = {}
         self._lookups = KeyedTasks()
         self._publish()
@@ -49,15 +50,18 @@ class Targets(Runtime):
     def _publish(self) -> None:
         self.replicas = {replica.key: replica for replica in chain(*self._found.values())}
         self.problem = "; ".join(self._problems.values()) or None
+        self.unresolved = {target.service: why for target, why in self._problems.items()}
 
 
 def _replicas(target: Target, addresses: Sequence[str]) -> list[Replica]:
     url = urlsplit(target.url)
     port = url.port or (443 if url.scheme == "https" else 80)
     # A replica's id is its host name, by which Kubernetes knows a pod and Docker a container.
-    restart = (
-        "kubectl delete pod" if os.environ.get("KUBERNETES_SERVICE_HOST") else "docker restart"
-    )
+    in_a_pod = bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
+    restart = "kubectl delete pod" if in_a_pod else "docker restart"
+    # An engine's DNS names only the containers that run. A pod keeps its address while it crashes.
+    in_a_container = any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv")))
+    by_engine = in_a_container and not (in_a_pod or _literal(target))
     return [
         Replica(
             key=f"{target.service}@{address}:{port}",
@@ -66,6 +70,7 @@ def _replicas(target: Target, addresses: Sequence[str]) -> list[Replica]:
             endpoint=Endpoint(target.url, address, port),
             cannot_restart="the watchdog has no Docker socket through which to restart it",
             restart_by_id=tuple(restart.split()),
+            runs=by_engine and not ip_address(address).is_loopback,
         )
         for address in addresses
     ]

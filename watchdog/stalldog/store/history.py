@@ -16,6 +16,8 @@ from ..decide.verdicts.tracks import FAULTS, WELL, Verdict
 from ..status import Status
 from .retention import forget_before
 
+STUCK_AT = "stuck at "
+"""Begins the steps that the report groups."""
 _TIDY_EVERY_S = 3600.0
 
 
@@ -61,6 +63,9 @@ class History:
             diagnosis, which = decision.diagnoses.get(key), (incident.opened_at, incident.key)
             if alert.event == "firing":
                 _count(connection, "alerts", incident.service, incident.kind)
+                if (line := incident.evidence.get("line")) and _is_news(decision, incident):
+                    step = alert.at, incident.service, incident.replica, STUCK_AT + line
+                    connection.execute("INSERT INTO steps VALUES (?, ?, ?, ?)", step)
             if topic == "fault" and alert.event == "firing" and diagnosis:
                 update = "UPDATE incidents SET began_at = ? WHERE (opened_at, key) = (?, ?)"
                 connection.execute(update, [_first_sign(diagnosis), *which])
@@ -140,6 +145,16 @@ def _count(connection: Connection, name: str, service: str | None, label: str) -
         "INSERT INTO tallies VALUES (?, ?, ?, 1)"
         " ON CONFLICT (name, service, label) DO UPDATE SET count = count + 1",
         [name, service or "", label],
+    )
+
+
+def _is_news(decision: Decision, incident: Incident) -> bool:
+    """Is it a stall of one replica, which no earlier alert that is still open has put there?"""
+    return incident.kind not in ("backlog", "fleet_stalled") and not any(
+        (other.replica, other.evidence.get("line")) == (incident.replica, incident.evidence["line"])
+        and other.kind != "backlog"
+        and other.opened_at < incident.opened_at
+        for other in decision.memory.incidents.values()
     )
 
 

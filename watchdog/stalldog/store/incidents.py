@@ -29,7 +29,8 @@ class Incidents:
         )
         listed = [self._brief(*row) for row in rows]
         for incident in listed:
-            incident["evidence"].pop("health", None)
+            for name in ("health", "stacks", "logs"):
+                incident["evidence"].pop(name, None)
         return listed
 
     def in_full(self, id_prefix: str) -> list[dict[str, Any]]:
@@ -99,10 +100,12 @@ class Incidents:
                     "method": method,
                     "started_at": self._timestamp(started_at),
                     "outcome": outcome,
-                    "health": health and json.loads(health),
+                    "stacks": answer.pop("stacks", []),
+                    "health": answer or None,
                     "logs": logs,
                     "cut": cut_evidence([msgspec.json.decode(body, type=Heal)]).get("cut", []),
                 }
                 for replica, method, started_at, outcome, health, logs, body in heals
+                for answer in [json.loads(health or "{}")]
             ],
         }

@@ -8,6 +8,9 @@ import msgspec
 from msgspec.json import encode
 from msgspec.structs import asdict, replace
 
+from stalldog_agent.contract import Health
+from stalldog_agent.stacks import Stacks
+
 from ..decide.alerts.incidents import Alert
 from ..decide.healing.heals import Heal
 from ..decide.policy import Change
@@ -83,10 +86,15 @@ def write_heals(connection: Connection, heals: Iterable[Heal]) -> None:
         )
 
 
-def write_evidence(connection: Connection, heal: Heal, health: bytes | None, logs: str) -> None:
+def write_evidence(
+    connection: Connection, heal: Heal, health: Health | None, stacks: Stacks | None, logs: str
+) -> None:
+    """The stacks are one more field of the answer."""
+    answer = msgspec.to_builtins(health) or {}
+    answer |= {"stacks": stacks.stacks} if stacks else {}
     connection.execute(
         "UPDATE heals SET health = ?, logs = ? WHERE (started_at, service, replica) = (?, ?, ?)",
-        [health, logs, heal.started_at, heal.service, heal.name],
+        [encode(answer) if answer else None, logs, heal.started_at, heal.service, heal.name],
     )
 
 

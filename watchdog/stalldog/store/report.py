@@ -6,8 +6,11 @@ from collections import Counter, defaultdict
 
 from msgspec import Struct, field
 
+from ..decide.verdicts.paces import suggested_limit_s
 from ..decide.verdicts.tracks import FAULTS
 from .database import Database
+from .history import STUCK_AT
+from .records import read_memory
 
 _STALL_KINDS = [f"replica_{verdict}" for verdict in FAULTS]
 
@@ -21,9 +24,19 @@ class Durations(Struct, frozen=True):
     """Oldest first. One that is still open counts up to the last round."""
 
 
+class TaskFigures(Struct, frozen=True):
+    queue: str
+    name: str
+    longest_s: float
+    suggested_timeout_s: int
+
+
 class Figures(Struct):
     stalls: int = 0
     stalls_by_replica: dict[str, int] = {}
+    stuck_at: dict[str, int] = {}
+    """How many stalls and stuck jobs each line of code has had, the most first."""
+    tasks: list[TaskFigures] = []
     lasted_s: Durations | None = None
     ended: dict[str, int] = {}
     alerts: dict[str, dict[str, int]] = {}
@@ -87,6 +100,20 @@ def read_report(database: Database, since: float, last_round_at: float) -> Repor
         since,
     ):
         figures[service].heals.setdefault(method, {})[outcome] = count
+
+    for service, step, count in database.read(
+        "SELECT service, text, count(*) FROM steps WHERE at >= ? AND text LIKE ?"
+        " GROUP BY 1, 2 ORDER BY 3 DESC, 2",
+        *(since, STUCK_AT + "%"),
+    ):
+        figures[service].stuck_at[step.removeprefix(STUCK_AT)] = count
+
+    for service, paces in read_memory(database).paces.items():
+        if service in figures:
+            figures[service].tasks = [
+                TaskFigures(it.queue, it.name, it.longest_s, suggested_limit_s(it.longest_s))
+                for it in sorted(paces.values(), key=lambda pace: -pace.longest_s)
+            ]
 
     for service, rows in stalls.items():
         own = figures[service]

@@ -1,5 +1,6 @@
 """`/orders`: what one replica would read in Redis."""
 
+from collections.abc import Callable
 from http import HTTPStatus
 from urllib.parse import parse_qsl
 
@@ -12,10 +13,13 @@ from stalldog_agent.serve import Response
 from ..act.publisher import Table
 
 
-def orders_for(query: str, table: Table | None) -> Response:
+def orders_for(query: str, table: Table | None, on_goodbye: Callable[[str], object]) -> Response:
+    asked = dict(parse_qsl(query))
+    if asked.get("leaving") == "1":
+        on_goodbye(asked.get("boot_id", "")[:256])
     if table is None:
         return Response(HTTPStatus.SERVICE_UNAVAILABLE, b'{"role":"standby"}')
-    asked, fields = dict(parse_qsl(query)), table.fields
+    fields = table.fields
     orders = (
         fields.get(wire.replica_field(asked.get("replica", "")))
         or fields.get(wire.service_field(asked.get("service", "")))

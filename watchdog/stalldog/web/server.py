@@ -4,6 +4,7 @@ import faulthandler
 import os
 import threading
 import time
+from collections import deque
 from http import HTTPStatus
 
 import msgspec
@@ -23,12 +24,14 @@ from .access import check_token, is_exposed
 from .orders import orders_for
 
 _STEP_S = 1.0
+_MOST_GOODBYES = 1000
 
 
 class OwnServer:
     def __init__(self, config: Config) -> None:
         self.status: Status | None = None
         self.url: str | None = None
+        self.goodbyes: deque[str] = deque(maxlen=_MOST_GOODBYES)
         self._orders: Table | None = None
         self._role = "standby"
         self._stuck_after_s = 3 * config.timings.interval_s + 5
@@ -65,7 +68,7 @@ class OwnServer:
         if self._token and (refusal := check_token(request, self._token)):
             return refusal
         if request.path == "/orders":
-            return orders_for(request.query, self._orders)
+            return orders_for(request.query, self._orders, self.goodbyes.append)
         return self._routes.get(request.path, lambda: NOT_FOUND)()
 
     def _health(self) -> Response:

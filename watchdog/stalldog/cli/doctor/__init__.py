@@ -11,6 +11,7 @@ from stalldog_agent.text import clean
 
 from ...act.receivers import receivers_for
 from ...config import Config
+from ...decide.verdicts.tracks import FAULTS
 from ...runtimes.choose import runtime_makers
 from ...runtimes.docker.runtime import Docker
 from ...store import records
@@ -22,13 +23,16 @@ from .note import Note
 from .replicas import ASKING, check_answer, check_found, check_mode, look
 from .settings import check_surroundings, check_timings
 
+_ABOUT_THE_WORK = {"job_stuck", "crash_loop", "replicas_missing", "backlog", "fleet_stalled"}
+_ABOUT_THE_WORK |= {f"replica_{verdict}" for verdict in FAULTS}
+
 
 def examine(config: Config) -> int:
     """Returns the exit code."""
     logging.disable()  # The runtimes would log what the notes say better.
     state = State(config)
     notes = [*_receivers(config, state), *_replicas(config, state), *check_dependencies(config)]
-    notes += [*check_timings(config), *check_surroundings(config)]
+    notes += [*_open_alerts(state), *check_timings(config), *check_surroundings(config)]
     order = ("ok", "warning", "problem")
     for note in sorted(dict.fromkeys(notes), key=lambda note: order.index(note.level)):
         print(paint(note.level.ljust(7)), clean(note.text))
@@ -79,6 +83,13 @@ def _replicas(config: Config, state: State) -> Iterator[Note]:
                 yield Note("problem", text)
         mode = policy.layers(state.now, replica.service, replica.label_mode)[0].mode
         yield from check_mode(case, mode)
+
+
+def _open_alerts(state: State) -> Iterator[Note]:
+    """A set-up can be right while its workers do nothing."""
+    for alert in state.status.alerts if state.status and state.running else ():
+        if alert.kind in _ABOUT_THE_WORK:
+            yield Note("problem", f"a {alert.severity} alert is open: {alert.text}")
 
 
 def _receivers(config: Config, state: State) -> Iterator[Note]:

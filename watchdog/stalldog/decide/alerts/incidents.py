@@ -14,10 +14,15 @@ from ..healing.govern import Refusal
 from ..healing.heals import Heal, Outcome
 from ..healing.news import cut_evidence, cut_text
 from ..healing.wave import Wave
+from ..verdicts.crashes import Crash
 from ..verdicts.outages import Outage
+from ..verdicts.presence import Presence
 from ..verdicts.tracks import Finding, Streak, Track, extend
+from ..verdicts.wait_lists import Stillness, Waiting
 
 Severity = Literal["warning", "critical"]
+_EVIDENCE_WAIT_S = 3.0
+_ONLY_STORED = ("stacks", "logs")
 
 
 class Incident(Struct, frozen=True, kw_only=True):
@@ -36,6 +41,11 @@ class Incident(Struct, frozen=True, kw_only=True):
     """What to say when it ends."""
     opened_at: float = 0.0
 
+    @property
+    def brief_evidence(self) -> dict[str, Any]:
+        """Without what is too large to send, or to store again in each round."""
+        return {name: part for name, part in self.evidence.items() if name not in _ONLY_STORED}
+
 
 class Alert(Struct, frozen=True):
     event: Literal["firing", "resolved"]
@@ -51,6 +61,9 @@ class Concern(NamedTuple):
     incident: Incident
     checks: int = 1
     wait_s: float = 0.0
+    stacks_of: str | None = None
+    """The key of a replica whose stacks it should wait a moment for."""
+    logs_of: str | None = None
 
 
 class Situation(Admission, frozen=True, kw_only=True):
@@ -65,6 +78,10 @@ class Situation(Admission, frozen=True, kw_only=True):
     wave: Wave | None
     blind: Finding | None
     awake_since: float
+    waiting: Mapping[str, Waiting]
+    stillness: Mapping[str, Stillness]
+    crashes: Sequence[Crash]
+    presence: Mapping[str, Presence]
 
     def keep(self, key: str) -> Iterator[Incident]:
         if key in self.open:
@@ -75,10 +92,13 @@ def reconcile(
     situation: Situation, concerns: Sequence[Incident | Concern], pending: Mapping[str, Streak]
 ) -> tuple[dict[str, Incident], dict[str, Streak], list[Alert]]:
     """The open incidents, the concerns not yet old enough, and the alerts to send."""
-    now, was_open = situation.seen.now, situation.open
+    seen, now, was_open = situation.seen, situation.seen.now, situation.open
     now_open, still_pending, alerts = {}, {}, []
     for concern in concerns:
-        incident, checks, wait_s = concern if isinstance(concern, Concern) else Concern(concern)
+        concern = concern if isinstance(concern, Concern) else Concern(concern)
+        incident, checks, wait_s, stacks_of, logs_of = concern
+        if stacks_of not in (None, *seen.stacks) or logs_of not in (None, *seen.logs):
+            wait_s += _EVIDENCE_WAIT_S
         key, streak = incident.key, extend(pending.get(incident.key), now)
         if key in was_open:
             now_open[key] = was_open[key]
@@ -86,8 +106,9 @@ def reconcile(
             continue  # The first to name it words it.
         elif streak.checks >= checks and streak.lasted_s >= wait_s:
             text, reason = clean(incident.text), incident.reason or incident.kind
-            now_open[key] = replace(incident, text=text, reason=reason, opened_at=now)
-            alerts.append(Alert("firing", now, text, now_open[key]))
+            opened = replace(incident, text=text, reason=reason, opened_at=now)
+            now_open[key] = replace(opened, evidence=opened.brief_evidence)
+            alerts.append(Alert("firing", now, text, opened))
         else:
             still_pending[key] = streak
     resolved = [_resolve(situation, was_open[key]) for key in was_open if key not in now_open]

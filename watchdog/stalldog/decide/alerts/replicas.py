@@ -13,7 +13,9 @@ from ..healing.govern import choose_method
 from ..healing.heals import Method
 from ..healing.news import cut_evidence, cut_text
 from ..verdicts.rules import Diagnosis
+from ..verdicts.tracks import Verdict
 from .incidents import Concern, Incident, Situation
+from .lines import Line, line_of_fault
 
 _NAMES_LISTED = 20
 _BRIEF_REFUSALS = ("waiting_turn", "backing_off")
@@ -30,6 +32,10 @@ def replica_faults(situation: Situation) -> Iterator[Incident]:
             continue
         refusal, health = situation.refusals.get(key), diagnosis.case.health
         command = _restart_command(diagnosis) if refusal else None
+        line = line_of_fault(situation.seen, diagnosis) if diagnosis.faulty else Line()
+        well = (
+            "no longer fails its jobs" if fault.verdict is Verdict.FAILING else "is fetching again"
+        )
         yield Incident(
             key=f"fault:{key}",
             kind=f"replica_{fault.verdict}",
@@ -37,7 +43,8 @@ def replica_faults(situation: Situation) -> Iterator[Incident]:
             service=track.service,
             replica=track.name,
             reason=fault.reason,
-            text=f"{track.name} of {track.service} is {fault.verdict}: {fault.text}. "
+            text=f"{track.name} of {track.service} is {fault.verdict}: {fault.text}."
+            + f"{line.sentence} "
             + _response(situation, key)
             + (f" To restart it: {command}" if command else ""),
             command=command,
@@ -47,8 +54,9 @@ def replica_faults(situation: Situation) -> Iterator[Incident]:
                 "would": _would(diagnosis) if diagnosis.faulty else {},
                 "boot_id": track.boot_id,
                 "health": msgspec.to_builtins(health),
+                **line.evidence,
             },
-            all_clear=f"{track.name} of {track.service} is fetching again",
+            all_clear=f"{track.name} of {track.service} {well}",
         )
 
 
@@ -133,7 +141,7 @@ def services_given_up(situation: Situation) -> Iterator[Incident]:
             if track.service == service and track.ailment
         }
         why = next((refusal.text for refusal in map(situation.refusals.get, ailing) if refusal), "")
-        command = _reset_command(service)
+        command = reset_command(service)
         heals = [heal for heal in situation.heals if heal.service == service]
         yield Incident(
             key=f"gave_up:{service}",
@@ -157,7 +165,7 @@ def services_blocked(situation: Situation) -> Iterator[Concern]:
     moving |= {service for service, why in refusals if why.reason == "backing_off"}
     waiting = {service: why for service, why in refusals if why.reason == "trial_uncured"}
     for service in sorted(waiting.keys() - moving):
-        command = _reset_command(service)
+        command = reset_command(service)
         incident = Incident(
             key=f"blocked:{service}",
             kind="heals_blocked",
@@ -172,7 +180,7 @@ def services_blocked(situation: Situation) -> Iterator[Concern]:
         yield Concern(incident, wait_s=situation.limits.of(service).timings.start_grace_s)
 
 
-def _reset_command(service: str) -> str:
+def reset_command(service: str) -> str:
     return clean(shlex.join(["watchdog", "policy", "reset", f"--service={service}"]))
 
 
@@ -182,6 +190,9 @@ def waves(situation: Situation) -> Iterator[Incident]:
     members = [situation.tracks[key] for key in situation.wave.members if key in situation.tracks]
     services = sorted({track.service for track in members})
     names = listed(services, _NAMES_LISTED)
+    faulty = (situation.diagnoses.get(key) for key in situation.wave.members)
+    lines = ((it, line_of_fault(situation.seen, it)) for it in faulty if it and it.faulty)
+    example, line = next(((it, line) for it, line in lines if line.sentence), (None, Line()))
     yield Incident(
         key="wave",
         kind="fleet_stalled",
@@ -189,7 +200,8 @@ def waves(situation: Situation) -> Iterator[Incident]:
         reason="stalled_together",
         text=f"Replicas of {len(services)} services stalled together ({names}). "
         "Look for a dependency that they share and the watchdog does not probe. "
-        "Where the mode allows, one is healed as a trial, and the rest only if that helps.",
-        evidence={"replicas": [track.name for track in members]},
+        "Where the mode allows, one is healed as a trial, and the rest only if that helps."
+        + (f" One of them is {example.replica.name}.{line.sentence}" if example else ""),
+        evidence={"replicas": [track.name for track in members], **line.evidence},
         all_clear="The replicas that stalled together are well, or have alerts of their own",
     )

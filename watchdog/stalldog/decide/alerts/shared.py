@@ -1,18 +1,15 @@
-"""The alerts that blame no replica: dependencies, wait lists, and the watchdog's own troubles."""
+"""The alerts that blame no replica: dependencies, side tasks, and the watchdog's own troubles."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import msgspec
-
-from stalldog_agent.contract import WaitList
 
 from ...text import span
 from ..facts import Scope
 from ..verdicts.lock_waits import LockWait
 from ..verdicts.outages import still_holding
 from ..verdicts.rules import Diagnosis
-from ..verdicts.tracks import Verdict
 from .incidents import Concern, Incident, Situation
 
 
@@ -125,7 +122,10 @@ def own_troubles(situation: Situation) -> Iterator[Concern]:
             all_clear="The watchdog can see again",
         )
         yield Concern(incident, checks=1 if blind.reason == "watchdog_late" else timings.failures)
+    unknown = seen.unresolved.keys() - situation.presence.keys()
     for runtime, problem in seen.runtime_problems.items():
+        if not unknown and any(text in problem for text in seen.unresolved.values()):
+            continue  # Its workers have gone, and `replicas_missing` is the alert for that.
         incident = Incident(
             key=f"runtime:{runtime}",
             kind="runtime_unavailable",
@@ -143,65 +143,3 @@ def own_troubles(situation: Situation) -> Iterator[Concern]:
             all_clear="The watchdog can write its state again",
         )
         yield Concern(incident, checks=timings.failures)
-
-
-def backlogs(situation: Situation) -> Iterator[Incident | Concern]:
-    """An old wait list is a shared signal: it is worth an alert, and never a heal."""
-    readers: defaultdict[tuple[str, str], list[tuple[Diagnosis, WaitList]]] = defaultdict(list)
-    for diagnosis in situation.diagnoses.values():
-        health = diagnosis.case.health
-        if health and diagnosis.finding.verdict is not Verdict.HELD:
-            for wait_list in health.shared.wait_lists:
-                readers[diagnosis.replica.service, wait_list.queue].append((diagnosis, wait_list))
-
-    for (service, queue), readings in readers.items():
-        key, limits = f"backlog:{service}/{queue}", situation.limits.of(service)
-        diagnosis, wait_list = max(readings, key=lambda pair: pair[0].case.checked_at)
-        age_s = 0.0 if wait_list.paused else wait_list.oldest_age_s or 0.0
-        if age_s > limits.backlog_after_s and diagnosis.case.clock_s > limits.backlog_after_s:
-            diagnoses = [reader for reader, _ in readings]
-            incident = _backlog(key, wait_list, diagnoses, limits.backlog_after_s)
-            yield Concern(incident, checks=limits.timings.failures)
-        elif age_s > limits.backlog_after_s / 2:
-            yield from situation.keep(key)
-
-    # While no replica can say how long the list is, it is not known to have shrunk.
-    judged = {replica.service for replica in situation.seen.replicas if not replica.ignored}
-    unread = judged - {service for service, _ in readers}
-    for key, incident in situation.open.items():
-        if incident.kind == "backlog" and incident.service in unread:
-            yield from situation.keep(key)
-
-
-def _backlog(key: str, wait_list: WaitList, readers: Sequence[Diagnosis], old_s: float) -> Incident:
-    service, queue = readers[0].replica.service, wait_list.queue
-    suspects = [reader.replica.name for reader in readers if _is_suspect(reader, queue, old_s)]
-    advice = (
-        f"Suspect: {', '.join(suspects)}, with a free slot, no recent job and no fetch signal."
-        if suspects
-        else "A long wait list alone restarts nobody; the service may need more replicas."
-    )
-    return Incident(
-        key=key,
-        kind="backlog",
-        service=service,
-        replica=suspects[0] if suspects else None,
-        reason="wait_list_old",
-        text=f"{wait_list.waiting} jobs wait in {queue}, the oldest for "
-        f"{span(wait_list.oldest_age_s or 0)}. {advice}",
-        evidence={**vars(wait_list), "suspects": suspects},
-        all_clear=f"The wait list of {queue} is no longer old",
-    )
-
-
-def _is_suspect(diagnosis: Diagnosis, queue: str, old_s: float) -> bool:
-    health = diagnosis.case.health
-    assert health
-    return any(
-        queue in (consumer.queue, *consumer.queue.split(","))
-        and consumer.fetch_silence_s is None
-        and not (consumer.full or consumer.paused)
-        and (health.replica.uptime_s if age_s is None else age_s) > old_s
-        for consumer in health.local.consumers
-        for age_s in [consumer.last_job_taken_age_s]
-    )

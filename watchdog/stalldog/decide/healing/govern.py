@@ -10,7 +10,7 @@ from ...text import span
 from ..facts import LONG_AGO, Limits
 from ..verdicts.rules import Diagnosis
 from ..verdicts.tracks import Verdict
-from .heals import Heal, Method, Outcome, restart_would_cut
+from .heals import MAY_EXIT, Heal, Method, Outcome, restart_would_cut
 from .wave import MIN_SERVICES
 
 UNCURED = frozenset({Outcome.FAILED, Outcome.LOST, Outcome.DECLINED, Outcome.REFUSED})
@@ -66,7 +66,7 @@ def choose_method(diagnosis: Diagnosis, mode: Mode) -> Method | Refusal:
     if finding.reason == "isolated_unverified":
         return Refusal("unverified", "only a probe of the watchdog's own can justify a restart")
 
-    if finding.verdict is not Verdict.STALLED or finding.reason.endswith("_overrun"):
+    if finding.verdict not in MAY_EXIT or finding.reason.endswith("_overrun"):
         no_exit: str | None = "a process in this state does not exit on a grant"
     elif not replica.orders_via:
         no_exit = "with no WATCHDOG_URL that works and no --redis, no grant can reach it"
@@ -107,6 +107,15 @@ def isolated_once(request: Request) -> Refusal | None:
     return None
 
 
+def failing_once(request: Request) -> Refusal | None:
+    if request.diagnosis.finding.verdict is not Verdict.FAILING:
+        return None
+    tried = (request.diagnosis.track.failing_heal_at or LONG_AGO) > request.reset_at
+    if tried or any(heal.fault.verdict is Verdict.FAILING for heal in request.own_heals):
+        return Refusal("failing_once", "it has had its one heal for failing jobs")
+    return None
+
+
 def wave_trial_failed(request: Request) -> Refusal | None:
     failed = [heal for heal in request.wave_heals if heal.outcome in UNCURED]
     if failed and request.wave_services >= MIN_SERVICES:
@@ -133,7 +142,7 @@ def trial_uncured(request: Request) -> Refusal | None:
     trial = request.siblings.get(last.key)
     if not (trial.track.ailment if trial else last.outcome is Outcome.LOST):
         return None  # It has recovered, or an operator has replaced it.
-    if last.fault.verdict is Verdict.ISOLATED:
+    if last.fault.verdict in (Verdict.ISOLATED, Verdict.FAILING):
         return None  # It will not be tried again, so the others would wait for good.
     return Refusal("trial_uncured", f"the heal of {last.name} has not cured it")
 
@@ -155,6 +164,7 @@ GUARDS: tuple[Callable[[Request], Refusal | None], ...] = (
     unrecorded,
     one_at_a_time,
     isolated_once,
+    failing_once,
     wave_trial_failed,
     budget_spent,
     trial_uncured,

@@ -21,6 +21,7 @@ from ..facts import Cut, Observation
 from ..verdicts.rules import Diagnosis
 from ..verdicts.tracks import Finding, Track, Verdict
 
+MAY_EXIT = frozenset({Verdict.STALLED, Verdict.FAILING})
 _IDLE_STOP_S = 2.0
 _CHECK_LIMIT_S = 30.0
 _CALL_MARGIN_S = 30.0
@@ -133,7 +134,7 @@ def offers_grant(heal: Heal, context: HealContext) -> bool:
         and context.mode.exits
         and context.seen.store_problem is None
         and diagnosis is not None
-        and diagnosis.finding.verdict is Verdict.STALLED
+        and diagnosis.finding.verdict in MAY_EXIT
     )
 
 

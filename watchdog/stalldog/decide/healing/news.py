@@ -40,7 +40,8 @@ def cut_text(heals: Iterable[Heal]) -> str:
 
 def cut_evidence(heals: Iterable[Heal]) -> dict[str, Any]:
     jobs = [
-        vars(job) | {"replica": heal.name, "certain": heal.cut.certain}
+        {name: getattr(job, name) for name in ("queue", "id", "name", "started")}
+        | {"replica": heal.name, "certain": heal.cut.certain}
         for heal in heals
         if heal.cut
         for job in heal.cut.jobs.listed

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from ..verdicts.rules import Diagnosis
-from ..verdicts.tracks import Track
+from ..verdicts.tracks import Track, Verdict
 from .admission import Admission
 from .heals import Heal, Outcome, Stage, place_remains
 
@@ -30,8 +30,11 @@ def follow_open_faults(
 def _follow(admission: Admission, diagnosis: Diagnosis, heal: Heal | None) -> Track:
     track, now = diagnosis.track, admission.seen.now
     under_way = heal is not None and heal.outcome is None
-    if heal and heal.stage is Stage.VERIFYING and under_way and heal.fault.reason == "isolated":
-        track = replace(track, isolation_restart_at=heal.started_at)
+    if heal and heal.stage is Stage.VERIFYING and under_way:
+        if heal.fault.reason == "isolated":
+            track = replace(track, isolation_restart_at=heal.started_at)
+        elif heal.fault.verdict is Verdict.FAILING:
+            track = replace(track, failing_heal_at=heal.started_at)
 
     if track.ailment is None:
         left_alone = heal.fault if heal and under_way and heal.alone else None
@@ -39,7 +42,9 @@ def _follow(admission: Admission, diagnosis: Diagnosis, heal: Heal | None) -> Tr
         return replace(track, ailment=fault, ailing_since=now) if fault else track
     set_aside = diagnosis.replica.ignored and not (heal and heal.outcome is Outcome.LOST)
     if not under_way and (_recovered(diagnosis) or set_aside):
-        return replace(track, ailment=None, ailing_since=None, isolation_restart_at=None)
+        return replace(
+            track, ailment=None, ailing_since=None, isolation_restart_at=None, failing_heal_at=None
+        )
     return track
 
 

@@ -15,7 +15,9 @@ from stalldog_agent.local_fault import Timings, excess_silence_s, local_fault
 
 from ...text import span
 from ..facts import LONG_AGO, EngineCheck, Reading, Replica, Sample, Trouble
+from .failures import fails_every_job, failure_text, proven_failure
 from .outages import Outage
+from .paces import StuckJob
 from .tracks import FAULTS, Finding, Streak, Track, Verdict, extend, holds_gil
 
 _DRAIN_MARGIN_S = 3.0
@@ -44,6 +46,7 @@ class Case(Struct, frozen=True, kw_only=True):
     blind: Finding | None
     heartbeat_fresh: bool
     sibling_answers: bool
+    stuck: tuple[StuckJob, ...] = ()
 
     @property
     def health(self) -> Health | None:
@@ -78,8 +81,13 @@ class Case(Struct, frozen=True, kw_only=True):
         return {name: self.checked_at - at - self.timings.settle_s for name, at in down_at.items()}
 
     @property
+    def calm_for_s(self) -> float:
+        """Since any dependency that it needs last was an excuse."""
+        return min((s for name, s in self.calm_s.items() if self.needs(name)), default=math.inf)
+
+    @property
     def clock_s(self) -> float:
-        return min([self.watched_s, *(s for name, s in self.calm_s.items() if self.needs(name))])
+        return min(self.watched_s, self.calm_for_s)
 
 
 def ignored(case: Case) -> Finding | str:
@@ -217,6 +225,25 @@ def _unhealthy_by_docker(case: Case, check: EngineCheck) -> Finding | str:
     return Finding(Verdict.STALLED, "docker_unhealthy", f"Docker says unhealthy: {check.detail}")
 
 
+def failing(case: Case) -> Finding | str:
+    health, least_s = case.health, case.timings.stall_after_s
+    text = proven_failure(health, case.track.turns, least_s) if health else None
+    if text and case.clock_s > least_s:
+        return Finding(Verdict.FAILING, "fails_unlike_siblings", text)
+    in_a_row = max((consumer.failed_in_a_row for consumer in case.consumers), default=0)
+    return f"{in_a_row} failures in a row, and none of a task that a sibling keeps finishing"
+
+
+def work_waiting(case: Case) -> str | None:
+    for wait_list in case.health.shared.wait_lists if case.health else ():
+        if wait_list.waiting:
+            return f"{wait_list.waiting} job(s) wait in {wait_list.queue}"
+        if (wait_list.late_s or 0) > case.timings.stall_after_s:
+            return f"{wait_list.late} scheduled job(s) of {wait_list.queue} are overdue"
+    unstarted = sum(consumer.unstarted for consumer in case.consumers)
+    return f"{unstarted} job(s) that it has fetched wait" if unstarted else None
+
+
 def otherwise(case: Case) -> Finding:
     health = case.health
     if health is None:
@@ -226,16 +253,26 @@ def otherwise(case: Case) -> Finding:
         return Finding(Verdict.WORKING, "docker_check", f"Docker says {check.status}")
     consumers = health.local.consumers
     in_flight = sum(consumer.in_flight for consumer in consumers)
+    full = [consumer.queue for consumer in consumers if consumer.full and consumer.in_flight]
+    if case.stuck:
+        verdict = Verdict.BUSY if full or holds_gil(health) else Verdict.WORKING
+        return Finding(verdict, "job_stuck", case.stuck[0].text)
     if holds_gil(health):
         return Finding(Verdict.BUSY, "job_holds_gil", "a job within its limit holds the GIL")
     if consumers and all(consumer.paused for consumer in consumers):
         why = consumers[0].paused_reason or "on purpose"
         return Finding(Verdict.PAUSED, "paused", f"it is not fetching ({why})")
-    if full := [consumer.queue for consumer in consumers if consumer.full and consumer.in_flight]:
+    if failure := fails_every_job(health):
+        return Finding(Verdict.WORKING, "jobs_failing", failure_text(*failure))
+    if full:
         return Finding(Verdict.BUSY, "slots_full", f"every slot of {', '.join(full)} holds a job")
     ages_s = [c.last_job_taken_age_s for c in consumers if c.last_job_taken_age_s is not None]
     if in_flight or (ages_s and min(ages_s) < case.timings.stall_after_s):
         return Finding(Verdict.WORKING, "taking_jobs", "it is taking jobs")
+    if waiting := work_waiting(case):
+        return Finding(Verdict.IDLE, "jobs_wait", f"it runs no job, though {waiting}")
+    if not health.shared.wait_lists:
+        return Finding(Verdict.IDLE, "no_jobs", "it runs no job, and reports no wait list")
     return Finding(Verdict.IDLE, "no_jobs", "it has no job to take")
 
 
@@ -248,6 +285,7 @@ RULES: tuple[Callable[[Case], Finding | str], ...] = (
     isolated,
     behind_a_lock,
     stalled,
+    failing,
 )
 
 
@@ -267,6 +305,21 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     @property
     def faulty(self) -> bool:
         return self.finding.verdict in FAULTS
+
+    @property
+    def near_a_fault(self) -> bool:
+        """If so its stacks are fetched, to be at hand when the alert fires."""
+        case, track = self.case, self.track
+        if track.ailment or track.boot_id is None or case.replica.check:
+            return False
+        if case.health is None:
+            return track.hung and track.silent is not None and track.silent.checks > 1
+        early_s, held = case.timings.stall_after_s / 2, case.health.local.jobs
+        if case.health.replica.phase == "starting":
+            return case.health.replica.uptime_s > case.timings.start_grace_s - early_s
+        jobs = held.listed if held else ()
+        late = any((job.running_s or 0) > (job.timeout_s or math.inf) + early_s for job in jobs)
+        return self.doubtful or (late and case.clock_s > 0)
 
     @property
     def crosses_at(self) -> float:
@@ -321,9 +374,14 @@ def _is_well(case: Case) -> bool:
         return False
     if case.replica.check:
         return case.replica.check.status == "healthy"
-    return not any(map(case.needs, case.track.down_since)) and all(
+    track, half_s = case.track, case.timings.stall_after_s / 2
+    was_failing = track.ailment and track.ailment.verdict is Verdict.FAILING
+    if was_failing and any(turns.finisher for turns in track.turns.values()):
+        return False
+    return not any(map(case.needs, track.down_since)) and all(
         consumer.running
         and not consumer.overdue
-        and excess_silence_s(consumer) <= case.timings.stall_after_s / 2
+        and excess_silence_s(consumer) <= half_s
+        and max(consumer.loop_silence_s or 0, consumer.unstarted_s or 0) <= half_s
         for consumer in health.local.consumers
     )

@@ -18,8 +18,10 @@ from ..facts import (
     ServiceLimits,
     Trouble,
 )
+from .failures import follow_turns
 from .lock_waits import follow_lock_wait
 from .outages import Outage, own_readings
+from .paces import Paces, learn, stuck_jobs
 from .rules import Case, Diagnosis, diagnose
 from .tracks import Finding, Track, Verdict, remember
 
@@ -59,6 +61,7 @@ def survey(
     limits: ServiceLimits,
     awake_since: float,
     blind: Finding | None,
+    paces: Mapping[str, Paces],
 ) -> dict[str, Diagnosis]:
     samples = {replica.key: _current_sample(seen, replica) for replica in seen.replicas}
     answered = {key for key, sample in samples.items() if sample and not sample.silent}
@@ -66,12 +69,20 @@ def survey(
     readings, diagnoses = own_readings(seen), {}
     known: dict[str, Outage | Reading] = {**outages, **readings}
     for replica in seen.replicas:
-        sample, timings = samples[replica.key], limits.of(replica.service).timings
+        sample, own = samples[replica.key], limits.of(replica.service)
+        health, timings = sample.health if sample else None, own.timings
         track = remember(tracks.get(replica.key), replica, sample, seen.now)
         needed = _dependencies_of(replica, track, known)
         if (postgres := replica.server("postgres")) in needed:
             wait = follow_lock_wait(track.lock_wait, sample, postgres, seen, timings.settle_s)
             track = track if wait is track.lock_wait else replace(track, lock_wait=wait)
+        if health and (track.turns or any(task.failed_in_a_row for task in health.local.tasks)):
+            held = any(
+                outages[name].holds(seen.now, timings.settle_s) for name in needed & {*outages}
+            )
+            siblings = _answers_of_siblings(replica, seen, samples)
+            turns = {} if held else follow_turns(track.turns, health, siblings, seen.now)
+            track = replace(track, turns=turns)
         case = Case(
             now=seen.now,
             replica=replica,
@@ -84,9 +95,33 @@ def survey(
             blind=blind,
             heartbeat_fresh=track.boot_id in seen.heartbeats,
             sibling_answers=replica.service in answering,
+            stuck=stuck_jobs(health, paces.get(replica.service, {}), own.stuck_after_s),
         )
         diagnoses[replica.key] = diagnose(case)
     return diagnoses
+
+
+def learn_paces(
+    before: Mapping[str, Paces], seen: Observation, outages: Mapping[str, Outage]
+) -> dict[str, Paces]:
+    paces = dict(before)
+    for replica in seen.replicas:
+        sample = seen.samples.get(replica.key)
+        if sample and sample.health and sample.health.local.tasks and not replica.ignored:
+            own, tasks = paces.get(replica.service, {}), sample.health.local.tasks
+            paces[replica.service] = learn(own, tasks, outages.values(), seen.now)
+    return paces
+
+
+def _answers_of_siblings(
+    replica: Replica, seen: Observation, samples: Mapping[str, Sample | None]
+) -> dict[str, Health]:
+    return {
+        other.name: sample.health
+        for other in seen.replicas
+        if other.service == replica.service and other.key != replica.key and not other.ignored
+        if (sample := samples[other.key]) and sample.health
+    }
 
 
 def _dependencies_of(

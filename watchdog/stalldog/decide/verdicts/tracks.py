@@ -10,6 +10,7 @@ from stalldog_agent.contract import Container, Health
 from stalldog_agent.settings import DOCKER_STOP_GRACE_S
 
 from ..facts import LONG_AGO, Replica, Sample, Trouble
+from .failures import Turns
 from .lock_waits import LockWait
 
 
@@ -22,13 +23,14 @@ class Verdict(StrEnum):
     FROZEN = "frozen"
     ISOLATED = "isolated"
     STALLED = "stalled"
+    FAILING = "failing"
     PAUSED = "paused"
     BUSY = "busy"
     WORKING = "working"
     IDLE = "idle"
 
 
-FAULTS = frozenset({Verdict.FROZEN, Verdict.ISOLATED, Verdict.STALLED})
+FAULTS = frozenset({Verdict.FROZEN, Verdict.ISOLATED, Verdict.STALLED, Verdict.FAILING})
 WELL = frozenset({Verdict.BUSY, Verdict.WORKING, Verdict.IDLE})
 
 
@@ -71,6 +73,9 @@ class Track(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The confirmed fault. It stays, across restarts, until the replica is seen to be well."""
     ailing_since: float | None = None
     isolation_restart_at: float | None = None
+    failing_heal_at: float | None = None
+    heard_in: str | None = None
+    """The incarnation in which it last answered."""
     gone_since: float | None = None
     before_closing: "Track | None" = None
     """Of an address whose port has closed, until it answers again: the process last heard there."""
@@ -88,6 +93,7 @@ class Track(Struct, frozen=True, kw_only=True, omit_defaults=True):
     down_at: dict[str, float] = {}
     """When it last said so."""
     lock_wait: LockWait | None = None
+    turns: dict[str, Turns] = {}
     excused_at: float = LONG_AGO
     last_normal: Verdict = Verdict.STARTING
     silent: Streak | None = None
@@ -118,6 +124,8 @@ def remember(track: Track | None, replica: Replica, sample: Sample | None, now: 
             ailment=track.ailment,
             ailing_since=track.ailing_since,
             isolation_restart_at=track.isolation_restart_at,
+            failing_heal_at=track.failing_heal_at,
+            heard_in=track.heard_in,
         )
     track = replace(track, name=replica.name, incarnation=replica.incarnation, gone_since=None)
     if replica.ignored:
@@ -163,6 +171,7 @@ def _heard(track: Track, replica: Replica, health: Health, at: float) -> Track:
     return replace(
         track,
         before_closing=None,
+        heard_in=replica.incarnation,
         replica_id=health.replica.id,
         boot_id=health.replica.boot_id,
         container=replica.container,

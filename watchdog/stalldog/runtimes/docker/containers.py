@@ -138,6 +138,9 @@ def read_container(
         ignored=_ignored(details) or ("stopping" if stopping else None),
         exited=bool(state.get("Restarting")) or not (state.get("Running") or state.get("Paused")),
         exit_code=state.get("ExitCode") or None,
+        restarts=details.get("RestartCount"),
+        told_to_stop=told_to_stop,
+        expected=settings.expected,
         label_mode=settings.mode,
         misconfigured=misconfigured,
         cannot_exit="it is judged by Docker's health check, and knows nothing of grants"

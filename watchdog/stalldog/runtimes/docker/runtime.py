@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 import re
+import signal
 import socket
 import threading
 from collections import Counter
@@ -18,7 +19,7 @@ from stalldog_agent.text import redact
 from ... import log
 from ...background import in_thread
 from ...config import Config
-from ...decide.facts import Replica, RestartReport
+from ...decide.facts import Replica, RestartReport, Stop
 from .. import LOG_LINES, Runtime, RuntimeContext
 from .containers import (
     PROJECT_LABEL,
@@ -50,6 +51,10 @@ class Docker(Runtime):
         self._signalled: dict[str, Signalled] = {}
         self._exit_codes: dict[str, int] = {}
         """From events: a container that runs again no longer shows its last one."""
+        self._asked_to_stop: set[str] = set()
+        """With a signal that lets a container drain. `docker kill` stands for a death."""
+        self._stopped: dict[str, str | None] = {}
+        """The project of each service whose last replica to end had been asked to."""
         self._restarting: set[str] = set()
         self._stale: set[str] = set()
         self._listed_at = -math.inf
@@ -153,6 +158,15 @@ class Docker(Runtime):
                 replica = replace(replica, cannot_restart=problem, cannot_exit=problem)
             replicas[key] = replica
         self.replicas = _apart_by_project(replicas, snapshot)
+        running = {
+            labels_of(container).get(PROJECT_LABEL)
+            for key, container in snapshot.listed.items()
+            if container.get("State") == "running" and key != snapshot.own_id
+        } - {None}
+        self.stops = {
+            service: Stop.ALONE if project in running else Stop.WITH_ITS_PROJECT
+            for service, project in self._stopped.items()
+        }
         self.declared = {need for need in snapshot.declared if need.container is None}
         self.readings = self._neighbours.read(snapshot, self._signalled)
 
@@ -191,12 +205,26 @@ class Docker(Runtime):
                     int(number) if number.isdigit() else 15, time_s, self._clock()
                 )
                 self._publish()
+        if replica := self.replicas.get(key):
+            self._note_stop(replica, event.get("Action"), attributes)
         if event.get("Action") == "die" and key in self.snapshot.inspected:
             self._exit_codes[key] = int(attributes.get("exitCode") or 0)
         elif event.get("Action") == "destroy":
             self._exit_codes.pop(key, None)
         self._stale.add(key)
         self._on_event.set()
+
+    def _note_stop(self, replica: Replica, action: str | None, attributes: Json) -> None:
+        if replica.ignored == "one_off":
+            return
+        if action == "kill" and replica.told_to_stop:
+            if attributes.get("signal") != str(signal.SIGKILL.value):
+                self._asked_to_stop.add(replica.key)
+        elif action == "die" and replica.key in self._asked_to_stop:
+            self._asked_to_stop.discard(replica.key)
+            self._stopped[replica.service] = attributes.get(PROJECT_LABEL)
+        elif action in ("die", "start"):
+            self._stopped.pop(replica.service, None)
 
     async def _react_to_events(self) -> None:
         while True:

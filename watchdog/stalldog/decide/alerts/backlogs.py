@@ -1,0 +1,178 @@
+"""Work that waits. That is a shared signal: it is worth an alert, and never a heal."""
+
+from collections.abc import Iterator
+
+from stalldog_agent.contract import Consumer
+
+from ...text import listed, span
+from ..verdicts.job_limits import is_of
+from ..verdicts.paces import job_text
+from ..verdicts.rules import Diagnosis
+from ..verdicts.wait_lists import Waiting, serves
+from .incidents import Concern, Incident, Situation
+from .lines import Line, line_of_job
+
+_NAMED = 5
+_BLIND_PAUSE = 10
+"""Times `backlog_after`, for a pause where nothing shows whether jobs wait."""
+
+
+def backlogs(situation: Situation) -> Iterator[Incident | Concern]:
+    for name, waiting in situation.waiting.items():
+        limits, wait_list = situation.limits.of(waiting.service), waiting.wait_list
+        old_s, checks = limits.backlog_after_s, limits.timings.failures
+        still = situation.stillness.get(name)
+        still_s = situation.seen.now - still.since if still else 0.0
+        age_s = max(still_s, wait_list.oldest_age_s or 0.0)
+        unexcused = max(reader.case.clock_s for reader in waiting.readers) > old_s
+        paused = _paused(waiting)
+        key = f"{'paused' if paused else 'backlog'}:{name}"
+        if age_s > old_s / 2:
+            yield from situation.keep(f"backlog:{name}")
+            yield from situation.keep(key)
+        if age_s > old_s and unexcused and not _is_told_otherwise(situation, waiting):
+            yield _backlog(situation, key, waiting, still_s if still_s > old_s else None, paused)
+        if (wait_list.late_s or 0) > old_s / 2:
+            yield from situation.keep(f"late:{name}")
+        if (wait_list.late_s or 0) > old_s and unexcused and not wait_list.paused:
+            yield Concern(_late(f"late:{name}", waiting), checks)
+
+    # While no replica can say how long the list is, it is not known to have shrunk.
+    judged = {replica.service for replica in situation.seen.replicas if not replica.ignored}
+    unread = judged - {it.service for it in situation.waiting.values() if not it.fetched}
+    for key, incident in situation.open.items():
+        if incident.kind == "backlog" and incident.service in unread and "@" not in key:
+            yield from situation.keep(key)
+
+
+def blind_pauses(situation: Situation) -> Iterator[Concern]:
+    for key, diagnosis in situation.diagnoses.items():
+        health, replica = diagnosis.case.health, diagnosis.replica
+        wait_s = _BLIND_PAUSE * situation.limits.of(replica.service).backlog_after_s
+        for consumer in health.local.consumers if health and not replica.ignored else ():
+            assert health
+            unseen = not any(serves(consumer, it.queue) for it in health.shared.wait_lists)
+            idle_s = consumer.last_job_taken_age_s or health.replica.uptime_s
+            held = diagnosis.case.calm_for_s <= 0
+            if consumer.paused and unseen and not (consumer.in_flight or held or idle_s < 10):
+                incident = Incident(
+                    key=f"pause:{consumer.queue}@{key}",
+                    kind="backlog",
+                    service=replica.service,
+                    replica=replica.name,
+                    reason="paused",
+                    text=f"{_with_reason(diagnosis, consumer)} has been paused for {span(wait_s)}, "
+                    f"and nothing shows whether jobs wait in {consumer.queue}. "
+                    "No replica is healed for a pause.",
+                    evidence={"queue": consumer.queue},
+                    all_clear=f"{replica.name} is no longer paused",
+                )
+                yield Concern(incident, wait_s=wait_s)
+
+
+def _is_told_otherwise(situation: Situation, waiting: Waiting) -> bool:
+    """Jobs that a replica holds need no alert beside that of its fault, or of its wait list."""
+    if not waiting.fetched:
+        return False
+    lists = (it for it in situation.waiting.values() if it.service == waiting.service)
+    queued = any(it.wait_list.waiting and not it.fetched for it in lists)
+    return queued or bool(waiting.readers[0].track.ailment or waiting.readers[0].case.stuck)
+
+
+def _paused(waiting: Waiting) -> list[tuple[Diagnosis, Consumer]]:
+    """Those that rest for their own jobs' sake are at work."""
+    return [
+        (reader, consumer)
+        for reader, consumer in waiting.consumers()
+        if (consumer.paused or waiting.wait_list.paused)
+        and not (consumer.paused_reason or "").startswith(("job_", "running_alone", "starting"))
+    ]
+
+
+def _with_reason(reader: Diagnosis, consumer: Consumer) -> str:
+    return f"{reader.replica.name} ({consumer.paused_reason or 'operator'})"
+
+
+def _backlog(
+    situation: Situation,
+    key: str,
+    waiting: Waiting,
+    still_s: float | None,
+    paused: list[tuple[Diagnosis, Consumer]],
+) -> Concern:
+    wait_list, limits = waiting.wait_list, situation.limits.of(waiting.service)
+    suspects = [
+        reader.replica.name
+        for reader, consumer in waiting.consumers()
+        if _is_suspect(reader, consumer, limits.backlog_after_s)
+    ]
+    oldest = max(
+        (
+            (reader, job)
+            for reader, consumer in waiting.consumers()
+            if reader.case.health and (jobs := reader.case.health.local.jobs)
+            for job in jobs.listed
+            if consumer.full and job.running_s is not None and is_of(job, consumer)
+        ),
+        key=lambda pair: pair[1].running_s or 0,
+        default=None,
+    )
+    about, line, stacks_of = None, Line(), None
+    if paused:
+        about, names = paused[0][0].replica.name, [_with_reason(*pair) for pair in paused]
+        advice = "The queue is paused, for" if wait_list.paused else "Paused:"
+        advice += f" {listed(names, _NAMED)}. No replica is healed for a pause."
+    elif suspects:
+        about = suspects[0]
+        advice = f"Suspect: {listed(suspects, _NAMED)}, with a free slot and no recent job."
+    elif still_s and oldest:
+        (reader, job), stacks_of = oldest, oldest[0].replica.key
+        about, line = reader.replica.name, line_of_job(situation.seen, reader, job.id)
+        advice = (
+            f"Every slot of {about} holds a job. The oldest is {job_text(job)}, which has run for "
+            f"{span(job.running_s or 0)}.{line.sentence} A wait list alone restarts nobody."
+        )
+    else:
+        advice = "A long wait list alone restarts nobody; the service may need more replicas."
+    place = f"have been fetched from {wait_list.queue} and wait" if waiting.fetched else None
+    text = f"{wait_list.waiting} jobs {place or f'wait in {wait_list.queue}'}"
+    if wait_list.oldest_age_s is not None:
+        text += f", the oldest for {span(wait_list.oldest_age_s)}"
+    if still_s:
+        text += f", and none has been taken for {span(still_s)}"
+    reason = "wait_list_still" if wait_list.oldest_age_s is None else "wait_list_old"
+    incident = Incident(
+        key=key,
+        kind="backlog",
+        service=waiting.service,
+        replica=about,
+        reason="paused" if paused else reason,
+        text=f"{text}. {advice}",
+        evidence={**vars(wait_list), "suspects": suspects, **line.evidence},
+        all_clear=f"No replica is paused while jobs of {wait_list.queue} grow old"
+        if paused
+        else f"The wait list of {wait_list.queue} is no longer old",
+    )
+    return Concern(incident, checks=limits.timings.failures, stacks_of=stacks_of)
+
+
+def _is_suspect(reader: Diagnosis, consumer: Consumer, old_s: float) -> bool:
+    health, age_s = reader.case.health, consumer.last_job_taken_age_s
+    assert health
+    idle_s = health.replica.uptime_s if age_s is None else age_s
+    return idle_s > old_s and not (consumer.full or consumer.paused)
+
+
+def _late(key: str, waiting: Waiting) -> Incident:
+    wait_list = waiting.wait_list
+    return Incident(
+        key=key,
+        kind="backlog",
+        service=waiting.service,
+        reason="scheduled_overdue",
+        text=f"{wait_list.late} scheduled jobs of {wait_list.queue} are overdue, the first by "
+        f"{span(wait_list.late_s or 0)}. Nothing puts them on the wait list: its scheduler may "
+        "have stopped, or none may run. No replica is healed for that.",
+        evidence=vars(wait_list),
+        all_clear=f"No scheduled job of {wait_list.queue} is long overdue any more",
+    )

@@ -1,0 +1,132 @@
+"""The alerts about a service whose replicas do not stay, or are not there. Neither heals."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from stalldog_agent.text import clean
+
+from ...text import span
+from ..verdicts.crashes import IN_A_LOOP, Crash, in_a_row, place_of
+from ..verdicts.outages import still_holding
+from ..verdicts.presence import Presence, by_service, on_their_way
+from ..verdicts.rules import Diagnosis
+from .incidents import Concern, Incident, Situation
+from .replicas import reset_command
+
+_QUIET_GRACES = 2
+"""At the default that is longer than Docker's longest wait between two starts."""
+_LOG_KEPT = 8000
+_ERROR_LINE = re.compile(r"^\S*(Error|Exception)\b|\b(FATAL|CRITICAL|panic|Fatal)\b|[Ee]rror: ")
+
+
+def crash_loops(situation: Situation) -> Iterator[Incident | Concern]:
+    services, now = by_service(situation.diagnoses), situation.seen.now
+    looping = {it.service for it in situation.open.values() if it.kind == "crash_loop"}
+    for service in {crash.life.service for crash in situation.crashes} | {*filter(None, looping)}:
+        timings, own = situation.limits.of(service).timings, services[service]
+        crashes = [crash for crash in situation.crashes if crash.life.service == service]
+        chain, places = in_a_row(crashes), {crash.place for crash in crashes}
+        longest_s = max((crash.lived_s for crash in chain[-IN_A_LOOP:]), default=0.0)
+        quiet_s = _QUIET_GRACES * max(timings.start_grace_s, longest_s)
+        recent = bool(crashes) and now - crashes[-1].at < quiet_s
+        known = [each for each in own if place_of(each.replica) in places]
+        down = any(not (each.case.health or each.replica.ignored) for each in known)
+        # An operator has stopped or replaced them, as a runtime can tell.
+        ended = bool(crashes) and all(crash.life.incarnation for crash in crashes)
+        ended = ended and not any(_may_start_again(each) for each in known)
+        if (recent or down) and not ended:
+            yield from situation.keep(f"crash_loop:{service}")
+            if recent and len(chain) >= IN_A_LOOP:
+                incident = _crash_loop(situation, service, chain)
+                logs_of = chain[-1].life.key if chain[-1].life.incarnation else None
+                yield Concern(incident, checks=timings.failures, logs_of=logs_of)
+
+
+def _may_start_again(diagnosis: Diagnosis) -> bool:
+    return not (diagnosis.replica.ignored and diagnosis.replica.told_to_stop)
+
+
+def _crash_loop(situation: Situation, service: str, chain: Sequence[Crash]) -> Incident:
+    last = chain[-1]
+    how = "before it ever answered"
+    if last.life.boot_id:
+        how = f"about {span(max(1, round(last.lived_s)))} after it started"
+    if last.exit_code is not None:
+        how += f", with exit code {last.exit_code}"
+    logs = (situation.seen.logs.get(last.life.key) or "")[-_LOG_KEPT:]
+    said = next(filter(_ERROR_LINE.search, reversed(logs.splitlines())), None)
+    return Incident(
+        key=f"crash_loop:{service}",
+        kind="crash_loop",
+        severity="critical",
+        service=service,
+        replica=last.life.name,
+        reason="crash_loop" if last.life.boot_id else "crash_at_start",
+        text=f"{last.life.name} of {service} is in a crash loop: {len(chain)} processes have ended "
+        f"one after another in {span(situation.seen.now - chain[0].at)}, the last {how}. "
+        + (f"Its log says: {clean(said, 300)}" if said else "Its log should say why."),
+        evidence={"crashes": len(chain), "exit_code": last.exit_code, "logs": logs or None},
+        all_clear=f"No replica of {service} is in a crash loop any more",
+    )
+
+
+def missing_replicas(situation: Situation) -> Iterator[Incident]:
+    seen, services = situation.seen, by_service(situation.diagnoses)
+    healing = {heal.service for heal in situation.heals if heal.outcome is None}
+    told = {it.service for it in situation.open.values() if it.kind == "crash_loop"}
+    for service, presence in situation.presence.items():
+        if presence.short_since is None:
+            continue
+        limits, own = situation.limits.of(service), services[service]
+        yield from situation.keep(f"missing:{service}")
+        yield from situation.keep(f"none_left:{service}")
+        outages = still_holding(situation.outages, seen.now, limits.timings.settle_s)
+        unsure = situation.blind or (presence.by_engine and not seen.engine_ok) or outages
+        if unsure or service in healing | told or f"none_left:{service}" in situation.open:
+            continue
+        # A deploy stops the old ones, and after `compose up` the new ones may wait for a migration.
+        graces = 4 if presence.listed_at < situation.awake_since else 2 if presence.stopped else 1
+        short_s = seen.now - max(presence.short_since, situation.awake_since)
+        coming = presence.present + on_their_way(own) >= (limits.min_replicas or 1)
+        leaving = any(each.replica.ignored == "stopping" for each in own)
+        if short_s >= graces * limits.timings.start_grace_s and not (coming or leaving):
+            yield _missing(situation, service, presence, own)
+
+
+def _missing(
+    situation: Situation, service: str, presence: Presence, own: Sequence[Diagnosis]
+) -> Incident:
+    least, present = situation.limits.of(service).min_replicas, presence.present
+    paused = any(each.replica.ignored == "paused" for each in own)
+    chosen = least is None and (paused or (presence.stopped and not own))
+    clues = [_clue(each) for each in own if not each.case.health or not present]
+    clue = next(iter(clues), None) or situation.seen.unresolved.get(service)
+    if clue is None and presence.stopped:
+        clue = "an operator has removed the last one"
+    state = f"only {present} of the {least} replicas that it should" if present else None
+    command = reset_command(service)
+    advice = "" if least else f" If that is meant to last: {command}"
+    return Incident(
+        key=f"{'missing' if present or chosen else 'none_left'}:{service}",
+        kind="replicas_missing",
+        severity="warning" if chosen else "critical",
+        service=service,
+        reason="too_few" if present else "no_workers",
+        text=f"{service} has {state or 'no workers at all'}, since "
+        f"{span(situation.seen.now - (presence.short_since or 0))} ago"
+        + (f": {clue}." if clue else ".")
+        + advice,
+        evidence={"present": present, "min_replicas": least or 1},
+        all_clear=f"{service} has the replicas that it should, or is no longer expected to",
+    )
+
+
+def _clue(diagnosis: Diagnosis) -> str:
+    replica, sample = diagnosis.replica, diagnosis.case.sample
+    if replica.exited and not replica.told_to_stop:
+        return f"{replica.name} ended with exit code {replica.exit_code or 0}"
+    if replica.ignored:
+        return f"an operator has {replica.ignored} {replica.name}"
+    if sample and not sample.health:
+        return f"{sample.detail}, as when a worker has ended or crashes at each start"
+    return f"{replica.name} has closed its consumers, and does not exit"
