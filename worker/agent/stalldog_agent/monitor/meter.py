@@ -28,7 +28,7 @@ class EventLoop(Protocol):
 class RunningJob:
     __slots__ = (
         *("default_s", "id", "lost_s", "name", "own_timeout", "runner", "slot", "started_at"),
-        "timeout_s",
+        *("least_s", "timeout_s"),
     )
 
     def __init__(
@@ -47,6 +47,8 @@ class RunningJob:
         self.timeout_s = default_s if timeout_s is None else timeout_s
         self.own_timeout = timeout_s is not None
         self.default_s = default_s
+        self.least_s = 0.0
+        """A limit of the app's that ends no job. `job_timeout` does not go below it."""
         self.runner = runner
         """What runs it, in one of the forms of `runners`."""
         self.slot = 0
@@ -155,7 +157,7 @@ class Meter:
             for job in self.jobs():
                 self._limit(job)
                 if job.slot and self.memory:
-                    limit_s = job.timeout_s or self.untimed_limit_s or 0
+                    limit_s = job.timeout_s or self.untimed_limit_s or job.least_s
                     self.memory.move_limit(job.slot, job.started_at + limit_s)
 
     def job_taken(
@@ -178,6 +180,15 @@ class Meter:
         self._jobs.add(job)
         self._jobs_taken += 1
         return job
+
+    def allow(self, job: RunningJob, least_s: float) -> None:
+        """Straight after `job_taken`. Within that time the job may hold the GIL too."""
+        job.least_s = least_s
+        self._limit(job)
+        if self.memory:
+            self.memory.remove_job(job.slot)
+            until = job.started_at + (job.timeout_s or self.untimed_limit_s or least_s)
+            job.slot = self.memory.add_job(self.queue, job.id, job.name, until)
 
     def job_ended(self, job: RunningJob, error: BaseException | str | None = None) -> None:
         """The handler has really returned. A cancellation that it ignores is not that."""
@@ -317,7 +328,8 @@ class Meter:
 
     def _limit(self, job: RunningJob) -> None:
         if not job.own_timeout:
-            job.timeout_s = self.limit_of(job.name) or job.default_s
+            limit_s = self.limit_of(job.name) or job.default_s
+            job.timeout_s = limit_s and max(limit_s, job.least_s)
 
     def _silent_since(self) -> float:
         ends = (self._paused_until, self._starting_until(), self._excused_until)
