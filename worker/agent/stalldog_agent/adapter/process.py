@@ -18,7 +18,12 @@ from ..settings import Settings
 from ..text import describe
 from ..values import ConfigError
 from .broker import Address, Broker, same_server
+from .ending import Ending
 from .watched import Watched
+
+_CLOSED_LOOPS_KEPT = 20
+_LAST_OF_THE_DRAIN_S = 0.5
+"""More than a tick, so that the deadline of a process that lives on is never seen to pass."""
 
 
 class Process:
@@ -27,6 +32,9 @@ class Process:
         settings = replace(settings, redis_url=settings.redis_url or redis_url)
         self.monitor = monitor = Monitor(settings, drain=self._drain)
         self._loops: list[Watched] = []
+        self._closed: dict[str, Watched] = {}
+        """Those that have left the report, by queue. Jobs may still be waiting for them."""
+        self._all_closed = False
         self._brokers: dict[str, Broker] = {}
         self._changing = threads.reentrant_lock()
         monitor.before_tick = self._update
@@ -35,6 +43,7 @@ class Process:
         monitor.departure.before_exit = self._end_children
         monitor.departure.put_back = self._put_back
         monitor.start(led_by_parent=led_by_parent)
+        self._ending = Ending(os.getpid(), finish)
 
     def add(self, loop: Watched, address: Address | None) -> None:
         with self._changing:
@@ -49,6 +58,7 @@ class Process:
                     loop.broker = self._brokers.get(address.key) or self._probe(address)
             except (ImportError, ConfigError) as error:
                 loop.give_no_signal(f"its broker cannot be probed ({describe(error)})")
+            self._closed.pop(loop.meter.queue, None)
             self._loops = [*(it for it in self._loops if it is not loop), loop]
             self._update()
         if self.monitor.departure.deadline is not None:
@@ -58,10 +68,18 @@ class Process:
         """The app is ending. If that is at our wish, the exit code must say so."""
         departure = self.monitor.departure
         if departure.deadline is None:
-            return departure.sign_off()
+            return departure.sign_off(crashed=self._has_crashed())
         while departure.worth_waiting():
             time.sleep(0.05)
         departure.end()
+
+    def _has_crashed(self) -> bool:
+        if self._is_told_to_stop():
+            return False
+        if self._ending.hides_errors and not all(loop.closing for loop in self._loops):
+            return True
+        stopped = (loop.crashed or not loop.meter.running for loop in self._loops)
+        return self._ending.is_for_error or any(stopped)
 
     def _probe(self, address: Address) -> Broker:
         probes, own = self.monitor.probes, self.monitor.settings.redis_url
@@ -81,30 +99,50 @@ class Process:
             started = [loop for loop in self._loops if loop.started]  # Before their meters are set.
             for loop in self._loops:
                 loop.meter.start_grace_s = grace_s
+                loop.stop_grace_s = monitor.settings.stop_grace_s
+                loop.stall_after_s = monitor.orders.timings.stall_after_s
                 loop.update()
                 with monitor.problems.of(f"fetching jobs of {loop.meter.queue}"):
                     if loop.fetch_error:
                         raise loop.fetch_error.with_traceback(None)
             if not all(loop.closed for loop in self._loops):
-                self._loops = [loop for loop in self._loops if not loop.closed]
+                self._drop_closed()
             monitor.meters[:] = [loop.meter for loop in self._loops]
             for broker in self._brokers.values():
-                served = (loop for loop in self._loops if loop.broker is broker)
+                served = (
+                    it for it in (*self._closed.values(), *self._loops) if it.broker is broker
+                )
                 broker.readers = [(loop.meter.queue, loop.wait_lists) for loop in served]
             # Past the grace a loop that has never fetched is parked, which a self-exit can cure.
             late = monitor.started or monitor.uptime_s >= grace_s
             monitor.started = any(late or not loop.meter.starting for loop in started)
-            if not self._loops or not all(loop.closing for loop in self._loops):
-                monitor.app_deadline = None
-            elif monitor.app_deadline is None or self._may_take_its_time():
-                monitor.app_deadline = time.monotonic() + monitor.settings.stop_grace_s
+            monitor.app_deadline = self._app_deadline(monitor.app_deadline)
 
-    def _may_take_its_time(self) -> bool:
-        """The app may wait for its jobs for as long as it likes, and may outlive its workers."""
-        limit_s = self.monitor.orders.timings.stall_after_s
-        return all(loop.closed for loop in self._loops) or any(
-            meter.has_time_left(limit_s, untimed=True) for meter in self.monitor.meters
-        )
+    def _drop_closed(self) -> None:
+        closed = [loop for loop in self._loops if loop.closed]
+        self._loops = [loop for loop in self._loops if loop not in closed]
+        for loop in closed:
+            if loop.broker and all(it.meter.queue != loop.meter.queue for it in self._loops):
+                self._closed[loop.meter.queue] = loop
+        for queue in list(self._closed)[:-_CLOSED_LOOPS_KEPT]:
+            del self._closed[queue]
+
+    def _app_deadline(self, deadline: float | None) -> float | None:
+        """The app may wait for its jobs for as long as it likes.
+
+        It may also outlive its workers. It then drains no longer, and they are paused.
+        """
+        now, loops = time.monotonic(), self._loops
+        anew = now + self.monitor.settings.stop_grace_s
+        were_closed, self._all_closed = self._all_closed, all(loop.closed for loop in loops)
+        if not loops or not all(loop.closing for loop in loops):
+            return None
+        if self._all_closed:
+            if not were_closed:
+                return anew
+            return deadline if deadline and deadline - now > _LAST_OF_THE_DRAIN_S else None
+        busy = (loop.meter.has_time_left(loop.stall_after_s, untimed=True) for loop in loops)
+        return anew if deadline is None or any(busy) else deadline
 
     def _is_told_to_stop(self) -> bool:
         for loop in self._loops:

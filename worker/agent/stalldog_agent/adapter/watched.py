@@ -32,6 +32,11 @@ class Watched:
         self.started = True
         self.closing = False
         self.closed = False
+        self.tells_when_closed = False
+        """If so, a close that hangs can be told from one that has ended."""
+        self.crashed = False
+        """It has closed for an error, even if its library then exits with code 0."""
+        self.stop_grace_s = self.stall_after_s = math.inf
         self.told_to_stop = False
         """By somebody else, also in the middle of our own drain."""
         self.led_by_parent = False
@@ -41,6 +46,8 @@ class Watched:
         """What the queue now answers to a fetch, if that is an error."""
         self._troubled_at = self._connected_at = -math.inf
         self._no_signal = False
+        self._closing_since: float | None = None
+        """Or since its last job, if that is later."""
 
     @property
     def watching(self) -> bool:
@@ -94,7 +101,9 @@ class Watched:
             self._troubled_at = max(self._troubled_at, time.monotonic() - reading.last_down_age_s)
             self.started = True  # What is left of its start-up is a back-off like any other.
         if self.closing:
-            self.meter.pause("closing")
+            self._excuse_closing()
+        else:
+            self._closing_since = None
         unprobed = self.broker and self.broker.probe.misconfigured and "broker" not in self.checks
         if self._no_signal or unprobed or self.fetch_every_s is None:
             self.meter.fetch_every_s = None
@@ -102,6 +111,22 @@ class Watched:
             failed_at = self._troubled_at if self._troubled_at > self._connected_at else -math.inf
             backing_off = self.meter.quiet_since < failed_at + self.back_off_s
             self.meter.fetch_every_s = self.fetch_every_s + (self.back_off_s if backing_off else 0)
+
+    def _excuse_closing(self) -> None:
+        meter, now = self.meter, time.monotonic()
+        meter.turns_every_s = None
+        meter.unstarted(0, None)
+        if self._closing_since is None or meter.has_time_left(self.stall_after_s, untimed=True):
+            self._closing_since = now
+        lasted_s = now - self._closing_since
+        if self.closed:
+            meter.pause("closed")
+            if self.crashed:  # The app has had time to exit, or to start it again.
+                meter.running = lasted_s < meter.start_grace_s
+        elif not self.tells_when_closed:
+            meter.pause("closing")
+        elif lasted_s < self.stop_grace_s:
+            meter.pause("closing", self.stop_grace_s - lasted_s)
 
 
 def as_checks(checks: Checks | None) -> Checks:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 from .. import log, threads
@@ -65,7 +64,10 @@ class Connections:
         if self.settings.watchdog_url or self.settings.watchdog_problem:
             from ..orders.by_url import ask_for_orders
 
-            ask = partial(ask_for_orders, self.settings, self._heartbeat.boot_id, self.orders)
+            def ask() -> None:
+                if not self._heartbeat.has_ended:  # Its goodbye is its last word.
+                    ask_for_orders(self.settings, self._heartbeat.boot_id, self.orders)
+
             as_task = self._problems.of("asking the watchdog for orders")
             threads.repeat("stalldog-orders", as_task(ask), self._rest)
 

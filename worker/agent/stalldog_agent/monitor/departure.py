@@ -28,6 +28,7 @@ _HAND_BACK_S = 2.0
 _STARVED_S = 0.3
 """A step this long shows that the process did not run. The drain then has as long to catch up."""
 _PUT_BACK_S = 3.0
+_GOODBYE_S = 0.5
 _FAREWELL_S = 0.5
 _SIGN_OFF_S = 1.0
 _ROUND_TRIPS = 4
@@ -125,12 +126,12 @@ class Departure:
                     self.instead_of_exit()
                 os._exit(self._exit_code)
 
-    def sign_off(self) -> None:
+    def sign_off(self, *, crashed: bool = False) -> None:
         """For an app that ends by itself, and whose jobs are its own library's to hand back."""
         with self._ended:
-            self._sign_off(clean=True, under_handlers=False)
+            self._sign_off(clean=True, under_handlers=False, crashed=crashed)
 
-    def _sign_off(self, *, clean: bool, under_handlers: bool) -> None:
+    def _sign_off(self, *, clean: bool, under_handlers: bool, crashed: bool = False) -> None:
         heartbeat = self._heartbeat
         if heartbeat.has_ended:
             return
@@ -138,13 +139,19 @@ class Departure:
         cut = self._jobs_left()
         if cut.listed:
             log.warning("this exit cuts or strands: %s", cut.names(_JOBS_IN_FAREWELL))
+        if heartbeat.settings.watchdog_url and not crashed:
+            from ..orders.by_url import say_goodbye  # Loaded since the start.
+
+            goodbye = partial(say_goodbye, heartbeat.settings, heartbeat.boot_id)
+            threads.briefly("stalldog-goodbye", goodbye, _GOODBYE_S)
         if not (connect := self._connect):
             return
 
         def say_farewell() -> None:
             key = heartbeat.keys.farewell(heartbeat.boot_id)
+            word = {**vars(cut), "crashed": True} if crashed else cut
             with contextlib.suppress(Exception):  # The watchdog then goes by our last answer.
-                connect(_FAREWELL_S)("farewell", [key], json.dumps(cut, default=vars))
+                connect(_FAREWELL_S)("farewell", [key], json.dumps(word, default=vars))
 
         def sign_off(interrupted: list[tuple[str, str]]) -> None:
             try:

@@ -38,6 +38,12 @@ def ask_for_orders(settings: Settings, boot_id: str, orders: StandingOrders) -> 
     orders.heard("url", asked_at, reply)
 
 
+def say_goodbye(settings: Settings, boot_id: str) -> None:
+    """Without it, a watchdog that cannot see the exit code takes the end for a crash."""
+    with contextlib.suppress(Exception):
+        _ask_each(settings, boot_id, leaving="1")
+
+
 def _has_a_file_left() -> bool:
     """Without one, a name's look-up fails just as if there were no such host."""
     with contextlib.suppress(OSError), socket.socket():
@@ -45,13 +51,13 @@ def _has_a_file_left() -> bool:
     return False
 
 
-def _ask_each(settings: Settings, boot_id: str) -> Reply:
+def _ask_each(settings: Settings, boot_id: str, **more: str) -> Reply:
     """One name may stand for two watchdogs, of which one stands by."""
     if not settings.watchdog_url:
         raise ConfigError(settings.watchdog_problem)
     url = urlsplit(settings.watchdog_url)
     host, who = url.hostname or "", {"replica": settings.replica_id, "service": settings.service}
-    target = f"{quote(url.path, safe='/%')}/orders?{urlencode({'boot_id': boot_id, **who})}"
+    target = f"{quote(url.path, safe='/%')}/orders?{urlencode({'boot_id': boot_id, **who, **more})}"
     headers = {"Host": url.netloc, "User-Agent": "stalldog"}
     if settings.token:
         headers["Authorization"] = f"Bearer {settings.token}"
