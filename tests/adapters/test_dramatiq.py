@@ -76,7 +76,7 @@ threading.Event().wait()
 
     (stack.folder / "go").touch()
     assert worker.wait() == 75
-    assert "(fetch_parked)" in worker.log
+    assert "(job_not_started)" in worker.log
     assert stack.redis.llen("dramatiq:reports") == 4
     assert stack.redis.llen("dramatiq:reports.DQ") == 20
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import inspect
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 from redis import Redis
 
+from . import threads
 from .adapter.process import attach_with_broker
 from .adapter.redis_address import address_of_client
 from .adapter.watched import Checks, Watched, seconds
@@ -24,6 +27,7 @@ __all__ = ["watch"]
 W = TypeVar("W")
 
 _CLIENT_BACK_OFF_S = 20.0
+_PUT_OFF = {"DelayedError", "RateLimitError", "WaitingChildrenError", "WaitingError"}
 
 
 def watch(worker: W, *, timeout: Duration | None = None, depends_on: Checks | None = None) -> W:
@@ -43,11 +47,17 @@ class _BullWorker(Watched):
         except RuntimeError:
             raise ConfigError("call watch() in the coroutine that makes the worker") from None
         self._worker = worker
-        self._has_run = False
+        self._thread = threads.unpatched("_thread", "get_ident")()
+        self._run_task: object = None
+        self._has_run = self._close_returned = self._resume_ignored = False
+        self._slots_in_use = worker.opts["concurrency"]
+        self.tells_when_closed = True
+        self.meter.runners = self._runners
         self._refusal: tuple[Exception, float] | None = None
         self.meter.event_loop, self.meter.any_job_may_block = self._event_loop, True
         self.back_off_s = _CLIENT_BACK_OFF_S + worker.opts.get("runRetryDelay", 0) / 1000
         self._time_jobs(timeout_s)
+        self._hear_the_app()
         if hasattr(worker, "getNextJob") and hasattr(worker, "getBlockTimeout"):
             self._hear_replies()
             self._limit_waits()
@@ -55,22 +65,72 @@ class _BullWorker(Watched):
             self.give_no_signal("this BullMQ lacks getNextJob or getBlockTimeout")
         attach_with_broker(self, address_of_client(getattr(worker, "client", None)))
 
+    async def work(self, run: Callable[..., Awaitable[object]], /, *arguments: object) -> object:
+        self._run_task = self._run_task or asyncio.current_task()
+        return await run(*arguments)
+
+    def _hear_the_app(self) -> None:
+        worker = self._worker
+        close: Any = worker.close
+        pause: Any = getattr(worker, "pause", None)
+        resume: Any = getattr(worker, "resume", None)
+
+        async def closed(*arguments: object, **options: object) -> object:
+            try:
+                return await close(*arguments, **options)
+            finally:  # Early versions never set `closed`.
+                self._close_returned = True
+
+        async def paused(*arguments: object, **options: object) -> object:
+            self._resume_ignored = False
+            return await pause(*arguments, **options)
+
+        def resumed(*arguments: object, **options: object) -> object:
+            result = resume(*arguments, **options)
+            self._resume_ignored = worker.paused
+            return result
+
+        worker.run, worker.close = partial(self.work, worker.run), closed
+        if inspect.iscoroutinefunction(pause) and resume:
+            worker.pause, worker.resume = paused, resumed
+
     def _time_jobs(self, timeout_s: float | None) -> None:
-        process, taken, ended = self._worker.processor, self.meter.job_taken, self.meter.job_ended
+        """A job has finished only once BullMQ has stored its result, which may be impossible."""
+        process, meter, loop = self._worker.processor, self.meter, self._event_loop
+        outcomes = meter.outcomes
 
         async def processor(job: Any, *arguments: object) -> object:
-            running = taken(job.id, job.name, timeout_s)
+            running = meter.job_taken(job.id, job.name, timeout_s, None, asyncio.current_task(loop))
+            job._stalldog_took_s = None
             try:
-                return await process(job, *arguments)
+                result = await process(job, *arguments)
+            except Exception as error:
+                cancelled = any(getattr(it, "aborted", False) for it in arguments)
+                if not (cancelled or _PUT_OFF & {it.__name__ for it in type(error).__mro__}):
+                    outcomes.failed(job.name, job.id, error)
+                raise
             finally:
-                ended(running)
+                meter.job_left(running)
+            job._stalldog_took_s = time.monotonic() - running.started_at
+            return result
+
+        def completed(job: Any, *_: object) -> None:
+            if (took_s := getattr(job, "_stalldog_took_s", None)) is not None:
+                outcomes.finished(job.name, took_s)
+
+        def failed(job: Any = None, error: BaseException | str = "it failed", *_: object) -> None:
+            if job and getattr(job, "_stalldog_took_s", 0) is not None:  # Not in its handler.
+                outcomes.failed(job.name, job.id, error)
 
         self._worker.processor = processor
+        self._worker.on("completed", completed)
+        self._worker.on("failed", failed)
 
     def _hear_replies(self) -> None:
         fetch, fetched = self._worker.getNextJob, self.meter.fetched
 
         async def get_next_job(*arguments: object, **options: object) -> object:
+            self._slots_in_use = self._worker.opts["concurrency"]
             try:
                 job = await fetch(*arguments, **options)
             except Exception as error:
@@ -105,22 +165,33 @@ class _BullWorker(Watched):
     def look(self) -> None:
         worker, meter = self._worker, self.meter
         running = worker.running  # Read first: `closing` is set before this is cleared.
-        self.closed = worker.closed or self._event_loop.is_closed()
+        self.closed = worker.closed or self._close_returned or self._event_loop.is_closed()
         self.closing = worker.closing or self.closed
         self._has_run |= running
         meter.running = running or self.closing or not self._has_run
-        meter.concurrency = worker.opts["concurrency"]
+        # BullMQ sees a higher number only when a job or a fetch next ends.
+        self._slots_in_use = min(worker.opts["concurrency"], self._slots_in_use)
+        meter.concurrency = self._slots_in_use
         refusal = self._refusal
         refused = refusal and time.monotonic() - refusal[1] < self.back_off_s
         self.fetch_error = refusal[0] if refusal and refused else None
-        if getattr(worker, "paused", False):  # Early versions cannot pause.
+        paused = getattr(worker, "paused", False)  # Early versions cannot pause.
+        if not paused:
+            self._resume_ignored = False
+        if paused and not self._resume_ignored:
             meter.pause("operator")
-        elif not (self._has_run or worker.opts.get("autorun", True)):
+        elif not (self._has_run or self._run_task or worker.opts.get("autorun", True)):
             meter.pause("not_started")
         elif refused:
             meter.pause("queue_error")
         else:
             meter.resume()
+
+    def _runners(self) -> list[object]:
+        """A task that has no job is fetching, or storing what a job has returned."""
+        jobs = {job.runner for job in self.meter.jobs()}
+        tasks = [it for it in self._worker.processing.copy() if it not in jobs]
+        return [*tasks, self._run_task, self._thread]
 
     def drain(self) -> None:
         with contextlib.suppress(RuntimeError):

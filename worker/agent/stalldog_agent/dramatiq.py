@@ -5,23 +5,25 @@ from __future__ import annotations
 import _thread
 import math
 import multiprocessing
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import dramatiq
-from dramatiq.middleware import TimeLimit
+from dramatiq.middleware import Shutdown, TimeLimit
 
 from . import threads
 from .adapter.dramatiq_brokers import known_broker
-from .adapter.dramatiq_consumers import is_for_delays
+from .adapter.dramatiq_consumers import is_for_delays, is_undecodable
 from .adapter.process import as_command, attach_with_broker, finish
 from .adapter.watched import Checks, Watched, as_checks, seconds
 from .clients.outages import is_redis_error
 from .contract import WaitList
 from .monitor.event_loops import running_loop
 from .monitor.meter import RunningJob
+from .monitor.runners import current_runner
 from .values import ConfigError, Duration
 
 __all__ = ["watch"]
@@ -30,6 +32,8 @@ B = TypeVar("B")
 
 _CLIENT_BACK_OFF_S = 10.0
 """The longest sleep between redis-py's own retries."""
+_DEFAULT_TIME_LIMIT_MS = 600_000
+_PUT_OFF = (dramatiq.Retry, dramatiq.RateLimitExceeded, Shutdown)
 _FOR_EVER_MS = 10**9
 """The self-exit has a deadline of its own."""
 
@@ -57,6 +61,8 @@ class _Report(dramatiq.Middleware):  # type: ignore[misc]
                 self._watched.give_no_signal("a second worker shares its broker")
             else:
                 self._watched = _DramatiqWorker(worker, *self._options)
+                if broker.middleware[0] is not self:  # A new list, since this one is being read.
+                    broker.middleware = sorted(broker.middleware, key=lambda it: it is not self)
 
     def after_worker_boot(self, broker: Any, worker: Any) -> None:
         if watched := self._of(worker):
@@ -65,6 +71,8 @@ class _Report(dramatiq.Middleware):  # type: ignore[misc]
     def before_worker_shutdown(self, broker: Any, worker: Any) -> None:
         if watched := self._of(worker):
             watched.closing = True
+            # The `dramatiq` command stops a worker only on a signal.
+            watched.told_to_stop = watched.led_by_parent and "dramatiq.cli" in sys.modules
 
     def after_worker_shutdown(self, broker: Any, worker: Any) -> None:
         if watched := self._of(worker):
@@ -74,16 +82,30 @@ class _Report(dramatiq.Middleware):  # type: ignore[misc]
         if self._watched:
             self._watched.begun(message)
 
-    def after_process_message(self, broker: Any, message: Any, **_: object) -> None:
+    def after_process_message(
+        self, broker: Any, message: Any, *, exception: BaseException | None = None, **_: object
+    ) -> None:
         if self._watched:
-            self._watched.ended(message)
+            self._watched.ended(message, exception)
 
-    after_skip_message = after_process_message
+    def after_skip_message(self, broker: Any, message: Any) -> None:
+        if self._watched:
+            self._watched.left(message)
 
     def after_ack(self, broker: Any, message: Any) -> None:
         """A delay queue's thread fetches nothing while it passes on all that is due."""
-        if self._watched and is_for_delays(message.queue_name):
-            self._watched.heard(message.queue_name)
+        if not (watched := self._watched):
+            return
+        if is_for_delays(message.queue_name):
+            watched.heard(message.queue_name)
+        watched.left(message)  # An interrupt in other middleware keeps ours from being called.
+
+    def after_nack(self, broker: Any, message: Any) -> None:
+        if watched := self._watched:
+            watched.left(message)
+            if (name := message.actor_name) not in broker.actors:
+                error = f"ActorNotFound: {name}"
+                watched.meter.outcomes.failed(str(name), str(message.message_id), error)
 
     def _of(self, worker: Any) -> _DramatiqWorker | None:
         return self._watched if self._watched and self._watched.worker is worker else None
@@ -104,13 +126,18 @@ class _DramatiqWorker(Watched):
         self._heard_at: dict[str, float] = {}
         self._all_heard_at = -math.inf
         self._refusals: dict[str, Exception] = {}
+        self._fetchers: dict[str, object] = {}
+        self._job_runners: set[object] = set()
+        self._startable: tuple[int, float] | None = None
+        """The count of jobs taken, and the time since which no other has begun in a free slot."""
+        self._booted_at = math.inf
         self._time_limit = next((it for it in broker.middleware if isinstance(it, TimeLimit)), None)
-        self._kind = known_broker(broker)
-        self.started = False
+        self._kind = known_broker(worker)
+        self.started, self.tells_when_closed = False, True
         self.led_by_parent = multiprocessing.parent_process() is not None
         self.back_off_s = max(_CLIENT_BACK_OFF_S, dramatiq.worker.CONSUMER_RESTART_DELAY_SECS)
         self.meter.event_loop, self.meter.any_job_may_block = running_loop(), True
-        self.meter.prefetched = self._prefetched
+        self.meter.prefetched, self.meter.runners = self._prefetched, self._runners
         if self._kind:
             self.fetch_every_s = worker.worker_timeout / 1000 + 1
         else:
@@ -123,6 +150,7 @@ class _DramatiqWorker(Watched):
         consume = broker.consume
 
         def consume_heard(queue_name: str, *arguments: Any, **options: Any) -> object:
+            self._fetchers[queue_name] = current_runner()
             try:
                 return heard(consume(queue_name, *arguments, **options), queue_name, self)
             except Exception as error:
@@ -133,7 +161,8 @@ class _DramatiqWorker(Watched):
 
     def booted(self) -> None:
         self.meter.begin()
-        self.started = True
+        self.meter.turned()
+        self._booted_at, self.started = time.monotonic(), True
 
     def heard(self, queue: str) -> None:
         self._heard_at[queue] = time.monotonic()
@@ -143,56 +172,114 @@ class _DramatiqWorker(Watched):
         self.troubled()
         if is_redis_error(error, "ResponseError"):  # That is a reply, and a restart gets the same.
             self._heard_at[queue], self._refusals[queue] = time.monotonic(), error
+        elif is_undecodable(error):
+            self.heard(queue)
+            self.meter.outcomes.failed("", "", "DecodeError: a message cannot be decoded")
 
     def progress(self) -> object:
-        return object() if self._jobs else self._jobs_taken
+        return object() if self._jobs or self.worker.work_queue.queue else self._jobs_taken
 
     def begun(self, message: Any) -> None:
         with self.hook():
-            limit_s, meter = self._limit_s(message), self.meter
-            name, now = message.actor_name, time.monotonic()
-            timeout_s = None if limit_s == math.inf else limit_s
-            job = RunningJob(message.message_id, name, now, timeout_s)
-            if meter.memory and (limit_s := limit_s or meter.untimed_limit_s):
+            stated_s, default_s = self._limits_s(message)
+            meter, name, now = self.meter, message.actor_name, time.monotonic()
+            timeout_s, runner = None if stated_s == math.inf else stated_s, current_runner()
+            job = RunningJob(message.message_id, name, now, timeout_s, default_s, runner)
+            limit_s = stated_s or meter.limit_of(name) or default_s or meter.untimed_limit_s
+            if meter.memory and limit_s:
                 job.slot = meter.memory.add_job(meter.queue, job.id, name, now + limit_s)
             self._jobs[id(message)] = job
+            self._job_runners.add(runner)
             with self._counting:
                 self._jobs_taken += 1
 
-    def ended(self, message: Any) -> None:
-        if (job := self._jobs.pop(id(message), None)) and self.meter.memory:
-            self.meter.memory.remove_job(job.slot)
+    def ended(self, message: Any, error: BaseException | None) -> None:
+        if not (job := self.left(message)):
+            return
+        if error is None:
+            if not message.failed:  # Or middleware has turned it away.
+                self.meter.outcomes.finished(job.name, time.monotonic() - job.started_at)
+        elif cause := _cause_of_failure(error):
+            self.meter.outcomes.failed(job.name, job.id, cause)
 
-    def _limit_s(self, message: Any) -> float | None:
+    def left(self, message: Any) -> RunningJob | None:
+        if (job := self._jobs.pop(id(message), None)) and self.meter.memory:
+            job.slot, slot = 0, job.slot
+            self.meter.memory.remove_job(slot)
+        return job
+
+    def _limits_s(self, message: Any) -> tuple[float | None, float | None]:
+        """The one that the app has stated, or else Dramatiq's default."""
         actor = self.worker.broker.actors.get(message.actor_name)
         own_ms = message.options.get("time_limit") or (actor and actor.options.get("time_limit"))
         if isinstance(own_ms, (int, float)) and own_ms:
-            return own_ms / 1000
+            return own_ms / 1000, None
         if self._timeout_s or not (limit := self._time_limit):
-            return self._timeout_s
-        # Only the `dramatiq` command starts the thread that enforces the default.
-        enforced = getattr(limit.manager, "ident", True)
-        return limit.time_limit / 1000 if enforced and limit.time_limit else None
+            return self._timeout_s, None
+        # Only the `dramatiq` command starts the thread that enforces it.
+        if not (limit.time_limit and getattr(limit.manager, "ident", True)):
+            return None, None
+        limit_s = limit.time_limit / 1000
+        return (None, limit_s) if limit.time_limit == _DEFAULT_TIME_LIMIT_MS else (limit_s, None)
 
     def look(self) -> None:
-        meter, consumers = self.meter, self.worker.consumers.copy()
+        meter, consumers, now = self.meter, self.worker.consumers.copy(), time.monotonic()
         meter.mirror(self._jobs.copy().values(), self._jobs_taken)
-        self.fetch_error = next(iter(self._refusals.copy().values()), None)
+        self.fetch_error = next(
+            (
+                error
+                for queue, error in self._refusals.copy().items()
+                if now - self._heard_at[queue] < self.back_off_s
+            ),
+            None,
+        )
         if not self.started:
             return
-        oldest = min((self._heard_at.get(it, -math.inf) for it in consumers), default=-math.inf)
-        if oldest > self._all_heard_at:
+        fetching = [queue for queue, it in consumers.items() if not it.paused]
+        threads_at_work = sum(not it.paused for it in self.worker.workers)
+        self._look_at_work_queue(threads_at_work)
+        oldest = min((self._heard_at.get(it, -math.inf) for it in fetching), default=-math.inf)
+        if all_heard := oldest > self._all_heard_at:
             self._all_heard_at = time.monotonic()
             self.was_connected(oldest)
             meter.fetched()
         if not consumers:
-            meter.pause("no_queues")
-        elif any(it.paused for it in (*consumers.values(), *self.worker.workers)):
-            meter.pause("operator")
-        elif self.fetch_error:
-            meter.pause("queue_error", 1.0)
+            reason = "no_queues"
+        elif not (threads_at_work and _undelayed(fetching)):
+            reason = "operator"
+        else:
+            reason = "queue_error" if self.fetch_error else ""
+        if reason:
+            meter.pause(reason)
         else:
             meter.resume()
+        # Its fetching threads go on while it is full. The extra second lets silence be named first.
+        if all_heard or reason or meter.starting:
+            meter.turned()
+        meter.turns_every_s = meter.fetch_every_s and meter.fetch_every_s + 1
+
+    def _look_at_work_queue(self, threads_at_work: int) -> None:
+        """It is in order of priority, so one message may rightly wait while others begin."""
+        waiting, taken, now = len(self.worker.work_queue.queue), self._jobs_taken, time.monotonic()
+        if not (waiting and len(self._jobs) < threads_at_work):
+            self._startable = None
+            return self.meter.unstarted(waiting, None)
+        if not self._startable or self._startable[0] != taken:
+            self._startable = taken, now
+        since = self._startable[1]
+        if len(self._job_runners) < threads_at_work:  # One may still be in a hook of its start.
+            since = max(since, self._booted_at + self.meter.start_grace_s)
+        # A thread sleeps before it tries a failed acknowledgement again.
+        self.meter.unstarted(waiting, max(since, self._troubled_at + self.back_off_s))
+
+    def _runners(self) -> list[object]:
+        """The threads that wait longest for a reply come first, unless jobs do not start."""
+        queues = sorted(self._fetchers.copy(), key=lambda it: self._heard_at.get(it, -math.inf))
+        fetchers = [self._fetchers[it] for it in queues]
+        green = threads.are_green()
+        starters = self._job_runners.copy() if green else {it.ident for it in self.worker.workers}
+        free = starters - {job.runner for job in self._jobs.copy().values()}
+        return [*free, *fetchers] if self._startable else [*fetchers, *free]
 
     def drain(self) -> None:
         """Not by SIGTERM: the main process may send one too, and the second kills running jobs."""
@@ -225,8 +312,18 @@ class _DramatiqWorker(Watched):
         return [it[1] if isinstance(it, tuple) else it.message for it in items]
 
     def wait_lists(self, client: Any) -> Iterable[WaitList]:
-        queues = _undelayed(self.worker.consumers.copy())
+        """Also of a queue that it was told to serve, and for which it has no actor."""
+        queues = _undelayed(
+            {*self.worker.consumers.copy(), *(self.worker.consumer_whitelist or ())}
+        )
         return self._kind.wait_lists(client, queues) if self._kind else ()
+
+
+def _cause_of_failure(error: BaseException | None) -> BaseException | None:
+    """None for a job that was put off, unless that was for an error."""
+    if isinstance(error, dramatiq.Retry):
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    return None if isinstance(error, _PUT_OFF) else error
 
 
 def _undelayed(queues: Iterable[str]) -> list[str]:

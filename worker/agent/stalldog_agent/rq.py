@@ -1,4 +1,4 @@
-"""An RQ worker. All of this runs in the parent, and none of it in the work horse."""
+"""An RQ worker. It is the parent that reports, also on the job in its work horse."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from datetime import datetime, timezone
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,8 +16,12 @@ from redis import Redis
 
 from .adapter.process import as_command, attach_with_broker
 from .adapter.redis_address import address_of_client
+from .adapter.rq_execution import Execution, is_overridden, is_stop, wrap
+from .adapter.rq_loop import LoopThread
+from .adapter.rq_wait_lists import WaitLists
 from .adapter.watched import Checks, Watched
 from .contract import WaitList
+from .monitor.runners import current_runner
 from .values import ConfigError
 
 __all__ = ["SimpleWorker", "Worker", "watch"]
@@ -29,10 +32,11 @@ _POLL_S = 5
 """RQ's own 405 s would hide a parked fetch for seven minutes."""
 _BACK_OFF_S = 15.0
 """RQ's sleep between attempts, which we cap at `_POLL_S`, and redis-py's own."""
-_KILLS_AFTER_S = 60
-"""How long past a job's timeout RQ waits before it kills the work horse."""
+_SUSPENDED_S = 3.0
+"""A suspended worker asks Redis each second."""
 _HOOKS = ("dequeue_job_and_maintain_ttl", "heartbeat", "execute_job", "get_state")
 _PARTS_OF_THE_LOOP = ("dequeue_job_and_maintain_ttl", "check_for_suspension")
+_STEPS = (*_PARTS_OF_THE_LOOP, "run_maintenance_tasks", "execute_job", "heartbeat")
 
 
 def watch(worker: W, *, depends_on: Checks | None = None) -> W:
@@ -68,41 +72,62 @@ class _RqWorker(Watched):
         self._missing = [name for name in _HOOKS if not hasattr(worker, name)]
         self._loop: object = None
         """The thread or greenlet that works."""
-        self._dequeuing = self._awaits_redis = False
-        self._has_own_loop = any(_is_overridden(worker, name) for name in _PARTS_OF_THE_LOOP)
-        self._wrap(worker, "work", self.work)
-        self._wrap(worker, "execute_job", self._execute)
-        self._wrap(worker, "heartbeat", self._heartbeat)
-        self._wrap(worker, "dequeue_job_and_maintain_ttl", self._dequeue)
-        self._wrap(worker, "run_maintenance_tasks", self._maintain)
-        self._wrap(worker, "handle_warm_shutdown_request", self._close)
-        self._wrap(worker, "request_force_stop", self._force_stop)
-        self._wrap(worker, "teardown", self._close)
+        self._thread: LoopThread | None = None
+        self._dequeuing = self._awaits_redis = self._maintaining = self._draining = False
+        self._has_own_loop = any(is_overridden(worker, name) for name in _PARTS_OF_THE_LOOP)
+        self._execution = Execution(worker, self)
+        self._wait_lists = WaitLists()
+        self.tells_when_closed = True
+        self.meter.runners = lambda: [self._execution.runner]
+        wrap(worker, "work", self.work)
+        wrap(worker, "heartbeat", self._heartbeat)
+        wrap(worker, "dequeue_job_and_maintain_ttl", self._dequeue)
+        wrap(worker, "run_maintenance_tasks", self._maintain)
+        wrap(worker, "handle_warm_shutdown_request", self._stop)
+        wrap(worker, "request_force_stop", self._force_stop)
+        wrap(worker, "teardown", self._close)
+        for name in _STEPS:
+            wrap(worker, name, self._step)
         if self._has_own_loop:
-            self._wrap(worker.connection, "blpop", partial(self._block, 1))
-            self._wrap(worker.connection, "blmove", partial(self._block, 2))
-
-    @staticmethod
-    def _wrap(owner: object, name: str, wrapper: Callable[..., object]) -> None:
-        if method := getattr(owner, name, None):
-            setattr(owner, name, partial(wrapper, method))
+            wrap(worker.connection, "blpop", partial(self._block, 1))
+            wrap(worker.connection, "blmove", partial(self._block, 2))
 
     def work(self, work: Callable[..., object], /, *arguments: Any, **options: Any) -> object:
         self._open()
         try:
             return work(*arguments, **options)
+        except Exception:
+            self.crashed = True
+            raise
         finally:
             self.closing = self.closed = True
+            self._execution.end(returned=False)
 
     def _open(self) -> None:
         self.started, self.closing, self.closed = bool(self._missing), False, False
-        self._loop = threading.get_ident()
+        self.crashed, self.meter.running = False, True
+        self._loop, self._thread = threading.get_ident(), LoopThread()
+        self._execution.runner = current_runner()
+        self.fetch_every_s = float(_POLL_S)
         self.meter.resume()
+        self.meter.begin()
         with as_command():
             if self._missing:
                 self.give_no_signal(f"this RQ lacks {', '.join(self._missing)}")
             attach_with_broker(self, address_of_client(self._worker.connection))
             self._worker.max_connection_wait_time = _POLL_S
+
+    def _step(self, step: Callable[..., object], /, *arguments: Any, **options: Any) -> object:
+        """RQ logs an error that ends its loop, and then exits with code 0."""
+        if self.closing or threading.get_ident() != self._loop:
+            return step(*arguments, **options)
+        try:
+            result = step(*arguments, **options)
+        except Exception as error:
+            self.crashed = not is_stop(error)
+            raise
+        self.crashed = False
+        return result
 
     def _dequeue(
         self, dequeue: Callable[..., object], /, *arguments: Any, **options: Any
@@ -111,7 +136,7 @@ class _RqWorker(Watched):
             return dequeue(*arguments, **options)
         if self.closed:  # A subclass's `work` has called RQ's own again.
             self._open()
-        self.fetch_every_s, self.started, self._dequeuing = float(_POLL_S), True, True
+        self.started = self._dequeuing = True
         if not self._has_own_loop:
             arguments, options = _with_short_wait(0, arguments, options)
         try:
@@ -145,31 +170,19 @@ class _RqWorker(Watched):
         self.was_connected(time.monotonic())
         return result
 
-    def _execute(
-        self, run: Callable[..., object], /, job: Any, *more: Any, **options: Any
-    ) -> object:
-        job_id, timeout_s = "", None
-        with self.hook():
-            job_id = job.id
-            if job.timeout and job.timeout > 0:
-                timeout_s = job.timeout + _KILLS_AFTER_S + self._worker.job_monitoring_interval
-        # Its description may hold its arguments, and its function's name costs an unpickling.
-        running = self.meter.job_taken(job_id, "", timeout_s)
-        try:
-            return run(job, *more, **options)
-        finally:
-            self.meter.job_ended(running)
-
     def _maintain(
         self, maintain: Callable[..., object], /, *arguments: Any, **options: Any
     ) -> object:
         """It runs the failure callbacks of abandoned jobs, which may take their time."""
-        self.started = True
-        self.meter.pause("maintenance", _KILLS_AFTER_S * 10)
+        self.started = self._maintaining = True
         try:
             return maintain(*arguments, **options)
         finally:
-            self.meter.resume()
+            self._maintaining = False
+
+    def _stop(self, stop: Callable[..., object], /, *arguments: Any, **options: Any) -> object:
+        self.told_to_stop = self.told_to_stop or not self._draining
+        return self._close(stop, *arguments, **options)
 
     def _close(self, close: Callable[..., object], /, *arguments: Any, **options: Any) -> object:
         self.closing = True
@@ -181,14 +194,26 @@ class _RqWorker(Watched):
         return stop(*arguments)
 
     def look(self) -> None:
-        if not self._missing and self._worker.get_state() == "suspended":
-            self.started = True
-            self.meter.pause("operator", 1.0)
-        elif self._has_own_loop and not (self._awaits_redis or self.meter.in_flight):
-            self.started = self.started or self._worker.get_state() not in ("starting", None)
-            self.meter.pause("own_code", 1.0)  # It may be waiting on purpose, as for free memory.
+        meter, thread = self.meter, self._thread
+        if self._missing or not thread or self.closed:
+            return
+        self._execution.look(thread.gets_on)
+        if self.closing or self._execution.has_job:
+            return
+        state = self._worker.get_state()
+        suspended = state == "suspended"
+        in_own_code = self._has_own_loop and not self._awaits_redis
+        if suspended or in_own_code:
+            self.started = self.started or state not in ("starting", None)
+        if suspended and time.monotonic() - meter.quiet_since < _SUSPENDED_S:
+            meter.pause("operator", 1.0)
+        # Its own loop may wait on purpose, as for free memory. RQ takes it for dead after the TTL.
+        elif (self._maintaining or in_own_code) and thread.gets_on(self._worker.worker_ttl):
+            reason = "maintenance" if self._maintaining else "own_code"
+            meter.pause("operator" if suspended else reason, 1.0)
 
     def drain(self) -> None:
+        self._draining = True
         if self.started:  # Until then RQ has no handler for it.
             os.kill(os.getpid(), signal.SIGTERM)
 
@@ -202,25 +227,7 @@ class _RqWorker(Watched):
             scheduler.terminate()
 
     def wait_lists(self, redis: Redis) -> Iterator[WaitList]:
-        for queue in self._worker.queues:
-            pipeline = redis.pipeline(transaction=False)
-            pipeline.llen(queue.key)
-            pipeline.lindex(queue.key, 0)
-            pipeline.exists("rq:suspended")
-            pipeline.time()
-            waiting, oldest, suspended, (now_s, _) = pipeline.execute()
-            enqueued = oldest and redis.hget(queue.job_class.key_for(oldest), "enqueued_at")
-            yield WaitList(
-                queue=queue.name[:256],
-                waiting=waiting,
-                oldest_age_s=_age_s(str(enqueued), now_s),
-                paused=bool(suspended),
-            )
-
-
-def _is_overridden(worker: object, name: str) -> bool:
-    module = getattr(getattr(worker, name, None), "__module__", "rq")
-    return str(module).partition(".")[0] != "rq"
+        return (self._wait_lists.read(redis, queue) for queue in self._worker.queues)
 
 
 def _with_short_wait(
@@ -232,11 +239,3 @@ def _with_short_wait(
     if options.get("timeout"):
         return arguments, {**options, "timeout": min(options["timeout"], _POLL_S)}
     return arguments, options
-
-
-def _age_s(timestamp: str, now_s: float) -> float | None:
-    try:
-        moment = datetime.fromisoformat(timestamp.removesuffix("Z")).replace(tzinfo=timezone.utc)
-    except ValueError:
-        return None
-    return round(max(0.0, now_s - moment.timestamp()), 3)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,22 +15,29 @@ from ..contract import WaitList
 from ..monitor.probe import TIMEOUT_S
 from .broker import Address, rabbit_wait_lists
 from .dramatiq_consumers import HeardOnRabbit, HeardOnRedis
+from .dramatiq_delays import LateOnRedis, late_among
 from .redis_address import address_of_client
 
 
 class OnRedis:
     heard = HeardOnRedis
 
-    def __init__(self, broker: Any) -> None:
-        self._broker = broker
+    def __init__(self, worker: Any) -> None:
+        self._broker = broker = worker.broker
+        self._late: dict[str, LateOnRedis] = {}
         self.address = address_of_client(broker.client)
 
     def wait_lists(self, redis: Any, queues: Sequence[str]) -> Iterator[WaitList]:
         pipeline = redis.pipeline(transaction=False)
-        for queue in queues:
-            pipeline.llen(f"{self._broker.namespace}:{queue}")
-        for queue, waiting in zip(queues, pipeline.execute()):
-            yield WaitList(queue=queue[:256], waiting=waiting)
+        keys = [f"{self._broker.namespace}:{queue}" for queue in queues]
+        for key in keys:
+            pipeline.llen(key)
+            pipeline.hlen(f"{key}.DQ.msgs")
+        counts = pipeline.execute()
+        for queue, key, waiting, delayed in zip(queues, keys, counts[::2], counts[1::2]):
+            finder = self._late.setdefault(queue, LateOnRedis(f"{key}.DQ.msgs"))
+            late, late_s = finder.read(redis, delayed)
+            yield WaitList(queue=queue[:256], waiting=waiting, late=late, late_s=late_s)
 
     def put_back(self, messages: Mapping[str, Sequence[Any]]) -> None:
         """With Dramatiq's own script, over a new connection."""
@@ -46,27 +55,34 @@ class OnRedis:
 class OnRabbit:
     heard = HeardOnRabbit
 
-    def __init__(self, broker: Any) -> None:
+    def __init__(self, worker: Any) -> None:
         from ..clients.rabbitmq_pika import PikaSession
 
-        given = broker.parameters
+        self._consumers = worker.consumers
+        given = worker.broker.parameters
         servers = given if isinstance(given, (list, tuple)) else [given]
         links = [partial(RabbitLink, partial(PikaSession, it, TIMEOUT_S)) for it in servers]
         self.address: Address | None = Address(repr(servers), links)
 
-    def wait_lists(self, link: Any, queues: Sequence[str]) -> Iterable[WaitList]:
-        return rabbit_wait_lists(link, queues)
+    def wait_lists(self, link: Any, queues: Sequence[str]) -> Iterator[WaitList]:
+        """RabbitMQ shows no message, so only those that this worker holds can be late."""
+        for wait_list in rabbit_wait_lists(link, queues):
+            consumer = self._consumers.get(f"{wait_list.queue}.DQ")
+            held = list(consumer.delay_queue.queue) if consumer else []
+            due_ms = (it[0] if isinstance(it, tuple) else it.priority for it in held)
+            late, late_s = late_among(due_ms, time.time() * 1000)
+            yield replace(wait_list, late=late, late_s=late_s)
 
     def put_back(self, messages: Mapping[str, Sequence[Any]]) -> None:
         """RabbitMQ does, as the connection ends."""
 
 
-def known_broker(broker: Any) -> OnRedis | OnRabbit | None:
+def known_broker(worker: Any) -> OnRedis | OnRabbit | None:
     """By what is loaded, since each module imports a client that the app may not have."""
     for module, name, kind in (
         ("dramatiq.brokers.redis", "RedisBroker", OnRedis),
         ("dramatiq.brokers.rabbitmq", "RabbitmqBroker", OnRabbit),
     ):
-        if isinstance(broker, getattr(sys.modules.get(module), name, ())):
-            return kind(broker)
+        if isinstance(worker.broker, getattr(sys.modules.get(module), name, ())):
+            return kind(worker)
     return None

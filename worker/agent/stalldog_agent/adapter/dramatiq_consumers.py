@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -14,6 +15,10 @@ def is_for_delays(queue: str) -> bool:
     return queue.endswith(".DQ")
 
 
+def is_undecodable(error: BaseException | None) -> bool:
+    return type(error).__name__ == "DecodeError"
+
+
 class Listener(Protocol):
     def heard(self, queue: str) -> None: ...
 
@@ -22,7 +27,7 @@ class Listener(Protocol):
     def hook(self) -> contextlib.AbstractContextManager[None]: ...
 
     def progress(self) -> object:
-        """Differs from call to call while jobs run or start."""
+        """Differs from call to call while jobs run, start, or wait for a thread."""
 
 
 class Heard:
@@ -75,6 +80,19 @@ class HeardOnRabbit(Heard):
 
     _asked_at: float | None = 0.0
     """None while the answer is awaited."""
+
+    def __init__(self, consumer: Any, queue: str, listener: Listener) -> None:
+        """It rejects a message that it cannot decode, and tells no middleware."""
+        super().__init__(consumer, queue, listener)
+        reject: Any = getattr(consumer, "_nack", None)
+
+        def nack(*arguments: object, **options: object) -> object:
+            if isinstance(error := sys.exc_info()[1], Exception) and is_undecodable(error):
+                listener.failed(queue, error)
+            return reject(*arguments, **options)
+
+        if reject:
+            consumer._nack = nack
 
     def _came_back_empty(self) -> None:
         channel, now = self._consumer.channel, time.monotonic()

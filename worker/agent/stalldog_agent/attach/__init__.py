@@ -21,4 +21,4 @@ def watch(library: str, worker: Any, start: Start, origin: tuple[str, list[int]]
     Origin.folder, Origin.children = origin[0], frozenset(origin[1])
     owner = {"celery": "app", "dramatiq": "broker"}.get(library)
     import_module(f"..{library}", __name__).watch(getattr(worker, owner) if owner else worker)
-    return partial(vars(worker)["_stalldog"].work, start) if library == "rq" else start
+    return partial(vars(worker)["_stalldog"].work, start) if owner is None else start
