@@ -1,39 +1,35 @@
-"""Shows the helper process each Celery task that may hold the GIL of the worker's main process.
-
-It must be told before the task begins, since the task may hold the GIL from its first line.
-"""
+"""The limits that an app has stated for a Celery task, whether or not its pool enforces them."""
 
 from __future__ import annotations
 
-import time
 from typing import Any
 
-from celery import signals
-
-from ..monitor.meter import Meter
+_LONGEST_S = 1e9
 
 
 class Limits:
-    """Celery holds its receivers weakly, so keep this for as long as the worker runs."""
+    def __init__(self, worker: Any, timeout_s: float | None) -> None:
+        self._worker = worker
+        self._timeout_s = timeout_s or 0.0
 
-    def __init__(self, meter: Meter, *for_all_s: float | None) -> None:
-        assert meter.memory
-        self._queue, self._memory = meter.queue, meter.memory
-        self._for_all_s = for_all_s
-        self._untimed_s = meter.untimed_limit_s
-        self._slots: dict[int, int] = {}
-        signals.task_prerun.connect(self._begun)
-        signals.task_postrun.connect(self._ended)
+    def of(self, request: Any) -> tuple[float | None, float]:
+        """The limit that makes it overdue, and its soft limit or zero.
 
-    def _begun(self, task_id: str, task: Any, **_: object) -> None:
-        self._memory.starting_until = 0
-        own = task.request.timelimit or ()
-        stated = (*self._for_all_s, *own, task.time_limit, task.soft_time_limit)
-        longest_s = max((it for it in stated if isinstance(it, (int, float))), default=0)
-        if limit_s := longest_s or self._untimed_s:
-            until = time.monotonic() + limit_s
-            slot = self._memory.add_job(self._queue, task_id, task.name, until)
-            self._slots[id(task.request)] = slot
+        A task may catch the soft limit and go on, so that alone makes none overdue. Of several
+        limits the longest holds, since a job within any of them is not to be cut.
+        """
+        if request is None:
+            return self._timeout_s or None, 0.0
+        (hard, soft), task, worker = request.time_limits, request.task, self._worker
+        hard = hard or task.time_limit or worker.time_limit
+        soft = soft or task.soft_time_limit or worker.soft_time_limit
+        soft_s = _seconds(soft) if soft else 0.0
+        if not (hard or self._timeout_s):
+            return None, soft_s
+        limit_s = max(_seconds(hard), self._timeout_s)
+        return (max(limit_s, soft_s) if limit_s else None), soft_s
 
-    def _ended(self, task: Any, **_: object) -> None:
-        self._memory.remove_job(self._slots.pop(id(task.request), 0))
+
+def _seconds(value: object) -> float:
+    """A call's limits come in its message, so they may be anything."""
+    return min(value, _LONGEST_S) if isinstance(value, (int, float)) and value > 0 else 0.0

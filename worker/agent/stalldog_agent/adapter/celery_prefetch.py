@@ -6,15 +6,19 @@ import contextlib
 from typing import Any
 
 from celery.worker import state
-from celery.worker.request import Request
+
+from .celery_timers import Timers
+from .celery_unstarted import Pool, members
 
 
 class Prefetch:
     """Of one connection. Any thread may call it, so it copies what it reads in single steps."""
 
-    def __init__(self, consumer: Any, channel: Any) -> None:
+    def __init__(self, consumer: Any, channel: Any, pool: Pool, timers: Timers) -> None:
         self._consumer = consumer
         self._qos = channel.qos
+        self._pool = pool
+        self._timers = timers
         self._remembered: list[Any] = []
         self._put_back: set[str] = set()
 
@@ -36,14 +40,13 @@ class Prefetch:
     def _requests(self) -> dict[str, Any]:
         """By delivery tag, oldest first."""
         with contextlib.suppress(AttributeError):  # A Celery that keeps them elsewhere.
-            entries = [it.entry for it in list(self._consumer.timer.queue)]
-            timed = [entry.args[0] for entry in entries if entry.args]
             buckets = filter(None, list(self._consumer.task_buckets.values()))
-            limited = [request for bucket in buckets for request, _ in list(bucket.contents)]
+            requests = [request for bucket in buckets for request, _ in list(bucket.contents)]
+            requests += [*self._timers.etas.copy(), *self._timers.rate_limited()]
             waiting = {
                 it.message.delivery_tag: it
-                for it in (*self._remembered, *list(state.requests.values()), *timed, *limited)
-                if isinstance(it, Request) and it.time_start is None and not it.acknowledged
+                for it in (*self._remembered, *members(state.reserved_requests), *requests)
+                if not (it.acknowledged or self._pool.has_begun(it))
             }
             held = waiting.keys() - self._qos._dirty - self._put_back
             return {tag: waiting[tag] for tag in list(self._qos._delivered) if tag in held}

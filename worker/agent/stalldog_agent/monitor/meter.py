@@ -99,6 +99,7 @@ class Meter:
         self._concurrency = concurrency
         self._clock = clock
         self._jobs: set[RunningJob] = set()
+        self._mirrors = False
         self._jobs_taken = 0
         self._last_taken_at: float | None = None
         self._quiet_since = self._begun_at = self._turned_at = clock()
@@ -132,6 +133,10 @@ class Meter:
         """Is it within its grace, and yet to fetch or to say why it does not?"""
         return self._paused_until <= self._clock() < self._starting_until()
 
+    @property
+    def is_blocked(self) -> bool:
+        return self._clock() < self._blocked_at + _BLOCK_SHOWN_S
+
     def begin(self) -> None:
         """Its start-up counts from now."""
         self._quiet_since = self._begun_at = self._clock()
@@ -156,9 +161,13 @@ class Meter:
             self._job_timeouts = limits
             for job in self.jobs():
                 self._limit(job)
+                limit_s = job.timeout_s or self.untimed_limit_s or job.least_s
                 if job.slot and self.memory:
-                    limit_s = job.timeout_s or self.untimed_limit_s or job.least_s
                     self.memory.move_limit(job.slot, job.started_at + limit_s)
+                elif limit_s and not self._mirrors:
+                    self._show_helper(job, limit_s)
+                    if job not in self._jobs:  # It has ended meanwhile.
+                        self.job_left(job)
 
     def job_taken(
         self,
@@ -175,8 +184,8 @@ class Meter:
         if not self._jobs_taken and self.memory:
             self.memory.starting_until = 0
         limit_s = self.untimed_limit_s if job.timeout_s is None else job.timeout_s
-        if limit_s is not None and self.memory:
-            job.slot = self.memory.add_job(self.queue, id, name, now + limit_s)
+        if limit_s is not None:
+            self._show_helper(job, limit_s)
         self._jobs.add(job)
         self._jobs_taken += 1
         return job
@@ -187,8 +196,7 @@ class Meter:
         self._limit(job)
         if self.memory:
             self.memory.remove_job(job.slot)
-            until = job.started_at + (job.timeout_s or self.untimed_limit_s or least_s)
-            job.slot = self.memory.add_job(self.queue, job.id, job.name, until)
+            self._show_helper(job, job.timeout_s or self.untimed_limit_s or least_s)
 
     def job_ended(self, job: RunningJob, error: BaseException | str | None = None) -> None:
         """The handler has really returned. A cancellation that it ignores is not that."""
@@ -208,6 +216,7 @@ class Meter:
 
     def mirror(self, jobs: Iterable[RunningJob], jobs_taken: int) -> None:
         """In place of `job_taken` and `job_ended`, for a library that keeps these facts itself."""
+        self._mirrors = True
         self._restart_clock_if_full()
         if jobs_taken != self._jobs_taken:
             self._jobs_taken, self._last_taken_at = jobs_taken, self._clock()
@@ -325,6 +334,13 @@ class Meter:
             for it in running
             for age_s in [round(now - it.started_at, 3)]
         ]
+
+    def _show_helper(self, job: RunningJob, limit_s: float) -> None:
+        if self.memory:
+            at = job.started_at
+            job.slot = self.memory.add_job(
+                self.queue, job.id, job.name, at + limit_s, at, job.runner, job.own_timeout
+            )
 
     def _limit(self, job: RunningJob) -> None:
         if not job.own_timeout:
