@@ -82,17 +82,6 @@ def write(text: str) -> None:
     _writer.add(partial(threads.unpatched("os", "write"), 2, text.encode(errors="replace")))
 
 
-def dump_stacks() -> None:
-    """`faulthandler` would do its writing with the GIL held."""
-    lines = []
-    for ident, top in sys._current_frames().items():
-        lines.append(f"Thread {threads.names.get(ident, hex(ident))} (most recent call first):\n")
-        for frame, number in traceback.walk_stack(top):
-            code = frame.f_code
-            lines.append(f'  File "{code.co_filename}", line {number} in {code.co_name}\n')
-    write("".join(lines))
-
-
 @atexit.register
 def flush() -> None:
     """Wait for our lines to be written, but not long."""

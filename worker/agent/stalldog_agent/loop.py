@@ -8,8 +8,10 @@ from types import TracebackType
 
 from .adapter.process import attach
 from .adapter.watched import Checks, Watched, seconds
+from .frames import own_code
 from .monitor.event_loops import running_loop
 from .monitor.meter import Meter
+from .monitor.runners import current_runner
 from .values import Duration, as_count, as_name, as_seconds, setting
 
 __all__ = ["Loop", "watch"]
@@ -27,6 +29,7 @@ def watch(
     slots = setting("concurrency", as_count, concurrency)
     watched = _Polled([setting("queue", as_name, queue)], slots, depends_on)
     watched.fetch_every_s = seconds("fetch_every", fetch_every)
+    own_code.declare(sys._getframe(1).f_code.co_filename)
     return Loop(watched, seconds("timeout", timeout))
 
 
@@ -38,6 +41,8 @@ class Loop:
         self._meter = watched.meter
         self._timeout_s = timeout_s
         self._attached = False
+        self._fetcher = current_runner()
+        self._meter.runners = lambda: [self._fetcher]
         os.register_at_fork(after_in_child=self._detach)
         if not _is_reimport():
             self._attach()
@@ -52,6 +57,7 @@ class Loop:
         if not self._attached:  # The loop runs in a child, as after a daemon's fork.
             self._attach()
         self._meter.fetched()
+        self._fetcher = current_runner()
         self._meter.event_loop = running_loop() or self._meter.event_loop
 
     def job(self, id: object = "", name: str = "") -> _Job:
@@ -102,9 +108,12 @@ class _Job:
         self._facts = id, name, timeout_s
 
     def __enter__(self) -> None:
-        self._running = self._meter.job_taken(*self._facts)
+        self._running = self._meter.job_taken(*self._facts, None, current_runner())
         if self._running.timeout_s:  # Only a job with a timeout may block it.
             self._meter.event_loop = running_loop() or self._meter.event_loop
 
-    def __exit__(self, *_: object) -> None:
-        self._meter.job_ended(self._running)
+    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
+        if error is None or isinstance(error, Exception):
+            self._meter.job_ended(self._running, error)
+        else:  # It was cancelled, or the process is ending.
+            self._meter.job_left(self._running)

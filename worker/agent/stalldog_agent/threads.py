@@ -35,8 +35,7 @@ _get_ident: Callable[[], int] = unpatched("_thread", "get_ident")
 _FIRST_TURN_S = 3.0
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
-names: dict[int, str] = {}
-"""Of our threads, by id."""
+_main = _get_ident() if getattr(_thread, "get_native_id", int)() == os.getpid() else None
 _spares: deque[Callable[[Callable[[], None]], None]] = deque()
 
 
@@ -48,6 +47,22 @@ def sleep(seconds: float) -> None:
 def are_green() -> bool:
     """Does the app run on greenlets, whose locks and sockets no other thread should touch?"""
     return _thread.start_new_thread is not _start
+
+
+def main_thread() -> int | None:
+    threading = sys.modules.get("threading")
+    return _main or (threading.main_thread().ident if threading else None)
+
+
+def native_ids() -> dict[int, int]:
+    """The kernel's id for each of the app's threads, by Python's."""
+    known = getattr(sys.modules.get("threading"), "_active", {}).copy()
+    found = {ident: it._native_id for ident, it in known.items() if getattr(it, "_native_id", None)}
+    return {**found, main: os.getpid()} if (main := main_thread()) else found
+
+
+def is_ours(outermost_file: str) -> bool:
+    return outermost_file.endswith("/stalldog_agent/threads.py")
 
 
 class Signal:
@@ -72,22 +87,18 @@ class Signal:
 
 
 def start(name: str, call: Callable[[], object]) -> None:
-    """The process's exit does not wait for it."""
+    """The process's exit does not wait for it. `name` is for the error, if it cannot start."""
 
     def run() -> None:
         # A stop signal that the kernel gave to this thread would not wake the app's main thread.
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
-        names[_get_ident()] = name
-        try:
-            call()
-        finally:
-            del names[_get_ident()]
+        call()
 
     try:
         _start(run, ())
-    except RuntimeError:
+    except RuntimeError as error:
         if not _spares:
-            raise
+            raise RuntimeError(f"{name}: {error}") from None
         _spares.pop()(run)
 
 
@@ -147,4 +158,10 @@ def _add_spare() -> None:
     _spares.append(take)
 
 
-os.register_at_fork(after_in_child=_spares.clear)
+def _after_fork() -> None:
+    global _main
+    _main = _get_ident()
+    _spares.clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -7,6 +7,7 @@ import json
 import os
 import socket
 import sys
+import time
 from functools import partial
 from typing import IO
 
@@ -35,13 +36,34 @@ def main() -> None:
         return
     told = json.loads(greeting)
     surroundings = Surroundings(**told.pop("place"))
+    family = told.pop("family")
     stand_in, reports = StandIn(parent, **told), Reports(parent, asking)
     threads.start("stalldog-reports", partial(_receive, reports, lines))
+    stacks = _Stacks(pid, family, told["boot_id"], reports)
+    answer = partial(routes.answer, reports.document, stacks.read, surroundings)
     for file in listening:
-        Server(socket.socket(fileno=file), partial(routes.answer, reports.document, surroundings))
+        Server(socket.socket(fileno=file), answer)
     stand_in.start()
     gil_watch.watch(parent, stand_in.still_may_exit)
     os._exit(0)
+
+
+class _Stacks:
+    """Callers that come together share one look, so that the app pays for only one."""
+
+    def __init__(self, pid: int, family: str, boot_id: str, reports: Reports) -> None:
+        self._arguments = pid, family, boot_id, reports
+        self._looking = threads.lock()
+        self._latest, self._read_at = b"", 0.0
+
+    def read(self) -> bytes:
+        asked_at = time.monotonic()
+        with self._looking:
+            if self._read_at <= asked_at:
+                from .app_stacks import read_stacks
+
+                self._latest, self._read_at = read_stacks(*self._arguments), time.monotonic()
+            return self._latest
 
 
 def _receive(reports: Reports, lines: IO[bytes]) -> None:

@@ -1,4 +1,4 @@
-"""The three answers of a replica: `/health`, `/health/ready` and `/metrics`."""
+"""The answers of a replica: `/health`, `/health/ready`, `/metrics` and `/stacks`."""
 
 from __future__ import annotations
 
@@ -16,8 +16,13 @@ Document = dict[str, Any]
 
 
 def answer(
-    read: Callable[[], Document | None], surroundings: Surroundings, request: Request
+    read: Callable[[], Document | None],
+    read_stacks: Callable[[], bytes],
+    surroundings: Surroundings,
+    request: Request,
 ) -> Response | None:
+    if request.path == "/stacks":
+        return Response(HTTPStatus.OK, read_stacks())
     if not (route := _ROUTES.get(request.path)):
         return NOT_FOUND
     document = read()

@@ -15,14 +15,19 @@ _PULSE_AT, _STARVED_AT, _BEAT_AT, _EXIT_AFTER_S, _EXIT_SIGNAL, _STARTING_UNTIL, 
 )
 _NUMBERS = 1024
 """Those above, and then the time at which each timed job's limit ends."""
-_NAMES = struct.Struct("256s")
-_SIZE = _NUMBERS * (8 + _NAMES.size)
+_FACTS = struct.Struct("256sdQ?")
+_SIZE = _NUMBERS * (8 + _FACTS.size)
 
 
 class TimedJob(NamedTuple):
     queue: str
     id: str
     name: str
+    until: float
+    started_at: float
+    thread: int
+    """Zero unless a thread of its own runs it."""
+    own_timeout: bool
 
 
 def anonymous_file() -> int:
@@ -89,14 +94,26 @@ class SharedMemory:
         now = time.monotonic()
         return now if now - self.pulse_at > 2 * PULSE_S else self.starved_at
 
-    def add_job(self, queue: str, id: str, name: str, until: float) -> int:
+    def add_job(
+        self,
+        queue: str,
+        id: str,
+        name: str,
+        until: float,
+        started_at: float = 0.0,
+        runner: object = None,
+        own_timeout: bool = False,
+    ) -> int:
         """Returns what `remove_job` takes. If every slot is in use, the others must do."""
         try:
             slot = self._free.pop()
         except IndexError:
             return 0
         names = f"{queue}\0{id}\0{name}".encode(errors="replace")
-        _NAMES.pack_into(self._bytes, _NUMBERS * 8 + slot * _NAMES.size, names)
+        at, thread = _NUMBERS * 8 + slot * _FACTS.size, runner if type(runner) is int else 0
+        _FACTS.pack_into(
+            self._bytes, at, names, started_at or time.monotonic(), thread, own_timeout
+        )
         self._numbers[slot] = until
         return slot
 
@@ -109,14 +126,18 @@ class SharedMemory:
             self._numbers[slot] = 0.0
             self._free.append(slot)
 
+    def jobs(self) -> list[TimedJob]:
+        slots = enumerate(self._numbers[_FIRST_SLOT:].tolist(), _FIRST_SLOT)
+        return [self._job(slot, until) for slot, until in slots if until]
+
     def jobs_within_limit(self) -> list[TimedJob]:
         now = time.monotonic()
-        slots = enumerate(self._numbers[_FIRST_SLOT:].tolist(), _FIRST_SLOT)
-        return [self._job(slot) for slot, until in slots if until > now]
+        return [job for job in self.jobs() if job.until > now]
 
-    def _job(self, slot: int) -> TimedJob:
-        (names,) = _NAMES.unpack_from(self._bytes, _NUMBERS * 8 + slot * _NAMES.size)
-        return TimedJob(*(names + b"\0\0").decode(errors="replace").split("\0")[:3])
+    def _job(self, slot: int, until: float) -> TimedJob:
+        names, *facts = _FACTS.unpack_from(self._bytes, _NUMBERS * 8 + slot * _FACTS.size)
+        queue, id, name = (names + b"\0\0").decode(errors="replace").split("\0")[:3]
+        return TimedJob(queue, id, name, until, *facts)
 
     def _use(self, memory: mmap.mmap) -> None:
         self._bytes = memory

@@ -60,6 +60,7 @@ class Departure:
         """Ends any child process that would go on with a job after we have gone."""
         self.instead_of_exit: Callable[[], object] = lambda: None
         """Of a self-exit. It need not return."""
+        self.log_stacks: Callable[[], object] = lambda: None
         self.put_back: Callable[[], object] = lambda: None
         """Returns the jobs that a library has fetched ahead to their queues."""
 
@@ -82,7 +83,7 @@ class Departure:
         self.set_deadline(stop_grace_s or DOCKER_STOP_GRACE_S)
         threads.start("stalldog-deadline", self._enforce)
         if exit_code:
-            log.dump_stacks()
+            self.log_stacks()
         threads.start("stalldog-drain", drain)
 
     def set_deadline(self, stop_grace_s: float) -> None:

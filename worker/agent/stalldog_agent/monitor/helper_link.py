@@ -13,17 +13,22 @@ from typing import Any, NoReturn
 
 from .. import log, threads
 from ..contract import Health
+from ..frames import own_code
+from ..frames.listing import encode
 from ..helper import routes
 from ..helper.shared_memory import PULSE_S, SharedMemory
 from ..helper.surroundings import Surroundings
 from ..serve import Server
 from ..settings import Settings
+from ..stacks import Stack, Stacks
 from ..text import describe
 from .files import OwnFile
 from .health_port import HealthPort
 from .heartbeat import Heartbeat
 from .helper_process import HelperProcess
 from .problems import Problems
+from .stack_reader import FAMILY
+from .stack_server import serve_stacks
 
 _REPORT_EVERY_S = 2.0
 _SHORT_LIFE_S = 5.0
@@ -37,6 +42,7 @@ class HelperLink:
         memory: SharedMemory,
         problems: Problems,
         health: Callable[[], Health],
+        stacks: Callable[[], tuple[Stack, ...]],
         on_pulse: Callable[[float | None], object],
     ) -> None:
         """If a pulse is late, `on_pulse` is told the time of the one before."""
@@ -44,6 +50,8 @@ class HelperLink:
         self._memory = memory
         self._problems = problems
         self._health = health
+        self._stacks = stacks
+        self._notes: object = None
         self._on_pulse = on_pulse
         self._helper = HelperProcess()
 
@@ -55,7 +63,9 @@ class HelperLink:
             "place": place,
             "boot_id": heartbeat.boot_id,
             "beat": heartbeat.stand_in(),
+            "family": FAMILY,
         }
+        serve_stacks(self._stacks)
         os.register_at_fork(after_in_child=self._disown)
         try:
             self._memory_file = OwnFile(self._memory.share())
@@ -83,6 +93,7 @@ class HelperLink:
     def _spawn(self) -> None:
         self._helper.spawn([self._memory_file, *self._port.listeners])
         self._helper.send(self._greeting)
+        self._notes = None
         self._report()
 
     def _serve_helper(self) -> NoReturn:
@@ -103,6 +114,11 @@ class HelperLink:
             health = self._health()
         if health:
             self._helper.send(health)
+        # The helper needs these to read the stacks while the GIL is held, and cannot ask then.
+        notes = {"threads": threads.native_ids(), "packages": sorted(own_code.declared)}
+        if notes != self._notes:
+            self._notes = notes
+            self._helper.send({"notes": notes})
 
     def _pulse(self) -> float:
         """After each call that lets go of the GIL, since to get it back may take a whole hold."""
@@ -122,10 +138,11 @@ class HelperLink:
             if not all(file.is_open for file in self._port.listeners):
                 self._port.open()
             surroundings = Surroundings(**self._greeting["place"])
+            answer = partial(routes.answer, self._document, self._encoded_stacks, surroundings)
             for file in self._port.listeners:
                 listener = threads.unpatched("socket", "socket")(fileno=os.dup(file.number))
                 os.register_at_fork(after_in_child=listener.close)
-                Server(listener, partial(routes.answer, self._document, surroundings))
+                Server(listener, answer)
         while True:
             self._pulse()
             threads.sleep(PULSE_S)
@@ -133,6 +150,9 @@ class HelperLink:
     def _document(self) -> routes.Document:
         document: routes.Document = json.loads(json.dumps(self._health(), default=vars))
         return document
+
+    def _encoded_stacks(self) -> bytes:
+        return encode(Stacks(self._greeting["boot_id"], self._stacks()))
 
     def _disown(self) -> None:
         """A forked child has none of our threads."""

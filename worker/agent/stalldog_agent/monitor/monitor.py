@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from .. import contract, log, threads
+from ..frames.listing import as_text
 from ..helper.shared_memory import SharedMemory
 from ..local_fault import Fault, excess_silence_s, local_fault
 from ..settings import Settings
+from ..stacks import Stack
 from .connections import Connections
 from .departure import Departure
 from .event_loops import EventLoops
@@ -23,6 +25,7 @@ from .meter import Meter, held_jobs
 from .outcomes import latest_tasks
 from .ports import Ports
 from .problems import Problems
+from .stack_reader import read_stacks
 from .starvation import Starvation
 from .successor import Origin, Successor
 
@@ -74,6 +77,7 @@ class Monitor:
         self._health_port = HealthPort(self.settings)
         self._successor = Successor()
         self.departure.instead_of_exit = self._start_successor
+        self.departure.log_stacks = self._log_stacks
         self._born_at = self._ticked_at = self._watching_since = time.monotonic()
         self._mode = self.orders.mode
         self._failing_since = 0.0
@@ -129,7 +133,7 @@ class Monitor:
             "replaceable": successor.possible,
         }
         on_pulse = Starvation(self.meters).on_pulse
-        link = HelperLink(port, self.memory, self.problems, self.health, on_pulse)
+        link = HelperLink(port, self.memory, self.problems, self.health, self.stacks, on_pulse)
         link.start(self.settings, self.heartbeat, place)
         self.memory.starting_until = 0 if self.started else math.inf
         self._tell_helper_the_limits()
@@ -157,6 +161,13 @@ class Monitor:
             ports=self._ports.latest if self._may_wait_for_lock(health) else (),
         )
         return replace(health, local=local)
+
+    def stacks(self) -> tuple[Stack, ...]:
+        return read_stacks(self.meters.copy())
+
+    def _log_stacks(self) -> None:
+        with self.problems.of("reading the stacks"):
+            log.write(as_text(self.stacks()))
 
     def _may_wait_for_lock(self, health: contract.Health) -> bool:
         """If so, and it cannot look for itself, the watchdog needs its ports."""
