@@ -1,4 +1,7 @@
-"""One seeded history: a stormy spell, a calm one, and then an operator who mends everything."""
+"""One seeded history: a stormy spell, a calm one, and then an operator who mends everything.
+
+In a harmless history the storm has only what looks like a fault, and is none.
+"""
 
 import random
 from collections import defaultdict
@@ -42,7 +45,9 @@ class History:
         servers = {name: name for name in DEPENDENCIES if self.probes}
         self.limits = Limits(
             timings=TIMINGS,
-            backlog_after_s=60,
+            backlog_after_s=8,
+            stuck_after_s=6,
+            job_timeouts={"save": 6} if chance.random() < 0.3 else {},
             budget=budget,
             budget_window_s=1000,
             servers=servers,
@@ -62,6 +67,9 @@ class History:
             for service, replicas in enumerate(shape)
             for n in range(replicas)
         ]
+        self.harmless = chance.random() < 0.2
+        self.bad_jobs_until = defaultdict(float)
+        self.goodbyes = frozenset()
         self.referee = Referee(self)
         self.now = 0.0
         self.rounds = 0
@@ -82,23 +90,26 @@ class History:
     def play(self):
         """Raises `Violation`, or returns how many processes were healed."""
         storminess = self.random.choice([0.03, 0.06, 0.12])
-        if len(self.fleet) == 3 == len({it.service for it in self.fleet}):
+        if len(self.fleet) == 3 == len({it.service for it in self.fleet}) and not self.harmless:
             self._maybe_a_wave()
         while self.now < STORM_S:
-            if not self.undisturbed_wave and self.random.random() < storminess:
+            if self.harmless and self.random.random() < 2 * storminess:
+                self._looks_like_a_fault(self.random.choice(self.fleet))
+            elif not (self.harmless or self.undisturbed_wave) and self.random.random() < storminess:
                 self._something_happens()
             self._tick()
 
         calm_at = max(self.blind_until, self.store_broken_until, self.asleep_until)
         calm_at = max(self.now, calm_at, *self.down_until.values())
-        while self.now <= calm_at or self.referee.awaiting_a_heal():
+        while self.now <= calm_at or self.referee.awaiting_a_heal() or self.referee.untold:
             require(self.now < calm_at + HEAL_BOUND_S, "every curable stall is healed in time")
             self._tick()
 
         mended_at, self.hidden_outage_at = self.now, NEVER
         for process in self.fleet:
             process.cure()
-            if f"heal:{process.name}" in self.referee.open or self.random.random() < 0.5:
+            alone = all(it.set_aside for it in self.siblings_of(process))
+            if f"heal:{process.name}" in self.referee.open or alone or self.random.random() < 0.5:
                 self._operator_resumes(process)
         while self.referee.open or self.now < mended_at + 2:
             require(self.now < mended_at + RESOLVE_BOUND_S, "every alert resolves with its cause")
@@ -112,6 +123,9 @@ class History:
                 if change.mode and change.service == scope and self.now < (change.until or NEVER):
                     return change.mode
         return self.policy.configured
+
+    def siblings_of(self, process):
+        return [it for it in self.fleet if it.service == process.service and it is not process]
 
     def _maybe_a_wave(self):
         if self.random.random() < 0.5:
@@ -144,6 +158,8 @@ class History:
             self.asleep_until = max(self.asleep_until, now + lasts_s)
         elif event == "crash":
             self._crash(now + lasts_s)
+        elif event == "look-alike":
+            self._looks_like_a_fault(it)
         elif it.alive or event == "resume":
             self._befalls(it, event, lasts_s)
         self.trial_may_fail |= event not in ("park", "policy")
@@ -151,7 +167,7 @@ class History:
     def _befalls(self, it, event, lasts_s):
         self.disturbed[it.name] = True
         if event in ("park", "park for good"):
-            it.parked, it.busy = True, False
+            it.parked, it.app_paused, it.jobs.running = True, False, []
             it.born_parked |= event == "park for good"
         elif event in ("isolate", "isolate for good"):
             it.isolated = True
@@ -165,16 +181,67 @@ class History:
             it.cure()
         elif event == "resume":
             self._operator_resumes(it)
-        elif event in ("paused", "stopped") and not it.by_address:
+        elif event in ("paused", "stopped") and not it.by_address and self.memory.presence:
             it.set_aside, it.being_healed = event, False
         elif event == "deploy" and it.drains_until is None and not it.frozen:
             it.drains_until = self.now + lasts_s
         elif event == "die":
-            it.exit(self.now + min(lasts_s, 2))
-        elif event == "busy":
-            it.busy = not (it.busy or it.faulty)
+            it.exit(self.now + min(lasts_s, 2), code=139)
+        elif event == "hang" and it.takes_jobs(self.now):
+            it.jobs.fill(self.random.choice(["save", "save", "new"]), self.random.choice([1, 2]))
+        elif event == "never starts" and it.takes_jobs(self.now):
+            it.jobs.unstarted_since, it.slow_child_until = self.now, NEVER
+        elif event == "loop hangs" and it.takes_jobs(self.now):
+            it.jobs.fill("export")
+            it.jobs.loop_hung_since = self.now
+        elif event in ("fail", "fail for good"):
+            it.failing = True
+            it.born_failing |= event == "fail for good"
+        elif event == "crash loop":
+            it.crashes_after_s = self.random.choice([0, 2, 5])
         elif event in ("overdue", "garbled", "firewalled", "hangs_in_drain"):
             setattr(it, event, True)
+
+    def _looks_like_a_fault(self, it):
+        chance, now = self.random, self.now
+        event, working = chance.choice(_LOOK_ALIKES), it.takes_jobs(now) and not it.jobs.running
+        self.disturbed[it.name] = self.trial_may_fail = True
+        if event == "bad jobs":
+            self.bad_jobs_until[it.service] = now + chance.choice([2, 8, 15])
+        elif event == "long jobs" and working:
+            it.jobs.fill("export")
+        elif event == "pause" and (working or it.app_paused):
+            it.app_paused = not it.app_paused
+        elif event == "slow child" and working and it.jobs.unstarted_since is None:
+            it.jobs.unstarted_since, it.slow_child_until = now, now + TIMINGS.stall_after_s - 0.5
+        elif event == "recycle":
+            it.recycles_after_s = chance.choice([5, 8])
+        elif event == "deploy" and working:
+            it.drains_until = now + chance.choice([0.5, 2])
+
+    def _work(self):
+        """Each service gets a job in each tick."""
+        now = self.now
+        for it in self.fleet:
+            lived_s = now - it.born_at
+            if not it.alive or it.set_aside or it.frozen:
+                continue
+            if it.jobs.holds("export") and now - it.jobs.taken_at > 15 and not it.wedged:
+                it.jobs.finish()
+            if it.crashes_after_s is not None and lived_s >= it.crashes_after_s:
+                it.exit(now + 1, code=139)
+            elif it.takes_jobs(now) and "redis" not in self.down:
+                bad = now < self.bad_jobs_until[it.service] or self.down or it.isolated
+                it.jobs.run_one("simulated" if it.failing or bad else None)
+                if lived_s >= (it.recycles_after_s or NEVER) and not (it.faulty or it.hung):
+                    self._leaves(it, code=0)
+        for it in self.fleet:
+            served = any(one.takes_jobs(now) for one in (it, *self.siblings_of(it)))
+            it.waiting = 0 if served else it.waiting + 1
+
+    def _leaves(self, it, code):
+        self.goodbyes |= {it.boot_id}
+        it.exit(self.now + 1, code)
 
     def _operator_resumes(self, it):
         if it.set_aside == "stopped":
@@ -199,11 +266,13 @@ class History:
         for it in self.fleet:
             if it.drains_until is not None and now >= it.drains_until and not it.set_aside:
                 if not (it.hangs_in_drain or it.frozen):
-                    it.exit(now + 1)
+                    self._leaves(it, code=75 if it.being_healed else None)
             elif it.back_at is not None and now >= it.back_at and not it.set_aside:
                 it.boot(now, self.random.choice([0, 1, 3]))
             if it.alive:
                 it.live(now, self.down)
+        self._work()
+        self.referee.on_tick()
         if now <= self.asleep_until:
             return
         last_at = self.memory.last_round_at
@@ -258,6 +327,8 @@ class History:
             rechecked=self.rechecked,
             restarting=frozenset(self.restarting),
             reports=self.reports,
+            goodbyes=self.goodbyes,
+            named_services=frozenset(it.service for it in self.fleet),
         )
         decision = decide(self.memory, seen, self.policy, self.rules)
         self.rounds += 1
@@ -291,7 +362,9 @@ class History:
         self.restarting[heal.key] = it, RestartReport()
 
     def _offer(self, it, heal):
-        finds_itself_stalled = (it.parked or it.overdue) and not (it.frozen or it.isolated)
+        stalled = it.parked or it.overdue or it.wedged or self.referee.is_past_its_limit(it)
+        failing = heal.fault.verdict == "failing" and it.jobs.outcomes.failed_in_a_row
+        finds_itself_stalled = (stalled or failing) and not (it.frozen or it.isolated)
         can_hear = it.takes_grants and not self.down and not it.set_aside
         if it.boot_id == heal.boot_id and finds_itself_stalled and can_hear and not it.drains_until:
             self.referee.on_effect(it, heal)
@@ -303,7 +376,10 @@ class History:
 _EVENTS = [
     *["park"] * 6,
     *["park for good", "freeze", "outage", "policy", "recover"] * 2,
-    *["isolate", "isolate for good", "overdue", "busy", "garbled", "firewalled", "hangs_in_drain"],
+    *["isolate", "isolate for good", "overdue", "garbled", "firewalled", "hangs_in_drain"],
     *["paused", "stopped", "resume", "deploy", "die"],
+    *["hang", "fail", "look-alike"] * 2,
+    *["never starts", "loop hangs", "fail for good", "crash loop"],
     *["reset", "blind", "store fails", "suspended", "crash", "crash"],
 ]
+_LOOK_ALIKES = ["bad jobs", "long jobs", "pause", "slow child", "recycle", "deploy"]

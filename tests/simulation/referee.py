@@ -8,6 +8,8 @@ from .fleet import NEVER
 HEAL_BOUND_S = 150
 """Covers every back-off that a budget of four allows, for three replicas in turn."""
 RESOLVE_BOUND_S = 30
+SILENCE_BOUND_S = 45
+"""Of calm weather. It covers four short lives, and the wait for workers after a start."""
 
 
 class Violation(AssertionError):
@@ -19,6 +21,7 @@ class Act(NamedTuple):
     process: object
     boots: int
     isolated: bool
+    failing: bool
 
 
 def require(holds, promise):
@@ -31,7 +34,46 @@ class Referee:
         self.history = history
         self.acts = defaultdict(list)
         self.open = {}
-        self.excused_at = defaultdict(float)
+        self.untold = {}
+        """Since when each replica has done no work while work waits, with nothing said or done."""
+
+    def on_tick(self):
+        """A replica that does no work while work waits ends in a heal or an alert."""
+        history, now = self.history, self.history.now
+        unseen_until = max(history.blind_until, history.asleep_until, *history.down_until.values())
+        under_way = {heal.service for heal in history.memory.heals if heal.outcome is None}
+        for it in history.fleet:
+            if self._leaves_work_undone(it) and not self._is_told(it):
+                calm = now > unseen_until and it.service not in under_way
+                self.untold[it.name] = since = self.untold.get(it.name, now) if calm else now
+                require(
+                    now - since < SILENCE_BOUND_S, "work that is not done is never met by silence"
+                )
+            else:
+                self.untold.pop(it.name, None)
+
+    def _leaves_work_undone(self, it):
+        """With a sibling that keeps up no job waits, but those that hang or fail are lost."""
+        if it.set_aside:
+            return it.waiting and all(other.set_aside for other in self.history.siblings_of(it))
+        seen_to_finish = "q/save" in self.history.memory.paces.get(it.service, ())
+        loses_jobs = (it.hung and seen_to_finish) or (
+            it.failing and it.takes_jobs(self.history.now)
+        )
+        return it.waiting or loses_jobs or it.wedged or it.crashes_after_s is not None
+
+    def _is_told(self, it):
+        """By an alert that names it. Or else by one about its service, if all of that is idle."""
+        return any(
+            it.name in (incident.replica or "").replace(":", "@").split("@")
+            or incident.kind in ("fleet_stalled", "watchdog_blind", "dependency_down")
+            or (incident.service == it.service and (it.waiting or incident.kind == "crash_loop"))
+            for incident in self.open.values()
+        )
+
+    def is_past_its_limit(self, it):
+        limit_s = self.history.limits.job_timeouts.get("save", NEVER)
+        return it.hung and self.history.now - it.jobs.running[0][1] > limit_s
 
     def on_action(self, process, heal):
         """A restart call is made, or a grant is first published."""
@@ -40,8 +82,15 @@ class Referee:
         require(not process.set_aside, "what an operator paused or stopped is never healed")
         overran = process.drains_until is not None and now > process.drains_until
         silent = now - process.fetched_at > 1 + limits.timings.stall_after_s and not history.down
+        require(not history.harmless, "nothing that only looks like a fault is healed")
+        failing = heal.fault.verdict == "failing"
+        require(not failing or history.siblings_of(process), "a lone replica may have bad jobs")
         require(
-            process.faulty or overran or silent,
+            process.faulty
+            or overran
+            or silent
+            or self.is_past_its_limit(process)
+            or (failing and process.failing),
             "a replica with no fault of its own is never healed",
         )
         frozen_s = now - process.frozen_at if heal.fault.reason == "silent" else NEVER
@@ -79,7 +128,10 @@ class Referee:
         if earlier and (trial := earlier[-1].process) is not process:
             uncured = trial.born_parked and trial.faulty_since == trial.born_at
             uncured &= trial.boots == earlier[-1].boots + 1 and not history.disturbed[trial.name]
-            require(earlier[-1].isolated or not uncured, "others wait while a trial has not cured")
+            once = earlier[-1].isolated or earlier[-1].failing
+            require(once or not uncured, "others wait while a trial has not cured")
+        failing = heal.fault.verdict == "failing"
+        require(not (failing and any(act.failing for act in own)), "failing jobs get one heal")
         isolated = heal.fault.reason == "isolated"
         if isolated and own and own[-1].isolated and not history.disturbed[process.name]:
             require(process.faulty_since != process.born_at, "isolation gets one restart")
@@ -87,13 +139,17 @@ class Referee:
             since = max(history.hidden_outage_at, since)
             trials = [it for acts in self.acts.values() for it in acts if it.decided_at > since]
             require(not trials, "services that stall together get one trial heal")
-        self.acts[process.service].append(Act(heal.started_at, process, process.boots, isolated))
+        self.acts[process.service].append(
+            Act(heal.started_at, process, process.boots, isolated, failing)
+        )
         history.disturbed[process.name] = False
 
     def on_alerts(self, alerts):
         for alert in alerts:
             key, firing = alert.incident.key, alert.event == "firing"
             require((key in self.open) != firing, "an alert fires once and resolves once")
+            critical = firing and alert.incident.severity == "critical"
+            require(not (critical and self.history.harmless), "nobody is paged for a look-alike")
             if firing:
                 self.open[key] = alert.incident
             else:
@@ -110,7 +166,8 @@ class Referee:
             mode = history.mode_of(it.service)
             by_restart = mode.restarts and not it.by_address
             by_exit = mode.exits and it.has_restart_policy and history.probes
-            stalled = (it.parked and not it.busy) or it.overdue or it.frozen
+            stalled = (it.parked and not it.busy) or it.overdue or it.frozen or it.wedged
+            stalled = stalled or self.is_past_its_limit(it)
             blocked = it.service in given_up | stubborn or (in_a_wave and history.trial_may_fail)
             if stalled and (by_restart or by_exit) and not blocked:
                 waiting.append(it)
@@ -124,6 +181,7 @@ class Referee:
         unseen = it.garbled or it.firewalled or it.set_aside
         unwilling = not it.takes_grants or it.hangs_in_drain
         incurable = it.born_parked or it.born_isolated or it.isolated
+        incurable = incurable or it.born_failing or it.crashes_after_s is not None
         return (
             incurable
             or unseen

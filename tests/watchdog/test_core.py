@@ -9,50 +9,17 @@ from msgspec.structs import replace
 
 import stalldog.decide
 from simulation.fleet import Process
+from simulation.watch import LIMITS, Watch
 from stalldog.config import load
 from stalldog.decide.facts import Observation, Reading, Recheck, Sample, Trouble
 from stalldog.decide.healing.heals import Heal, Method, Outcome, Stage
 from stalldog.decide.policy import Change, Policy
-from stalldog.decide.round import Memory, decide
+from stalldog.decide.round import decide
 from stalldog_agent.clients.locks import Locks, Wait
 from stalldog_agent.contract import Dependency, WaitList
 from stalldog_agent.values import Mode
 
-LIMITS = load({"redis": "redis://unused"}, {}).limits
 CORE = Path(stalldog.decide.__file__).parent
-
-
-class Watch:
-    """Runs rounds two seconds apart on the simulation's replicas."""
-
-    def __init__(self, *fleet, mode=Mode.ALERT_ONLY, limits=LIMITS):
-        self.limits, self.locks = limits, {}
-        self.fleet, self.policy, self.memory, self.now = fleet, Policy(configured=mode), Memory(), 0
-        self.down, self.alerts, self.edit = set(), [], lambda sample: sample
-        self.run(20)
-
-    def run(self, seconds):
-        for _ in range(seconds // 2):
-            self.now += 2
-            probed = set(self.limits.default.servers.values())
-            for it in self.fleet:
-                servers = {"redis": "redis", **self.limits.of(it.service).servers}
-                probed |= set(self.limits.of(it.service).servers.values())
-                it.live(self.now, {kind for kind, name in servers.items() if name in self.down})
-            seen = Observation(
-                now=self.now,
-                replicas=tuple(it.describe(self.now) for it in self.fleet),
-                samples={it.key: self.edit(it.answer(self.now, None)) for it in self.fleet},
-                readings={
-                    name: Reading(self.now, "down" if name in self.down else None)
-                    for name in probed
-                },
-                locks=self.locks,
-            )
-            self.decision = decide(self.memory, seen, self.policy, self.limits)
-            self.memory = self.decision.memory
-            self.alerts += [f"{it.event} {it.incident.kind}" for it in self.decision.alerts]
-        return [(it.finding.verdict, it.finding.reason) for it in self.decision.diagnoses.values()]
 
 
 @pytest.fixture
@@ -111,7 +78,7 @@ def test_with_no_fetch_signal_a_replica_is_only_named_as_a_backlogs_suspect(repl
 
     watch = Watch(replica, mode=Mode.AUTO)
     watch.edit = without_signal
-    assert watch.run(200) == [("idle", "no_jobs")]
+    assert watch.run(200) == [("idle", "jobs_wait")]
     assert (watch.alerts, watch.memory.heals) == (["firing backlog"], ())
     assert watch.memory.incidents["backlog:worker/q"].replica == "worker-1"
 

@@ -53,8 +53,9 @@ class Policy(Struct, frozen=True, kw_only=True):
                 layers.append(layer)
         raise AssertionError("the configured mode never expires")
 
-    def reset_at(self, service: str) -> float:
-        resets = (c.at for c in self.changes if c.verb == "reset" and c.service in (None, service))
+    def reset_at(self, service: str, *, by_name: bool = False) -> float:
+        scopes = (service,) if by_name else (None, service)
+        resets = (c.at for c in self.changes if c.verb == "reset" and c.service in scopes)
         return max(resets, default=LONG_AGO)
 
     def _strongest_first(self, service: str | None, label: Mode | None) -> Iterator[Layer]:

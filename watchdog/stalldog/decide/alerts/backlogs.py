@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stalldog_agent.contract import Consumer
+from stalldog_agent.contract import Consumer, HeldJob
 
 from ...text import listed, span
 from ..verdicts.job_limits import is_of
@@ -13,6 +13,7 @@ from .incidents import Concern, Incident, Situation
 from .lines import Line, line_of_job
 
 _NAMED = 5
+_THROTTLED = ("rate_limit", "prefetch_full", "own_code", "maintenance")
 _BLIND_PAUSE = 10
 """Times `backlog_after`, for a pause where nothing shows whether jobs wait."""
 
@@ -25,13 +26,11 @@ def backlogs(situation: Situation) -> Iterator[Incident | Concern]:
         still_s = situation.seen.now - still.since if still else 0.0
         age_s = max(still_s, wait_list.oldest_age_s or 0.0)
         unexcused = max(reader.case.clock_s for reader in waiting.readers) > old_s
-        paused = _paused(waiting)
-        key = f"{'paused' if paused else 'backlog'}:{name}"
         if age_s > old_s / 2:
             yield from situation.keep(f"backlog:{name}")
-            yield from situation.keep(key)
-        if age_s > old_s and unexcused and not _is_told_otherwise(situation, waiting):
-            yield _backlog(situation, key, waiting, still_s if still_s > old_s else None, paused)
+            yield from situation.keep(f"paused:{name}")
+        if age_s > old_s and unexcused and not _is_told(situation, name, waiting):
+            yield _backlog(situation, name, waiting, still_s if still_s > old_s else None)
         if (wait_list.late_s or 0) > old_s / 2:
             yield from situation.keep(f"late:{name}")
         if (wait_list.late_s or 0) > old_s and unexcused and not wait_list.paused:
@@ -52,9 +51,9 @@ def blind_pauses(situation: Situation) -> Iterator[Concern]:
         for consumer in health.local.consumers if health and not replica.ignored else ():
             assert health
             unseen = not any(serves(consumer, it.queue) for it in health.shared.wait_lists)
-            idle_s = consumer.last_job_taken_age_s or health.replica.uptime_s
-            held = diagnosis.case.calm_for_s <= 0
-            if consumer.paused and unseen and not (consumer.in_flight or held or idle_s < 10):
+            taken_s, case = consumer.last_job_taken_age_s, diagnosis.case
+            works = consumer.in_flight or (taken_s is not None and taken_s < wait_s / _BLIND_PAUSE)
+            if consumer.paused and unseen and not works and case.calm_for_s > 0:
                 incident = Incident(
                     key=f"pause:{consumer.queue}@{key}",
                     kind="backlog",
@@ -70,22 +69,23 @@ def blind_pauses(situation: Situation) -> Iterator[Concern]:
                 yield Concern(incident, wait_s=wait_s)
 
 
-def _is_told_otherwise(situation: Situation, waiting: Waiting) -> bool:
+def _is_told(situation: Situation, name: str, waiting: Waiting) -> bool:
     """Jobs that a replica holds need no alert beside that of its fault, or of its wait list."""
     if not waiting.fetched:
-        return False
+        return f"paused:{name}" in situation.open
     lists = (it for it in situation.waiting.values() if it.service == waiting.service)
     queued = any(it.wait_list.waiting and not it.fetched for it in lists)
     return queued or bool(waiting.readers[0].track.ailment or waiting.readers[0].case.stuck)
 
 
-def _paused(waiting: Waiting) -> list[tuple[Diagnosis, Consumer]]:
-    """Those that rest for their own jobs' sake are at work."""
+def _paused(waiting: Waiting, still: bool) -> list[str]:
+    """One that rests between its jobs, or for their sake, is at work."""
+    at_work = ("job_", "running_alone", "starting", *(() if still else _THROTTLED))
     return [
-        (reader, consumer)
+        _with_reason(reader, consumer)
         for reader, consumer in waiting.consumers()
-        if (consumer.paused or waiting.wait_list.paused)
-        and not (consumer.paused_reason or "").startswith(("job_", "running_alone", "starting"))
+        if waiting.wait_list.paused
+        or (consumer.paused and not (consumer.paused_reason or "").startswith(at_work))
     ]
 
 
@@ -93,35 +93,21 @@ def _with_reason(reader: Diagnosis, consumer: Consumer) -> str:
     return f"{reader.replica.name} ({consumer.paused_reason or 'operator'})"
 
 
-def _backlog(
-    situation: Situation,
-    key: str,
-    waiting: Waiting,
-    still_s: float | None,
-    paused: list[tuple[Diagnosis, Consumer]],
-) -> Concern:
+def _backlog(situation: Situation, name: str, waiting: Waiting, still_s: float | None) -> Concern:
     wait_list, limits = waiting.wait_list, situation.limits.of(waiting.service)
+    paused, oldest = _paused(waiting, bool(still_s)), _oldest_job(waiting)
     suspects = [
         reader.replica.name
         for reader, consumer in waiting.consumers()
-        if _is_suspect(reader, consumer, limits.backlog_after_s)
+        if _takes_none(reader, consumer, limits.backlog_after_s)
+        and (consumer.fetch_silence_s is None or (still_s and not oldest))
     ]
-    oldest = max(
-        (
-            (reader, job)
-            for reader, consumer in waiting.consumers()
-            if reader.case.health and (jobs := reader.case.health.local.jobs)
-            for job in jobs.listed
-            if consumer.full and job.running_s is not None and is_of(job, consumer)
-        ),
-        key=lambda pair: pair[1].running_s or 0,
-        default=None,
-    )
     about, line, stacks_of = None, Line(), None
+    advice = "A long wait list alone restarts nobody; the service may need more replicas."
     if paused:
-        about, names = paused[0][0].replica.name, [_with_reason(*pair) for pair in paused]
+        about = paused[0].rpartition(" (")[0]
         advice = "The queue is paused, for" if wait_list.paused else "Paused:"
-        advice += f" {listed(names, _NAMED)}. No replica is healed for a pause."
+        advice += f" {listed(paused, _NAMED)}. No replica is healed for a pause."
     elif suspects:
         about = suspects[0]
         advice = f"Suspect: {listed(suspects, _NAMED)}, with a free slot and no recent job."
@@ -129,38 +115,45 @@ def _backlog(
         (reader, job), stacks_of = oldest, oldest[0].replica.key
         about, line = reader.replica.name, line_of_job(situation.seen, reader, job.id)
         advice = (
-            f"Every slot of {about} holds a job. The oldest is {job_text(job)}, which has run for "
-            f"{span(job.running_s or 0)}.{line.sentence} A wait list alone restarts nobody."
+            f"In {about}, {job_text(job)} has run for {span(job.running_s or 0)}.{line.sentence} "
+            "A wait list alone restarts nobody."
         )
-    else:
-        advice = "A long wait list alone restarts nobody; the service may need more replicas."
-    place = f"have been fetched from {wait_list.queue} and wait" if waiting.fetched else None
-    text = f"{wait_list.waiting} jobs {place or f'wait in {wait_list.queue}'}"
+    place = "a replica that has fetched them from " if waiting.fetched else ""
+    text = f"{wait_list.waiting} jobs wait in {place}{wait_list.queue}"
     if wait_list.oldest_age_s is not None:
         text += f", the oldest for {span(wait_list.oldest_age_s)}"
     if still_s:
         text += f", and none has been taken for {span(still_s)}"
     reason = "wait_list_still" if wait_list.oldest_age_s is None else "wait_list_old"
     incident = Incident(
-        key=key,
+        key=f"{'paused' if paused else 'backlog'}:{name}",
         kind="backlog",
         service=waiting.service,
         replica=about,
         reason="paused" if paused else reason,
         text=f"{text}. {advice}",
         evidence={**vars(wait_list), "suspects": suspects, **line.evidence},
-        all_clear=f"No replica is paused while jobs of {wait_list.queue} grow old"
-        if paused
-        else f"The wait list of {wait_list.queue} is no longer old",
+        all_clear=f"The wait list of {wait_list.queue} is no longer old",
     )
     return Concern(incident, checks=limits.timings.failures, stacks_of=stacks_of)
 
 
-def _is_suspect(reader: Diagnosis, consumer: Consumer, old_s: float) -> bool:
+def _oldest_job(waiting: Waiting) -> tuple[Diagnosis, HeldJob] | None:
+    running = (
+        (reader, job)
+        for reader, consumer in waiting.consumers()
+        if reader.case.health and (jobs := reader.case.health.local.jobs)
+        for job in jobs.listed
+        if job.started and is_of(job, consumer)
+    )
+    return max(running, key=lambda pair: pair[1].running_s or 0, default=None)
+
+
+def _takes_none(reader: Diagnosis, consumer: Consumer, for_s: float) -> bool:
     health, age_s = reader.case.health, consumer.last_job_taken_age_s
     assert health
     idle_s = health.replica.uptime_s if age_s is None else age_s
-    return idle_s > old_s and not (consumer.full or consumer.paused)
+    return idle_s > for_s and not (consumer.full or consumer.paused)
 
 
 def _late(key: str, waiting: Waiting) -> Incident:

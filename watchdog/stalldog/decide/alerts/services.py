@@ -26,8 +26,7 @@ def crash_loops(situation: Situation) -> Iterator[Incident | Concern]:
         timings, own = situation.limits.of(service).timings, services[service]
         crashes = [crash for crash in situation.crashes if crash.life.service == service]
         chain, places = in_a_row(crashes), {crash.place for crash in crashes}
-        longest_s = max((crash.lived_s for crash in chain[-IN_A_LOOP:]), default=0.0)
-        quiet_s = _QUIET_GRACES * max(timings.start_grace_s, longest_s)
+        quiet_s = _QUIET_GRACES * max(timings.start_grace_s, chain[-1].lived_s if chain else 0)
         recent = bool(crashes) and now - crashes[-1].at < quiet_s
         known = [each for each in own if place_of(each.replica) in places]
         down = any(not (each.case.health or each.replica.ignored) for each in known)
@@ -112,8 +111,8 @@ def _missing(
         severity="warning" if chosen else "critical",
         service=service,
         reason="too_few" if present else "no_workers",
-        text=f"{service} has {state or 'no workers at all'}, since "
-        f"{span(situation.seen.now - (presence.short_since or 0))} ago"
+        text=f"{service} has had {state or 'no workers at all'} for "
+        f"{span(situation.seen.now - (presence.short_since or 0))}"
         + (f": {clue}." if clue else ".")
         + advice,
         evidence={"present": present, "min_replicas": least or 1},

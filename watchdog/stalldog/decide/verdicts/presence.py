@@ -11,6 +11,8 @@ from ..policy import Policy
 from .rules import Diagnosis
 from .tracks import Verdict
 
+_BY_A_SIGNAL = 128
+
 
 class Presence(Struct, frozen=True, kw_only=True):
     listed_at: float = LONG_AGO
@@ -45,7 +47,10 @@ def follow_presence(
         own, presence = services.get(service, []), before.get(service)
         least = limits.of(service).min_replicas
         listed = [each for each in own if not each.replica.ignored]
-        if presence and not listed and _is_over(service, presence, diagnoses, seen, policy):
+        dismissed_at = policy.reset_at(service, by_name=True)
+        if presence is None and dismissed_at == LONG_AGO:
+            listed = listed or [each for each in own if _has_crashed(each, seen)]
+        elif presence and not listed and _is_over(service, presence, diagnoses, seen, dismissed_at):
             presence = None
         if any(each.replica.expected for each in listed) or (listed and least):
             replica = listed[0].replica
@@ -69,7 +74,15 @@ def follow_presence(
 
 
 def on_their_way(own: Sequence[Diagnosis]) -> int:
-    return sum(each.finding.verdict is Verdict.STARTING and not each.replica.exited for each in own)
+    unheard = (each for each in own if not (each.case.health or each.replica.exited))
+    return sum(each.finding.verdict is Verdict.STARTING for each in unheard)
+
+
+def _has_crashed(diagnosis: Diagnosis, seen: Observation) -> bool:
+    """With no restart policy, one that crashes at its start is stopped before any round sees it."""
+    replica = diagnosis.replica
+    failed = replica.ignored == "stopped" and 0 < (replica.exit_code or 0) < _BY_A_SIGNAL
+    return failed and replica.service not in seen.stops
 
 
 def _is_over(
@@ -77,7 +90,7 @@ def _is_over(
     presence: Presence,
     diagnoses: Mapping[str, Diagnosis],
     seen: Observation,
-    policy: Policy,
+    dismissed_at: float,
 ) -> bool:
     namesake = diagnoses.get(presence.key or "")
     watched = seen.engine_ok is not None if presence.by_engine else service in seen.named_services
@@ -85,18 +98,20 @@ def _is_over(
         seen.stops.get(service) is Stop.WITH_ITS_PROJECT
         or (namesake is not None and namesake.replica.service != service)
         or (presence.key is not None and not watched)
-        or (presence.short_since is not None and policy.reset_at(service) > presence.short_since)
+        or (presence.short_since is not None and dismissed_at > presence.short_since)
     )
 
 
 def _is_present(diagnosis: Diagnosis) -> bool:
     """One that is faulty or cannot be judged is there, and has an alert of its own."""
     case, replica, track = diagnosis.case, diagnosis.replica, diagnosis.track
-    if replica.exited or replica.ignored or diagnosis.finding.verdict is Verdict.STARTING:
+    if replica.exited or replica.ignored:
         return False
     if case.health:
         draining = case.health.replica.phase == "draining"
         return not draining or diagnosis.faulty or any(it.in_flight for it in case.consumers)
+    if diagnosis.finding.verdict is Verdict.STARTING:
+        return False
     if case.sample is None or case.sample.trouble is not Trouble.REFUSED or track.boot_id:
         return True
     # Its port is closed. A container that runs may have an image with no agent in it.

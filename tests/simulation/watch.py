@@ -1,0 +1,46 @@
+"""The decision core at its default numbers, on replicas that a test steers by hand."""
+
+from stalldog.config import load
+from stalldog.decide.facts import Observation, Reading
+from stalldog.decide.policy import Policy
+from stalldog.decide.round import Memory, decide
+from stalldog_agent.values import Mode
+
+LIMITS = load({"redis": "redis://unused"}, {}).limits
+
+
+class Watch:
+    """Runs rounds two seconds apart on the simulation's replicas."""
+
+    def __init__(self, *fleet, mode=Mode.ALERT_ONLY, limits=LIMITS):
+        self.limits, self.locks = limits, {}
+        self.fleet, self.policy, self.memory, self.now = fleet, Policy(configured=mode), Memory(), 0
+        self.down, self.alerts, self.edit = set(), [], lambda sample: sample
+        self.fired, self.more = [], {"named_services": frozenset(it.service for it in fleet)}
+        self.run(20)
+
+    def run(self, seconds, each_round=lambda: None):
+        for _ in range(seconds // 2):
+            self.now += 2
+            probed = set(self.limits.default.servers.values())
+            for it in self.fleet:
+                servers = {"redis": "redis", **self.limits.of(it.service).servers}
+                probed |= set(self.limits.of(it.service).servers.values())
+                it.live(self.now, {kind for kind, name in servers.items() if name in self.down})
+            each_round()
+            seen = Observation(
+                now=self.now,
+                replicas=tuple(it.describe(self.now) for it in self.fleet),
+                samples={it.key: self.edit(it.answer(self.now, None)) for it in self.fleet},
+                readings={
+                    name: Reading(self.now, "down" if name in self.down else None)
+                    for name in probed
+                },
+                locks=self.locks,
+                **self.more,
+            )
+            self.decision = decide(self.memory, seen, self.policy, self.limits)
+            self.memory = self.decision.memory
+            self.alerts += [f"{it.event} {it.incident.kind}" for it in self.decision.alerts]
+            self.fired += [it.incident for it in self.decision.alerts if it.event == "firing"]
+        return [(it.finding.verdict, it.finding.reason) for it in self.decision.diagnoses.values()]
