@@ -42,6 +42,8 @@ class HeldJob:
     timeout_s: float | None = None
     own_timeout: bool = False
     """The app has stated that limit, so `job_timeout` does not replace it."""
+    soft_timeout_s: float | None = None
+    """A limit of the app's that ends no job. `job_timeout` does not go below it."""
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,10 @@ from collections.abc import Iterator
 
 import msgspec
 
-from stalldog_agent.local_fault import job_timeout_s
-
 from ...text import span
 from ..facts import Limits
 from ..verdicts.failures import fails_every_job, failure_text
-from ..verdicts.job_limits import is_of
+from ..verdicts.job_limits import is_of, stated_limit_s
 from ..verdicts.paces import UNKNOWN_TASK_WAITS, StuckJob, limit_setting, suggested_limit_s
 from ..verdicts.rules import Diagnosis, work_waiting
 from ..verdicts.tracks import Verdict
@@ -97,8 +95,7 @@ def _in_every_slot(diagnosis: Diagnosis, limits: Limits) -> list[StuckJob]:
 
 def _how_to_heal(stuck: StuckJob, limits: Limits) -> tuple[str, str | None]:
     job = stuck.job
-    stated_s = job_timeout_s(limits.job_timeouts, job.queue, job.name)
-    if stated_s := job.timeout_s if job.own_timeout else stated_s:
+    if stated_s := stated_limit_s(job, limits):
         return f"It is left alone until its limit of {span(stated_s)}.", None
     limit_s = UNKNOWN_TASK_WAITS * limits.stuck_after_s
     if stuck.longest_s is not None:

@@ -24,12 +24,19 @@ def is_of(job: HeldJob, consumer: Consumer) -> bool:
     return job.queue == clean(consumer.queue, 100)  # As a replica shortens it.
 
 
+def stated_limit_s(job: HeldJob, limits: Limits) -> float | None:
+    """The app's own, or else the setting's. A library's default is not stated."""
+    if job.own_timeout:
+        return job.timeout_s
+    limit_s = job_timeout_s(limits.job_timeouts, job.queue, job.name)
+    return limit_s and max(limit_s, job.soft_timeout_s or 0)
+
+
 def _with_overdue(health: Health, limits: Limits) -> Health:
     late = [
         (job, OverdueJob(job.id, job.name, job.running_s, limit_s))
         for job in (health.local.jobs.listed if health.local.jobs else ())
-        if not job.own_timeout
-        and (limit_s := job_timeout_s(limits.job_timeouts, job.queue, job.name))
+        if (limit_s := stated_limit_s(job, limits))
         and job.timeout_s != limit_s
         and (job.running_s or 0) > limit_s + limits.timings.stall_after_s
     ]

@@ -330,9 +330,9 @@ class Meter:
         """With its names as they are."""
         running, now = self.jobs(), self._clock()
         return [
-            HeldJob(self.queue, it.id, it.name, True, age_s, it.timeout_s, it.own_timeout)
+            HeldJob(self.queue, it.id, it.name, True, round(now - it.started_at, 3), *limits)
             for it in running
-            for age_s in [round(now - it.started_at, 3)]
+            for limits in [(it.timeout_s, it.own_timeout, it.least_s or None)]
         ]
 
     def _show_helper(self, job: RunningJob, limit_s: float) -> None:
