@@ -11,6 +11,7 @@ SLOTS = 2
 @dataclass
 class Jobs:
     now: float = 0.0
+    taken: int = 0
     taken_at: float | None = None
     running: list = field(default_factory=list)
     """The name of each, and when it began."""
@@ -21,9 +22,9 @@ class Jobs:
         self.outcomes = Outcomes(lambda: self.now)
 
     def run_one(self, error=None, name="save"):
-        self.taken_at = self.now
+        self.taken_at, self.taken = self.now, self.taken + 1
         if error:
-            self.outcomes.failed(name, str(self.now), error)
+            self.outcomes.failed(name, str(self.taken), error)
         else:
             self.outcomes.finished(name, 0.1)
 

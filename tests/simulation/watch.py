@@ -1,12 +1,31 @@
 """The decision core at its default numbers, on replicas that a test steers by hand."""
 
+import dataclasses
+
+from msgspec.structs import replace
+
 from stalldog.config import load
 from stalldog.decide.facts import Observation, Reading
 from stalldog.decide.policy import Policy
 from stalldog.decide.round import Memory, decide
 from stalldog_agent.values import Mode
 
-LIMITS = load({"redis": "redis://unused"}, {}).limits
+
+def limits_with(**flags):
+    return load({"redis": "redis://unused", **flags}, {}).limits
+
+
+LIMITS = limits_with()
+
+
+def reporting(part, **facts):
+    """An `edit` that puts these facts in that part of each answer."""
+
+    def edit(sample):
+        changed = dataclasses.replace(getattr(sample.health, part), **facts)
+        return replace(sample, health=dataclasses.replace(sample.health, **{part: changed}))
+
+    return edit
 
 
 class Watch:

@@ -155,3 +155,34 @@ def test_the_help_and_the_docs_give_each_default(stack):
         assert any(
             f"`{option.name}`" in names and f"`{option.default}`" in said for names, said in rows
         ), option.name
+
+
+@pytest.mark.parametrize(
+    ("text", "variable"),
+    [
+        ('job_timeout = ["10m", "tasks.render=1h", "send mail=90"]', ""),
+        ('job_timeout = {"*" = "10m", tasks.render = "1h", "send mail" = 90}', ""),
+        ('[job_timeout]\n"*" = 600\n"tasks.render" = "1h"\n"send mail" = "1m30s"', ""),
+        ("", "10m, tasks.render = 1h,send mail=90,"),
+        ("", "send mail=90s,10m tasks.render=1h"),
+        ("", "tasks.render=1h\r\n10m\r\nsend mail=90\r\n"),
+    ],
+)
+def test_job_timeouts_as_people_type_them(from_file, text, variable):
+    limits = from_file(text, WATCHDOG_JOB_TIMEOUT=variable).limits.default
+    assert limits.job_timeouts == {"*": 600, "tasks.render": 3600, "send mail": 90}
+
+
+def test_a_services_job_timeouts_are_added_to_the_general_ones(from_file):
+    services = "a.job_timeout=tasks.render=1h a.job_timeout=5m"
+    limits = from_file('job_timeout = ["10m", "b=2m"]', WATCHDOG_SERVICES=services).limits
+    assert limits.of("a").job_timeouts == {"*": 300, "b": 120, "tasks.render": 3600}
+    assert limits.of("other").job_timeouts == {"*": 600, "b": 120}
+
+
+@pytest.mark.parametrize(
+    "value", ["tasks.render", "tasks.render=", "=1h", "1h=render", "0", "1,5h"]
+)
+def test_a_job_timeout_that_could_be_misread_is_refused(from_file, value):
+    with pytest.raises(ConfigError, match=r"WATCHDOG_JOB_TIMEOUT.*write TIME or TASK=TIME"):
+        from_file("", WATCHDOG_JOB_TIMEOUT=value)

@@ -14,7 +14,7 @@ from .settings import BY_NAME, DEFAULT_FILE, OPTIONS, PER_SERVICE, SECRET, Optio
 FILE_VERSION = 1
 _NOT_OURS = re.compile(r"service|url|health_port|heartbeat_lease|usec|pid|port|(service|port)_.*")
 """WATCHDOG_ variables that belong to a replica, to systemd or to Kubernetes."""
-_BETWEEN_LIMITS = re.compile(r"\s*,\s*(?=[^,]*=)|(?<=\D)\s*,\s*|(?<=\d[smhd])\s+(?=[^\s=]+\s*=)")
+_BETWEEN_LIMITS = re.compile(r"\s*(?:\n|,(?=[^,]*=)|(?<=\D),)\s*|(?<=\d[smhd])\s+(?=[^\s=]+\s*=)")
 
 
 def parse(option: Option, place: str, value: object) -> Any:
