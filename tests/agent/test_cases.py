@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 from stalldog_agent.helper.metrics import render
+from stalldog_agent.local_fault import job_timeout_s
 from stalldog_agent.orders.standing import Reply, StandingOrders
 from stalldog_agent.settings import Settings
 from stalldog_agent.text import clean
@@ -110,6 +111,11 @@ def test_orders(case):
             "mode": standing.mode.value,
             "may_exit": standing.may_exit,
             "grant": grant and [grant.for_s, grant.stop_grace_s],
+            "failing": bool(grant and grant.failing),
+            "limits": [
+                [queue, name, job_timeout_s(standing.job_timeouts, queue, name)]
+                for queue, name, _ in expected.get("limits", ())
+            ],
             "via": standing.via,
             "alone": standing.alone,
             "foreign": standing.redis_is_foreign,

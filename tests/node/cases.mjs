@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { mkdtempSync, readFileSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { hostname, tmpdir } from "node:os";
 import { join } from "node:path";
-import { localFault } from "../../worker/js/src/local-fault.js";
+import { jobTimeoutS, localFault } from "../../worker/js/src/local-fault.js";
 import { renderMetrics } from "../../worker/js/src/monitor/metrics.js";
 import { StandingOrders } from "../../worker/js/src/monitor/orders/standing.js";
 import { readSettings } from "../../worker/js/src/settings.js";
@@ -71,6 +71,8 @@ const runners = {
       const { mode, mayExit, grant, via, alone, redisIsForeign, timings } = standing;
       const found = { mode, via, alone, may_exit: mayExit, foreign: redisIsForeign, ...timings };
       found.grant = grant && [grant.for_s, grant.stop_grace_s];
+      found.failing = grant?.failing ?? false;
+      found.limits = step.expect?.limits?.map(([queue, name]) => [queue, name, jobTimeoutS(standing.jobTimeouts, queue, name)]);
       assert.deepEqual({ number, ...only(found, step.expect ?? {}) }, { number, ...step.expect });
     }
   },

@@ -13,7 +13,7 @@ const loop = dog.loop("inbox", { every: "200ms", needs: [], concurrency: 2 });
 const job = async () => {
   while (existsSync("job")) await sleep(50);
 };
-if (existsSync("job")) void loop.run(1, job);
+if (existsSync("job")) void loop.run(1, job, "letter");
 while (await loop.ready()) {
   loop.fetched();
   if (existsSync("park")) await sleep(3_600_000);

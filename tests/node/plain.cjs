@@ -1,7 +1,9 @@
 // An app that has never heard of Stalldog, on any version of Bull or BullMQ. Its own port takes orders
 // from the tests. Its syntax is that of Node 14.
 const { appendFileSync, existsSync } = require("fs");
+const { execFileSync } = require("child_process");
 const { createServer } = require("http");
+const { connect } = require("net");
 const threads = require("worker_threads");
 
 const env = process.env;
@@ -16,11 +18,24 @@ const handlers = {
     while (!existsSync(file)) await sleep(50);
   },
   fail: () => Promise.reject(new Error("no good")),
+  socket: ({ port }) => new Promise((resolve) => connect(port, "127.0.0.1").on("close", resolve)),
+  spin({ file }) {
+    while (!existsSync(file)) handlers.compute({ s: 0.05 });
+  },
+  native: ({ fifo }) => void execFileSync("cat", [fifo]),
+  async fussy({ bad }) {
+    await sleep(20);
+    if (bad || existsSync(`broken-${process.pid}`)) throw new RangeError("no login for redis://app:secret@db");
+  },
+  async putOff(_, job) {
+    await job.moveToDelayed(Date.now() + 86400000, job.token);
+    throw Object.assign(new Error("DelayedError"), { name: "DelayedError" });
+  },
 };
 
 async function processor(job) {
   note("start", job.id);
-  await handlers[job.name](job.data);
+  await handlers[job.name](job.data, job);
   note("end", job.id);
 }
 
@@ -28,13 +43,19 @@ const QUICK = env.DEFAULT_TIMINGS ? {} : { drainDelay: 1 };
 const worker = JSON.parse(env.CONNECTION);
 const producer = JSON.parse(env.PRODUCER || env.CONNECTION);
 const quiet = (emitter) => emitter.on("error", () => {});
+const never = () => new Promise(() => {});
 
 function bullmq({ Queue, Worker }) {
-  class OwnWorker extends Worker {}
+  class OwnWorker extends Worker {
+    resume() {
+      if (!this.opts.deaf) return super.resume();
+    }
+  }
+  const settings = { backoffStrategy: never, backoffStrategies: { never } };
   return {
     produce: (name) => quiet(new Queue(name, { connection: producer })),
-    consume: (name, { connection = worker, ...options } = {}) =>
-      quiet(new OwnWorker(name, processor, { connection, concurrency: 3, ...QUICK, ...options })),
+    consume: (name, { connection = worker, sandbox, ...options } = {}) =>
+      quiet(new OwnWorker(name, sandbox || processor, { connection, concurrency: 3, settings, ...QUICK, ...options })),
     pause: (consumer) => consumer.pause(true),
     resume: (consumer) => consumer.resume(),
   };
@@ -43,12 +64,12 @@ function bullmq({ Queue, Worker }) {
 function bull(Queue) {
   return {
     produce: (name) => new Queue(name, { redis: { ...producer } }),
-    consume(name, { connection = worker, ...options } = {}) {
+    consume(name, { connection = worker, sandbox, ...options } = {}) {
       const settings = env.DEFAULT_TIMINGS ? {} : { ...QUICK, guardInterval: 1000, retryProcessDelay: 500 };
       const queue = new Queue(name, { redis: { ...connection }, settings, ...options });
       // Three slots in all, of which each takes a job of any name.
-      for (const [kind, slots] of Object.entries({ wait: 2, compute: 1, until: 0, fail: 0 })) {
-        queue.process(kind, slots, processor).catch(() => {});
+      for (const kind of Object.keys(handlers)) {
+        queue.process(kind, { wait: 2, compute: 1 }[kind] || 0, sandbox || processor).catch(() => {});
       }
       return queue;
     },
@@ -69,6 +90,10 @@ function serve(library) {
     resume: ({ queue }) => kit.resume(consumers[queue]),
     pauseAll: ({ queue }) => queueOf(queue).pause(),
     close: ({ queue }) => void consumers[queue].close(),
+    closeForError: ({ queue }) => void consumers[queue].once("error", () => consumers[queue].close()).emit("error", new Error()),
+    resize: ({ queue, slots }) => void (consumers[queue].concurrency = slots),
+    exit: ({ code }) => void setTimeout(() => process.exit(code), 50),
+    crash: () => void setTimeout(() => handlers.nothing(), 50),
     thread: ({ queue }) => void (others[queue] = new threads.Worker(__filename, { workerData: queue })),
     terminate: ({ queue }) => others[queue].terminate(),
     pid: () => process.pid,
@@ -83,6 +108,7 @@ function serve(library) {
   for (const queue of (env.QUEUES || "").split(" ").filter(Boolean)) orders.consume({ queue });
 
   if (flags.has("hasty")) process.on("SIGTERM", () => (note("shutdown"), process.exit(0)));
+  if (flags.has("reraises")) process.once("SIGTERM", () => process.kill(process.pid, "SIGTERM"));
   if (!env.APP_PORT) return;
   createServer(async (request, response) => {
     const { order, ...details } = JSON.parse(decodeURIComponent(request.url.slice(1)));

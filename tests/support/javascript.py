@@ -8,7 +8,10 @@ import socket
 from pathlib import Path
 from urllib.parse import quote
 
+import msgspec
+
 from stalldog.cli.agent import write_agent
+from stalldog_agent.stacks import Stacks
 from support.net import Proxy, get, ports_in_a_row, reserve_port
 from support.processes import Worker
 from support.stack import LONGER_THAN_A_STALL_S
@@ -20,6 +23,7 @@ MODULES = ROOT / "tests/node/node_modules"
 APP = ROOT / "tests/node/app.mjs"
 LOOP_APP = APP.with_name("loop.mjs")
 PLAIN_APP = APP.with_name("plain.cjs")
+CHILD = APP.with_name("child.cjs")
 
 
 def program(runtime):
@@ -43,6 +47,27 @@ def loop_replica(stack, runtime="node", name="worker-1", **variables):
 
 def problems(worker):
     return {problem["task"]: problem["error"] for problem in worker.health["local"]["problems"]}
+
+
+def tasks(worker, queue="store"):
+    return {it["name"]: it for it in worker.health["local"]["tasks"] if it["queue"] == queue}
+
+
+def stacks(worker):
+    """As the watchdog reads them."""
+    body = get(worker.url.replace("/health", "/stacks"), 10)[1]
+    return msgspec.json.decode(body, type=Stacks).stacks
+
+
+def place(path, text):
+    """The file and the one line of it that has this text."""
+    (line,) = (n for n, it in enumerate(path.read_text().splitlines(), 1) if text in it)
+    return f"{path.name}:{line}"
+
+
+def own_place(found):
+    frame = next(frame for frame in found.frames if frame.own)
+    return f"{Path(frame.file).name}:{frame.line}"
 
 
 def fleet(stack, mode, runtime="node", replicas=2, **variables):

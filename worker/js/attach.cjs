@@ -7,6 +7,7 @@ const OLDEST_NODE = "16.9";
 const [major, minor] = process.versions.node.split(".").map(Number);
 const TOO_OLD = major < 16 || (major === 16 && minor < 9);
 const LONGEST_LOAD_MS = 5000;
+const NEVER_RUN_AFTER_MS = 45000;
 const MARK = Symbol.for("stalldog.attached");
 
 /** @typedef {typeof import("./src/attach/agent.js")} Agent */
@@ -71,13 +72,14 @@ function whenAssigned(name, found) {
  * The agent takes a moment to load. The first fetch waits for that, or its job would go uncounted.
  * @param {any} worker
  * @param {string} fetch The name of the method.
+ * @param {Error} site Made where the app made the worker.
  */
-function watch(worker, fetch) {
+function watch(worker, fetch, site) {
   const original = worker[fetch];
   let waits = true;
   const loaded = new Promise((resolve) => {
     setTimeout(resolve, LONGEST_LOAD_MS).unref();
-    withAgent((agent) => agent.watch(worker)).then(resolve);
+    withAgent((agent) => agent.watch(worker, site)).then(resolve);
   }).then(() => (waits = false));
   /** @param {unknown[]} values */
   const patient = (...values) =>
@@ -89,19 +91,25 @@ function watch(worker, fetch) {
 function onProcessor(worker) {
   const run = worker.run;
   if (typeof run !== "function" || typeof worker.isRunning !== "function" || !worker.toKey) return;
+  const site = new Error();
   let found = false;
+  const notice = () => {
+    if (!found) watch(worker, "moveToActive", site);
+    found = true;
+  };
   /** @param {unknown[]} values */
   const noticed = (...values) => {
-    if (!found) watch(worker, "moveToActive");
-    found = true;
+    notice();
     return run.apply(worker, values);
   };
   define(worker, "run", noticed, false);
+  // Beside workers that run, one that was forgotten would leave its queue to grow unseen.
+  if (worker.opts && !worker.opts.autorun) setTimeout(() => agent && notice(), NEVER_RUN_AFTER_MS).unref();
 }
 
 /** @param {any} queue A Bull `Queue` in its first call of `process`. */
 function onProcess(queue) {
-  if (queue.handlers && queue.toKey) watch(queue, "getNextJob");
+  if (queue.handlers && queue.toKey) watch(queue, "getNextJob", new Error());
 }
 
 /** @param {import("./src/messages.js").Caller} thread One in which a worker has started. */

@@ -49,8 +49,8 @@ export interface Loop {
   ready(): Promise<boolean>;
   /** The queue replied, with jobs or with none. */
   fetched(): void;
-  /** Run one job, and pass on its result or its error. */
-  run<T>(id: string | number | bigint, handler: (signal: AbortSignal) => T): Promise<Awaited<T>>;
+  /** Run one job, and pass on its result or its error. Jobs of one `name` are compared with one another. */
+  run<T>(id: string | number | bigint, handler: (signal: AbortSignal) => T, name?: string): Promise<Awaited<T>>;
   /** The loop has ended on purpose. */
   close(): void;
 }
@@ -96,10 +96,11 @@ export interface Health {
   };
   local: {
     ok: boolean;
-    reason: "consumer_stopped" | "job_overdue" | "fetch_parked" | null;
+    reason: "consumer_stopped" | "job_overdue" | "fetch_parked" | "loop_hung" | "job_not_started" | null;
     consumers: Consumer[];
     event_loop_blocked_s: number;
     jobs?: HeldJobs;
+    tasks?: Task[];
     problems?: Problem[];
     ports?: number[];
   };
@@ -134,6 +135,14 @@ export interface Consumer {
   fetch_silence_s: number | null;
   fetch_every_s: number | null;
   needs: string[] | null;
+  /** The jobs that it has fetched and not begun. */
+  unstarted?: number;
+  /** The longest that one of those has waited with no excuse. */
+  unstarted_s?: number | null;
+  /** By how much the library is late with a step that does not depend on a free slot. */
+  loop_silence_s?: number | null;
+  failed_in_a_row?: number;
+  failing_s?: number | null;
 }
 
 export interface Dependency {
@@ -146,9 +155,62 @@ export interface Dependency {
   foreign?: boolean;
 }
 
+export interface HeldJob {
+  queue: string;
+  id: string;
+  name: string;
+  started: boolean;
+  running_s?: number;
+  timeout_s?: number | null;
+  /** The app has stated that limit, so `job_timeout` does not replace it. */
+  own_timeout?: boolean;
+}
+
 export interface HeldJobs {
-  listed: { queue: string; id: string; name: string }[];
+  listed: HeldJob[];
   unlisted: number;
+}
+
+/** How the jobs of one name have ended in this process. */
+export interface Task {
+  queue: string;
+  name: string;
+  finished: number;
+  failed: number;
+  finished_in_a_row: number;
+  failed_in_a_row: number;
+  finished_age_s: number | null;
+  failed_age_s: number | null;
+  failing_s: number | null;
+  /** Of the last job, if it failed. */
+  error: string | null;
+  /** Of those that have finished in the last five to ten minutes. */
+  longest_s: number | null;
+}
+
+/** What `/stacks` answers. */
+export interface Stacks {
+  boot_id: string;
+  stacks: Stack[];
+}
+
+export interface Stack {
+  title: string;
+  /** The innermost first. */
+  frames: Frame[];
+  role: "job" | "loop" | "other";
+  queue: string | null;
+  jobs: { queue: string; id: string; name: string }[];
+  waits_on: string | null;
+  count: number;
+}
+
+export interface Frame {
+  file: string;
+  line: number;
+  function: string;
+  /** It is the app's code, and not that of the runtime, a library or the agent. */
+  own: boolean;
 }
 
 /** A side task that fails. */
@@ -163,4 +225,7 @@ export interface WaitList {
   waiting: number;
   oldest_age_s: number | null;
   paused: boolean;
+  /** In Bull, the delayed jobs whose time has come and that nothing has moved. They count as waiting too. */
+  late?: number;
+  late_s?: number;
 }

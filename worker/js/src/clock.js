@@ -40,6 +40,20 @@ export function within(limitS, work) {
   });
 }
 
+/**
+ * Like `within`, for a limit that must hold by the clock.
+ * @template T
+ * @param {number} limitS
+ * @param {Promise<T>} work
+ * @returns {Promise<T>}
+ */
+export function inTime(limitS, work) {
+  return new Promise((resolve, reject) => {
+    const timer = setTimeout(() => reject(new Error(`no answer in ${limitS}s`)), limitS * 1000);
+    work.then(resolve, reject).finally(() => clearTimeout(timer));
+  });
+}
+
 /** @param {() => boolean} condition */
 export async function until(condition) {
   while (!condition()) await sleep(20);

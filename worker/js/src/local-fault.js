@@ -50,9 +50,24 @@ export function localFault(consumers, stallAfterS, calmS, watchedS = Infinity) {
       const silence = `${consumer.fetch_silence_s}s (normal is ${consumer.fetch_every_s}s)`;
       return { reason: "fetch_parked", text: `no reply from queue ${queue} for ${silence}` };
     }
+    if (Math.min(consumer.loop_silence_s ?? 0, clockS) > stallAfterS) {
+      return { reason: "loop_hung", text: `the loop that serves ${queue} has not turned for ${consumer.loop_silence_s}s` };
+    }
+    if (Math.min(consumer.unstarted_s ?? 0, clockS) > stallAfterS) {
+      const taken = `it has taken ${consumer.unstarted} job(s) of ${queue} that do not start`;
+      return { reason: "job_not_started", text: `${taken}, though a slot has been free for ${consumer.unstarted_s}s` };
+    }
   }
   return null;
 }
+
+/**
+ * By the setting `job_timeout`: the task's, or else its queue's, or else that under `*`.
+ * @param {Map<string, number>} limits
+ * @param {string} queue
+ * @param {string} name
+ */
+export const jobTimeoutS = (limits, queue, name) => limits.get(name) ?? limits.get(queue) ?? limits.get("*") ?? null;
 
 /**
  * @param {Consumer} consumer

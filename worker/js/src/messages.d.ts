@@ -1,5 +1,5 @@
 /** What the app's thread and the monitor's thread say to each other. */
-import type { Health } from "../stalldog.js";
+import type { Frame, Health } from "../stalldog.js";
 
 export interface ConsumerSpec {
   queue: string;
@@ -9,6 +9,8 @@ export interface ConsumerSpec {
   pollEveryS?: number;
   timeoutS: number | null;
   needs: string[] | null;
+  /** The stack at which the app made it, as an error has it. */
+  site: string;
   bull?: {
     library: "bull" | "bullmq";
     /** Of the queue's keys, such as `bull:store:`. */
@@ -39,6 +41,7 @@ export interface Server {
 export interface Caller {
   channel: string;
   task: string;
+  threadId: number;
 }
 
 /** A BullMQ job that this process holds, as the Lua scripts take it. */
@@ -73,26 +76,88 @@ export type Held = { job: number; consumer: number; claim: Claim };
 /** Where a sandboxed handler runs: the id of its process, or a thread. */
 export type Sandbox = number | "thread";
 
+/** The first two are about the consumer, and the others about one job. */
+export type StepKind =
+  | "polling"
+  | "closing"
+  | "scheduling"
+  | "child_starting"
+  | "child_stopped"
+  | "child_dead"
+  | "storing";
+
+export interface SlowStep {
+  kind: StepKind;
+  id: string;
+  name: string;
+  /** Its number, if it has a slot. */
+  job?: number;
+  ageS: number;
+  slackS: number;
+}
+
+export interface TaskRecord {
+  name: string;
+  error: string;
+  finished: number;
+  failed: number;
+  finishedInARow: number;
+  failedInARow: number;
+  finishedAtS: number | null;
+  failedAtS: number | null;
+  failingSinceS: number;
+  endedAtS: number;
+  /** In this period and in the one before, or -1. */
+  longestS: number;
+  longestBeforeS: number;
+}
+
+export interface OutcomesReport {
+  atS: number;
+  failedInARow: number;
+  failingSinceS: number;
+  tasks: TaskRecord[];
+}
+
+/** Of one consumer, at a tick. It has `outcomes` only if they have changed. */
+export type Progress = { steps: SlowStep[]; outcomes: OutcomesReport | null };
+
+/** What a fetch loop waits on, and the stack of its last call of the agent if it is the app's own. */
+export type Standing = { waitsOn: string | null; site?: string };
+
+/** What keeps an event loop waiting. */
+export type Handles = { peers: { host: string; port: number }[]; children: number[]; requests: string[] };
+
+export interface Whereabouts {
+  jobs: { job: number; handler: Frame | null; sandbox: { file: string; pid?: number; threadId?: number } | null }[];
+  loops: ({ consumer: number } & Standing)[];
+  /** Null where the runtime does not tell. */
+  handles: Handles | null;
+}
+
 export type ToMonitor =
-  | { type: "pulse"; sandboxes: Sandbox[] }
+  | { type: "pulse"; sandboxes: Sandbox[]; progress: Map<number, Progress> }
+  | { type: "whereabouts"; said: Whereabouts | null }
+  | { type: "goodbye"; said: Int32Array }
   | ({ type: "checked"; name: string } & Checked)
   | { type: "problem"; task: string; error: string | null }
   | { type: "added"; consumer: number; spec: ConsumerSpec; counts: Counts }
   | { type: "changed"; consumer: number; running: boolean; concurrency: number }
   | { type: "paused"; consumer: number; reason: string }
-  | { type: "removed"; consumer: number }
+  | { type: "removed"; consumer: number; forError: boolean }
   | { type: "slot"; memory: SharedArrayBuffer }
   | { type: "health" | "draining" | "hurry" | "beat" }
   | { type: "closed" }
   | ({ type: "thread" } & Caller)
   | { type: "log"; line: string }
-  | { type: "exiting"; sandboxes: Sandbox[]; code: number };
+  | { type: "exiting"; sandboxes: Sandbox[]; code: number; orderly: boolean };
 
 export type ToApp =
   | { type: "started"; bootId: string; problem: string | null }
   | { type: "health"; health: Health }
   | { type: "beaten"; stallAfterS: number }
   | { type: "lost"; job: number }
+  | { type: "whereabouts"; withHandlers: boolean }
   | { type: "drain" | "leave" | "closed" }
   | { type: "exit"; code: number };
 
@@ -100,6 +165,8 @@ export interface MonitorData {
   settings: import("./settings.js").Settings;
   bootId: string;
   dependencies: string[];
+  /** The script that the process was started with. */
+  entry: string | undefined;
   /** How long after boot the app began. */
   begunAtS: number;
   /** Set to 1 when the app's thread, which waits in its `exit` event or for our port, may go on. */

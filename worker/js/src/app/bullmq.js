@@ -3,13 +3,21 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { until } from "../clock.js";
 import { log } from "../log.js";
-import { prefixOf, serverOf } from "./connection.js";
+import { prefixOf, replyFrom, serverOf } from "./connection.js";
 import { HOLD_POLL_MS } from "./consumer.js";
-import { handBack, lastTry, named, sparingOutages } from "./hand-back.js";
+import { handBack, lastTry, named, sparingOutages, steers } from "./hand-back.js";
+import { followResume } from "./resume.js";
+import { followPool, pidOf } from "./sandboxes.js";
 import { wrap } from "./wrap.js";
 
 /** @import { Internals } from "./adapters.js" */
 /** @import { Consumer, Register } from "./consumer.js" */
+/**
+ * @typedef {object} Loop What its main loop is at.
+ * @property {number} asking The fetches that have no answer yet.
+ * @property {number} waiting The same of its waits for a job.
+ * @property {() => void} stirred Call it when the loop has reason to look at its slots.
+ */
 
 const HOOKS = ["moveToActive", "waitForJob", "nextJobFromJobData", "processJob", "callProcessJob"];
 /** In older versions `limitUntil` is a length, not a time. */
@@ -22,7 +30,7 @@ const AFTER_ANY_LENGTH_MS = Date.UTC(2020, 0);
  */
 export function watchWorker(worker, link, register) {
   const missing = HOOKS.filter((name) => typeof worker[name] !== "function");
-  const client = (worker.connection ?? worker.backend?.connection)?._client;
+  const client = clientOf(worker, "connection");
   const [prefix, server] = [prefixOf(worker, client), serverOf(client)];
   const { drainDelay, lockDuration } = worker.opts;
   const consumer = register({
@@ -36,9 +44,9 @@ export function watchWorker(worker, link, register) {
       rescue: { lockMs: lockDuration, mostInterruptions: mostInterruptions(worker) },
     },
   });
-  worker.once("closed", () => consumer.remove());
+  consumer.followClose(worker, "closed");
   consumer.stop = () => worker.close();
-  const stirred = followState(worker, consumer);
+  const loop = followState(worker, consumer);
   if (missing.length) {
     return log(`this BullMQ has no ${missing.join(", ")}: ${worker.name} has no fetch signal`);
   }
@@ -48,15 +56,19 @@ export function watchWorker(worker, link, register) {
   // Its lock tokens are "ID:N", and rescue knows a job's owner by the token.
   if (rescued) link.withBootId((bootId) => (worker.id = `stalldog:${bootId}:${worker.id}`));
   else if (holds) log(`this BullMQ is too old for rescue: ${worker.name} keeps BullMQ's own stalled check`);
-  consumer.sandboxes = () =>
-    Object.values(worker.childPool?.retained ?? {}).map((it) => (it.spawnfile ? it : it.childProcess)?.pid ?? "thread");
-  wrapFetching(worker, consumer, stirred);
-  wrapProcessing(worker, consumer, stirred, rescued ? prefix : null);
+  consumer.sandboxes = () => Object.values(worker.childPool?.retained ?? {}).map((child) => pidOf(child) ?? "thread");
+  followPool(worker.childPool, consumer.gate);
+  wrapFetching(worker, consumer, loop);
+  wrapProcessing(worker, consumer, loop, rescued ? prefix : null);
   for (const id of worker.lockManager?.getTrackedJobIds() ?? []) {
     // Begun before we came. Uncounted, a full worker would look like a silent one.
-    void consumer.run({ id }, () => until(() => !worker.lockManager.trackedJobs.has(id)));
+    const run = consumer.begin({ id }, worker.processFn);
+    void until(() => !worker.lockManager.trackedJobs.has(id)).then(() => consumer.end(run));
   }
 }
+
+/** @type {(worker: Internals, connection: string) => Internals} */
+const clientOf = (worker, connection) => (worker[connection] ?? worker.backend?.[connection])?._client;
 
 /** @param {Internals} worker */
 const slotsOf = (worker) => Math.ceil(worker.concurrency ?? worker.opts.concurrency);
@@ -88,51 +100,71 @@ function heedsInterruptions(worker) {
  * Report at each tick what the app has done to the worker.
  * @param {Internals} worker
  * @param {Consumer} consumer
- * @returns {() => void} Call it when the worker's loop has reason to look at its slots.
+ * @returns {Loop}
  */
 function followState(worker, consumer) {
   let slots = slotsOf(worker);
   let stirredAtMs = Date.now();
   let begun = worker.opts.autorun || worker.isRunning();
   let running = true;
-  // BullMQ's loop notices a resume or a new slot only when one of its jobs ends.
+  // BullMQ's loop may notice a resume, a new slot or the end of a rate limit only when a job ends.
   let unaware = false;
+  const resumeIsIgnored = followResume(worker, () => worker.isPaused());
+  const loop = {
+    asking: 0,
+    waiting: 0,
+    stirred() {
+      unaware = false;
+      stirredAtMs = Date.now();
+    },
+  };
+  // One that fails at once is over before the next tick.
+  if (!begun) wrap(worker, "run", (run, ...values) => ((begun = true), run(...values)));
+
+  const isLength = () => worker.limitUntil > 0 && worker.limitUntil < AFTER_ANY_LENGTH_MS;
+  /** Until the time that Redis gave. A fetch that is under way does not wait for that. */
+  const isLimited = () => !loop.asking && Date.now() < (isLength() ? stirredAtMs : 0) + worker.limitUntil;
 
   consumer.onTick = () => {
     begun ||= worker.isRunning();
-    const idle =
-      (worker.closing && "closing") || (worker.isPaused() && "operator") || (!begun && "not_started");
+    const paused = worker.isPaused() && !resumeIsIgnored();
+    const idle = (worker.closing && "closing") || (paused && "operator") || (!begun && "not_started");
     const resized = slots !== slotsOf(worker);
-    if (resized || running !== Boolean(idle || worker.isRunning())) {
-      [running, slots] = [Boolean(idle || worker.isRunning()), slotsOf(worker)];
-      consumer.change(running, slots);
-    }
-    const { limitUntil } = worker;
-    const isLength = limitUntil > 0 && limitUntil < AFTER_ANY_LENGTH_MS;
-    const limited = Date.now() < (isLength ? stirredAtMs + limitUntil : limitUntil);
-    unaware = consumer.inFlight > 0 && Boolean(unaware || idle || resized || isLength);
-    const reason = idle || (limited && "rate_limit") || (unaware && "waiting_for_a_job_to_end");
+    // With a resume ignored it is judged by its silence, which leaves the app time to try again.
+    const runs = Boolean(idle || worker.isPaused() || worker.isRunning());
+    if (resized || running !== runs) consumer.change((running = runs), (slots = slotsOf(worker)));
+    const limited = isLimited();
+    if (worker.closing) consumer.isClosing(worker.closing, limited);
+    unaware = consumer.inFlight > 0 && Boolean(unaware || idle || resized || limited || isLength());
+    const reason = idle || (slots < 1 && "no_slots") || (limited && "rate_limit") || (unaware && "waiting_for_a_job_to_end");
     if (reason) consumer.pause(reason);
   };
-  return () => {
-    unaware = false;
-    stirredAtMs = Date.now();
+
+  const waitsOn = () => {
+    if (worker.isPaused()) return resumeIsIgnored() ? "the end of a pause that resume() did not end" : "a call of resume()";
+    if (!worker.isRunning()) return "a call of run()";
+    if (loop.asking || loop.waiting) return replyFrom(clientOf(worker, loop.asking ? "connection" : "blockingConnection"));
+    if (worker.limitUntil) return "the end of a rate limit";
+    const client = clientOf(worker, "connection");
+    return consumer.inFlight ? "the end of a job" : client?.status === "ready" ? null : replyFrom(client);
   };
+  consumer.standing = () => ({ waitsOn: waitsOn() });
+  return loop;
 }
 
 /**
  * @param {Internals} worker
  * @param {Consumer} consumer
- * @param {() => void} stirred
+ * @param {Loop} loop
  */
-function wrapFetching(worker, consumer, stirred) {
+function wrapFetching(worker, consumer, loop) {
   const { gate } = consumer;
   const { drainDelay, runRetryDelay } = worker.opts;
   // Before version 5 the wait itself takes a job, which must then be claimed.
   let taken = 0;
 
   wrap(worker, "moveToActive", async (moveToActive, ...values) => {
-    stirred();
+    loop.stirred();
     const reason = taken ? null : consumer.heldBecause;
     taken = Math.max(0, taken - 1);
     if (reason) {
@@ -141,6 +173,7 @@ function wrapFetching(worker, consumer, stirred) {
       return void (await sleep(HOLD_POLL_MS));
     }
     gate.busy++;
+    loop.asking++;
     try {
       const job = await moveToActive(...values);
       consumer.answered();
@@ -152,12 +185,25 @@ function wrapFetching(worker, consumer, stirred) {
       throw error;
     } finally {
       gate.busy--;
+      loop.asking--;
     }
   });
 
-  // With a delayed job ahead it would wait 10 s or more. One bound on its silence makes for a faster heal.
   wrap(worker, "waitForJob", async (waitForJob, ...values) => {
-    stirred();
+    loop.stirred();
+    loop.waiting++;
+    try {
+      return await waitBriefly(waitForJob, values);
+    } finally {
+      loop.waiting--;
+    }
+  });
+
+  /**
+   * With a delayed job ahead it would wait 10 s or more. One bound on its silence makes for a faster heal.
+   * @type {(waitForJob: Function, values: any[]) => Promise<unknown>}
+   */
+  async function waitBriefly(waitForJob, values) {
     const latest = drainDelay > 0 ? Date.now() + drainDelay * 1000 : Infinity;
     if (hasMarkers(worker)) {
       const blockUntil = Math.min(values.pop(), latest);
@@ -171,17 +217,21 @@ function wrapFetching(worker, consumer, stirred) {
     const id = await waitForJob(...values);
     if (id) taken++;
     return id;
-  });
+  }
 }
 
 /**
  * @param {Internals} worker
  * @param {Consumer} consumer
- * @param {() => void} stirred
+ * @param {Loop} loop
  * @param {string | null} prefix That of its keys, if its jobs are to be claimed in the heartbeat.
  */
-function wrapProcessing(worker, consumer, stirred, prefix) {
-  const { gate } = consumer;
+function wrapProcessing(worker, consumer, { stirred }, prefix) {
+  const { gate, steps } = consumer;
+  /** After an error of its connection BullMQ rests this long, and then tries the same step again. */
+  const retryS = (worker.opts.runRetryDelay ?? 0) / 1000;
+  /** @type {Map<object, import("./steps.js").Step | null>} Of each job in `processJob`. None until its handler has ended. */
+  const stepOf = new Map();
   /** @type {WeakSet<object>} */
   const counted = new WeakSet();
   /** @type {WeakMap<object, AbortController>} Of each job whose handler has not returned. */
@@ -193,7 +243,18 @@ function wrapProcessing(worker, consumer, stirred, prefix) {
   // Every reply passes here: to a fetch, and to a completion, which fetches too.
   wrap(worker, "nextJobFromJobData", async (nextJobFromJobData, ...values) => {
     consumer.fetched();
-    const job = await nextJobFromJobData(...values);
+    const [stored, id] = values;
+    const taken = stored ? { id, name: stored.name } : null;
+    const step = taken && steps.open("scheduling", taken, retryS);
+    let job;
+    try {
+      job = await nextJobFromJobData(...values);
+    } catch (error) {
+      if (taken && error instanceof SyntaxError) consumer.failed(taken, "the job cannot be decoded");
+      throw error;
+    } finally {
+      steps.close(step);
+    }
     if (consumer.heldBecause && !hasMarkers(worker)) worker.drained = false; // Or it would wait, and so take a job.
     if (job && gate.holds) {
       counted.add(job);
@@ -206,7 +267,19 @@ function wrapProcessing(worker, consumer, stirred, prefix) {
     const mayFetch = () => !consumer.heldBecause && (fetchNext?.() ?? true);
     // The oldest versions do not ask.
     if (job && !fetchNext) wrap(job, "moveToCompleted", (move, result, key, fetch) => move(result, key, fetch && mayFetch()));
-    if (!gate.holds) return processJob(job, token, mayFetch, ...rest).finally(stirred);
+    // One that is doomed goes straight to the storing of its failure.
+    if (job) stepOf.set(job, job.deferredFailure ? steps.open("storing", job, retryS) : null);
+    try {
+      return await (gate.holds ? processHeld(processJob, job, token, mayFetch, rest) : processJob(job, token, mayFetch, ...rest));
+    } finally {
+      steps.close(stepOf.get(job));
+      stepOf.delete(job);
+      stirred();
+    }
+  });
+
+  /** @type {(processJob: Function, job: Internals, token: string, mayFetch: Function, rest: unknown[]) => Promise<unknown>} */
+  async function processHeld(processJob, job, token, mayFetch, rest) {
     if (!counted.delete(job)) gate.busy++;
     controllers.set(job, new AbortController());
     const waiting = job.stalledCounter >= lastTryAt && !job.deferredFailure;
@@ -223,22 +296,36 @@ function wrapProcessing(worker, consumer, stirred, prefix) {
     } finally {
       held?.drop();
       gate.busy--;
-      stirred();
+    }
+  }
+
+  wrap(worker, "callProcessJob", async (callProcessJob, job, token, signal) => {
+    steps.close(stepOf.get(job)); // A version that does not heed the doom runs the job.
+    const controller = gate.holds ? (controllers.get(job) ?? new AbortController()) : null;
+    try {
+      if (controller) return await callHeld(callProcessJob, job, token, signal, controller);
+      return await consumer.run(job, worker.processFn, () => callProcessJob(job, token, signal));
+    } catch (error) {
+      const { aborted, reason } = controller?.signal ?? signal ?? {};
+      const cancelled = aborted && reason?.name !== "TimeoutError";
+      if (!cancelled && !steers(error)) consumer.failed(job, error);
+      throw error;
+    } finally {
+      if (stepOf.has(job)) stepOf.set(job, steps.open("storing", job, retryS));
     }
   });
 
-  wrap(worker, "callProcessJob", async (callProcessJob, job, token, signal) => {
-    if (!gate.holds) return consumer.run(job, () => callProcessJob(job, token, signal));
-    const controller = controllers.get(job) ?? new AbortController();
+  /** @type {(callProcessJob: Function, job: Internals, token: string, signal: AbortSignal | undefined, controller: AbortController) => Promise<unknown>} */
+  function callHeld(callProcessJob, job, token, signal, controller) {
     signal?.addEventListener("abort", () => controller.abort(signal.reason));
     // Making a signal is slow, so BullMQ gives one only to a processor that takes it.
     const handler = () => callProcessJob(job, token, signal && controller.signal);
-    const run = () => consumer.run(job, handler, controller).finally(() => controllers.delete(job));
+    const run = () => consumer.run(job, worker.processFn, handler, controller).finally(() => controllers.delete(job));
 
     if (!hasMarkers(worker)) return run(); // It has counted the attempt already.
     if (consumer.heldBecause) return handBack(job, token); // It shut during the fetch.
     const attempt = () => sparingOutages(consumer, job, token, run);
     const held = suspects.get(job);
     return held ? lastTry(consumer, job, token, held, attempt) : attempt();
-  });
+  }
 }

@@ -38,6 +38,16 @@ export function serverOf(client) {
  */
 export const prefixOf = (queue, client) => `${client?.options?.keyPrefix ?? ""}${queue.toKey("")}`;
 
+/**
+ * What a call that has no answer yet waits on.
+ * @param {Internals} client
+ */
+export function replyFrom(client) {
+  const { status, stream } = client ?? {};
+  if (status && status !== "ready") return `a connection to Redis whose status is "${status}"`;
+  return `a reply from Redis${stream?.remotePort ? ` at ${stream.remoteAddress}:${stream.remotePort}` : ""}`;
+}
+
 /** @param {Internals} options */
 function sentinelOf(options) {
   /** @type {{ host?: string, port?: number }[]} */

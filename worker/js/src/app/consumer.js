@@ -1,13 +1,33 @@
 // The part of a fetch loop that Bull, BullMQ and a hand-written loop have in common.
+import { EventEmitter, errorMonitor } from "node:events";
 import { realS } from "../clock.js";
+import { stackOf } from "../frames.js";
 import { log } from "../log.js";
 import { causeOfRedisError } from "../outages.js";
 import { clean, describe } from "../text.js";
 import { ConfigError, asDuration, optional } from "../values.js";
+import { Outcomes } from "./outcomes.js";
+import { checkChildren } from "./sandboxes.js";
+import { Steps } from "./steps.js";
 
 /** @import { ConsumerSpec } from "../messages.js" */
-/** @typedef {Omit<ConsumerSpec, "timeoutS" | "needs">} Shape */
+/** @typedef {Omit<ConsumerSpec, "timeoutS" | "needs" | "site">} Shape */
 /** @typedef {(shape: Shape) => Consumer} Register */
+/** @typedef {{ id?: unknown, name?: unknown }} Named */
+/**
+ * @typedef {object} Run A job that has a slot.
+ * @property {Consumer} consumer
+ * @property {number} number
+ * @property {string} id
+ * @property {string} name
+ * @property {number} startedS
+ * @property {boolean} ended
+ * @property {Function | undefined} handler The app's, or something of the library's around it.
+ * @property {import("../shared-jobs.js").Slot} slot
+ * @property {string | null} file Its processor's, if it is sandboxed. The rest are for those too.
+ * @property {import("./adapters.js").Internals} child
+ * @property {import("./steps.js").Step | null} step
+ */
 
 /** How often a loop that is held looks again. Each look renews its pause; a parked loop renews none. */
 export const HOLD_POLL_MS = 100;
@@ -25,7 +45,16 @@ export class Consumer {
   stop = async () => {};
   /** @type {() => import("../messages.js").Sandbox[]} */
   sandboxes = () => [];
-  #number = ++lastNumber;
+  /** @type {() => import("../messages.js").Standing} Asked only for /stacks. */
+  standing = () => ({ waitsOn: null });
+  steps = new Steps();
+  /** @type {Set<Run>} */
+  sandboxed = new Set();
+  number = ++lastNumber;
+  #outcomes = new Outcomes();
+  /** @type {import("./steps.js").Step | null} */
+  #closing = null;
+  #closedForError = false;
   #counts = { replies: sharedCount(), polls: sharedCount(), jobs: sharedCount() };
   #announced = true;
   #restingUntilS = -Infinity;
@@ -40,8 +69,9 @@ export class Consumer {
    * @param {import("./link.js").Link} link
    * @param {Shape} shape
    * @param {import("../../stalldog.js").ConsumerOptions} options
+   * @param {Error} site Made where the app made the consumer.
    */
-  constructor(gate, link, shape, { timeout, needs }) {
+  constructor(gate, link, shape, { timeout, needs }, site = new Error()) {
     const known = ["redis", ...gate.checks.map((check) => check.name)];
     if (needs && !(Array.isArray(needs) && needs.every((name) => known.includes(name)))) {
       throw new ConfigError(`needs: cannot use '${clean(needs)}': list any of ${known.join(", ")}`);
@@ -52,8 +82,8 @@ export class Consumer {
     this.#checks = gate.checks.filter((check) => needs?.includes(check.name) ?? true);
     this.#timeoutS = optional("timeout", asDuration, timeout);
     const all = needs ? [...new Set([...needs, ...(shape.bull ? ["redis"] : [])])] : null;
-    const spec = { ...shape, timeoutS: this.#timeoutS, needs: all };
-    link.send({ type: "added", consumer: this.#number, spec, counts: this.#counts });
+    const spec = { ...shape, timeoutS: this.#timeoutS, needs: all, site: stackOf(site) };
+    link.send({ type: "added", consumer: this.number, spec, counts: this.#counts });
     if (shape.bull?.rescue && gate.holds) {
       this.#announced = false;
       void link.beat().then(() => (this.#announced = true));
@@ -126,7 +156,7 @@ export class Consumer {
    * @param {string} reason
    */
   pause(reason) {
-    this.link.send({ type: "paused", consumer: this.#number, reason });
+    this.link.send({ type: "paused", consumer: this.number, reason });
   }
 
   /**
@@ -134,13 +164,44 @@ export class Consumer {
    * @param {number} concurrency
    */
   change(running, concurrency) {
-    this.link.send({ type: "changed", consumer: this.#number, running, concurrency });
+    this.link.send({ type: "changed", consumer: this.number, running, concurrency });
+  }
+
+  /** @returns {import("../messages.js").Progress} Call it at each tick. */
+  progress() {
+    checkChildren(this);
+    const steps = this.steps.tick().filter((step) => !this.#closing || step.kind === "closing");
+    return { steps, outcomes: this.#outcomes.news() };
+  }
+
+  /**
+   * @param {import("./adapters.js").Internals} worker With a `closing` promise, once the app closes it.
+   * @param {string} event That of its having closed.
+   */
+  followClose(worker, event) {
+    worker.once(event, () => this.remove());
+    // This listener handles no error, and is called just before those that do. Bull's own `on` takes no symbol.
+    const onError = () => worker.closing || queueMicrotask(() => (this.#closedForError ||= Boolean(worker.closing)));
+    EventEmitter.prototype.on.call(worker, errorMonitor, onError);
+  }
+
+  /**
+   * Call it at each tick while the app closes it. That may take as long as its jobs do, and no longer.
+   * @param {Promise<unknown>} closing
+   * @param {boolean} resting The library is in a wait that it does not break off.
+   */
+  isClosing(closing, resting = false) {
+    // Its event may never come: the close may fail, or the app may have removed every listener.
+    if (!this.#closing) void Promise.allSettled([closing]).then(() => this.remove());
+    if (this.#closing && !this.inFlight && !resting) return;
+    this.steps.close(this.#closing);
+    this.#closing = this.steps.open("closing", {});
   }
 
   remove() {
     this.answered();
     this.gate.consumers.delete(this);
-    this.link.send({ type: "removed", consumer: this.#number });
+    this.link.send({ type: "removed", consumer: this.number, forError: this.#closedForError });
   }
 
   /**
@@ -149,7 +210,7 @@ export class Consumer {
    * @param {() => void} onLost
    */
   hold(claim, onLost) {
-    const [job, consumer, { link }] = [++lastNumber, this.#number, this];
+    const [job, consumer, { link }] = [++lastNumber, this.number, this];
     link.onLost.set(job, onLost);
     let slot = link.sharedJobs.put({ job, consumer, claim });
     return {
@@ -168,42 +229,84 @@ export class Consumer {
   }
 
   /**
-   * @param {{ id?: unknown, name?: unknown }} what
+   * @param {Named} what
+   * @param {Function} [handler]
    * @param {number | null} [timeoutS] The job's own.
-   * @returns {() => void} Call it when the job's slot is free again.
+   * @returns {Run} For `end`.
    */
-  begin({ id, name = "" }, timeoutS) {
-    const [consumer, job] = [this.#number, ++lastNumber];
-    const note = { job, consumer, id: String(id), name: String(name), timeoutS: timeoutS ?? undefined };
-    const slot = this.link.sharedJobs.put(note);
+  begin(what, handler, timeoutS) {
+    const [number, id, name] = [++lastNumber, String(what.id), String(what.name ?? "")];
+    const slot = this.link.sharedJobs.put({ job: number, consumer: this.number, id, name, timeoutS: timeoutS ?? undefined });
+    const startedS = realS();
+    const run = { consumer: this, number, id, name, startedS, ended: false, handler, slot, file: null, child: null, step: null };
     this.#counts.jobs[0]++;
     this.inFlight++;
-    this.gate.begunAtS.set(job, realS());
-    return () => {
-      if (!this.gate.begunAtS.delete(job)) return;
-      this.inFlight--;
-      this.link.sharedJobs.remove(slot);
-    };
+    this.gate.runs.add(run);
+    return run;
   }
 
   /**
-   * A job keeps its slot until its handler really returns, whatever its signal says.
+   * A sandbox that the handler asks for at once is known to be this job's.
    * @template T
-   * @param {{ id?: unknown, name?: unknown }} what
+   * @param {Run} run
    * @param {() => T} handler
+   */
+  call(run, handler) {
+    this.gate.beginning = run;
+    try {
+      return handler();
+    } finally {
+      this.gate.beginning = null;
+    }
+  }
+
+  /**
+   * The job's slot is free again. Only the first call counts.
+   * @param {Run} run
+   */
+  end(run, finished = false) {
+    if (run.ended) return;
+    run.ended = true;
+    if (finished) this.#outcomes.finished(run.name, run.startedS);
+    this.inFlight--;
+    this.gate.runs.delete(run);
+    this.link.sharedJobs.remove(run.slot);
+    if (run.file === null) return;
+    this.sandboxed.delete(run);
+    this.steps.close(run.step);
+  }
+
+  /**
+   * @param {Named} what
+   * @param {unknown} error
+   */
+  failed({ id, name }, error) {
+    this.#outcomes.failed(String(name ?? ""), String(id ?? ""), error);
+  }
+
+  /**
+   * A job keeps its slot until its handler really returns, whatever its signal says. Whether an error
+   * is a failure is for the caller to say.
+   * @template T
+   * @param {Named} what
+   * @param {Function} handler The function that `work` will call.
+   * @param {() => T} work
    * @param {AbortController} [controller] Aborted at the timeout.
    * @returns {Promise<Awaited<T>>}
    */
-  async run(what, handler, controller) {
+  async run(what, handler, work, controller) {
     const timeoutS = this.#timeoutS;
     const abort = () => controller?.abort(new DOMException(`over ${timeoutS}s`, "TimeoutError"));
     const timer = timeoutS && setTimeout(abort, Math.min(timeoutS * 1000, LONGEST_TIMER_MS));
-    const end = this.begin(what);
+    const run = this.begin(what, handler);
+    let finished = false;
     try {
-      return await handler();
+      const result = await this.call(run, work);
+      finished = true;
+      return result;
     } finally {
       if (timer) clearTimeout(timer);
-      end();
+      this.end(run, finished);
     }
   }
 }

@@ -8,8 +8,12 @@ export class Gate {
   suspectsWaiting = 0;
   /** For that job to run alone. */
   reservedUntilS = -Infinity;
-  /** @type {Map<number, number>} When each running job began, oldest first. */
-  begunAtS = new Map();
+  /** @type {Set<import("./consumer.js").Run>} The jobs that have a slot, oldest first. */
+  runs = new Set();
+  /** @type {import("./consumer.js").Run | null} The one whose handler is being called at this moment. */
+  beginning = null;
+  /** @type {WeakSet<object>} The pools of sandboxes that are followed. */
+  pools = new WeakSet();
   /** Fetches under way, and jobs between their fetch and their end. */
   busy = 0;
   /** @type {Set<import("./consumer.js").Consumer>} */

@@ -10,7 +10,18 @@ import { HOLD_POLL_MS } from "./consumer.js";
 
 /** Thrown by a handler to steer its job. They are not failures. */
 const STEERING = ["DelayedError", "WaitingError", "WaitingChildrenError"];
-const RATE_LIMITED = "bullmq:rateLimitExceeded";
+/** In a minified bundle their names are lost, and the oldest versions go by the message alone. */
+const STEERING_TEXT = /^(bullmq:(rateLimitExceeded|movedTo\w+)|DelayedError)$/;
+
+/** @param {unknown} error */
+export function steers(error) {
+  try {
+    const { name, message } = Object(error);
+    return STEERING.includes(name) || STEERING_TEXT.test(message);
+  } catch {
+    return false; // Its getters are the app's code.
+  }
+}
 
 /** @param {Internals} job */
 export const named = (job) => `job ${clean(job.id)} (${clean(job.name)}) of ${job.queueName}`;
@@ -40,8 +51,7 @@ export async function sparingOutages(consumer, job, token, run) {
   try {
     return await run();
   } catch (error) {
-    const { name, message } = Object(error);
-    if (STEERING.includes(name) || message === RATE_LIMITED) throw error;
+    if (steers(error)) throw error;
     const dependency = await consumer.outageSince(startedS);
     if (!dependency) throw error;
     log(`${named(job)} failed while ${dependency} was down; no attempt is used`);
@@ -80,7 +90,7 @@ export async function lastTry(consumer, job, token, held, attempt) {
   try {
     if (job.stalledCounter >= 2) {
       log(`${named(job)} will run alone, if it can`);
-      const noneIsLong = () => realS() - (gate.begunAtS.values().next().value ?? Infinity) < limitS;
+      const noneIsLong = () => realS() - (gate.runs.values().next().value?.startedS ?? Infinity) < limitS;
       gate.reservedUntilS = Infinity;
       await waitWhile(() => gate.busy - gate.suspectsWaiting !== 1 && noneIsLong());
       gate.reservedUntilS = realS() + limitS;

@@ -4,6 +4,7 @@ import { DEFAULT_TIMINGS } from "../local-fault.js";
 import { log } from "../log.js";
 import { SharedJobsWriter } from "../shared-jobs.js";
 import { describe } from "../text.js";
+import { whereabouts } from "./whereabouts.js";
 
 /** @import { ToApp, ToMonitor } from "../messages.js" */
 
@@ -28,6 +29,8 @@ export class Link {
   #wantBootId = [];
   /** @type {NodeJS.Timeout | undefined} */
   #pulse;
+  /** @type {(withHandlers: boolean) => Promise<import("../messages.js").Whereabouts | null>} */
+  #readWhereabouts = async () => null;
 
   /**
    * It arrives even if this thread never yields again.
@@ -46,8 +49,10 @@ export class Link {
   keepPulse(gate) {
     const pulse = () => {
       for (const consumer of gate.consumers) consumer.onTick();
-      this.send({ type: "pulse", sandboxes: gate.sandboxes() });
+      const progress = new Map([...gate.consumers].map((consumer) => [consumer.number, consumer.progress()]));
+      this.send({ type: "pulse", sandboxes: gate.sandboxes(), progress });
     };
+    this.#readWhereabouts = (withHandlers) => whereabouts(gate, withHandlers);
     this.#pulse = setInterval(() => this.guard(pulse), TICK_MS).unref();
   }
 
@@ -98,6 +103,10 @@ export class Link {
         return this.#beatAskers.shift()?.();
       case "lost":
         return this.onLost.get(message.job)?.();
+      case "whereabouts":
+        return void this.#readWhereabouts(message.withHandlers)
+          .then((said) => this.send({ type: "whereabouts", said }))
+          .catch(() => this.send({ type: "whereabouts", said: null }));
       case "drain":
         return this.onDrain();
       case "leave":

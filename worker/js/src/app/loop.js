@@ -1,6 +1,7 @@
 // A hand-written polling loop.
 import { setTimeout as sleep } from "node:timers/promises";
 import { until } from "../clock.js";
+import { stackOf } from "../frames.js";
 import { asCount, asDuration, asName, optional, setting } from "../values.js";
 import { HOLD_POLL_MS } from "./consumer.js";
 
@@ -22,8 +23,19 @@ export function watchLoop(name, options, register) {
   // Not only its jobs: the poll under way may bring more, and the last may not be acknowledged yet.
   consumer.stop = () => until(() => !polling && !consumer.inFlight);
 
+  /** @type {{ [call: string]: Error }} Where the app first made each call. */
+  const sites = {};
+  let last = "";
+  /** @type {Record<string, string>} */
+  const waitsOn = { ready: "its poll of the queue", fetched: "what follows a poll", run: "what follows a job" };
+  consumer.standing = () => {
+    if (!last) return { waitsOn: null };
+    return { waitsOn: consumer.inFlight ? "its jobs" : waitsOn[last], site: stackOf(sites[last]) };
+  };
+
   return {
     async ready() {
+      sites[(last = "ready")] ??= new Error();
       polling = false;
       for (let reason; open && !gate.draining && (reason = consumer.heldBecause); ) {
         consumer.pause(reason);
@@ -31,12 +43,20 @@ export function watchLoop(name, options, register) {
       }
       return (polling = open && !gate.draining);
     },
-    fetched: () => consumer.fetched(),
-    run(id, handler) {
+    fetched() {
+      sites[(last = "fetched")] ??= new Error();
+      consumer.fetched();
+    },
+    run(id, handler, name) {
+      sites[(last = "run")] ??= new Error();
       gate.busy++;
       const controller = new AbortController();
-      const running = consumer.run({ id }, () => handler(controller.signal), controller);
-      return running.finally(() => gate.busy--);
+      const running = consumer.run({ id, name }, handler, () => handler(controller.signal), controller);
+      const onError = (/** @type {unknown} */ error) => {
+        consumer.failed({ id, name }, error);
+        throw error;
+      };
+      return running.catch(onError).finally(() => gate.busy--);
     },
     close() {
       open = polling = false;

@@ -2,6 +2,7 @@
 import { randomBytes } from "node:crypto";
 import { uptime } from "node:os";
 import { BroadcastChannel, Worker } from "node:worker_threads";
+import { realS } from "../clock.js";
 import { log } from "../log.js";
 import { delegateWrites } from "../stderr.js";
 import { describe } from "../text.js";
@@ -13,6 +14,11 @@ import { Link } from "./link.js";
 
 /** Longer than the monitor can take, so that a self-exit ends with its own code. */
 const SIGN_OFF_MS = 10_000;
+/** With those that a shell gives for SIGHUP, SIGINT and SIGTERM. */
+const ORDERLY_CODES = [0, 129, 130, 143];
+const GOODBYE_MS = 500;
+/** An app may log an uncaught error and live on, so an old one is not why it ends. */
+const CRASH_LASTS_S = 60;
 const NEEDS_WASI_FLAG = parseInt(process.versions.node) < 20;
 
 export class MainLink extends Link {
@@ -22,6 +28,9 @@ export class MainLink extends Link {
   /** @type {Set<string>} The channels of the other threads that are watched. */
   #admitted = new Set();
   #running = false;
+  #toldToStop = false;
+  #uncaughtAtS = -Infinity;
+  #hasUrl;
   #thread;
 
   /**
@@ -30,11 +39,12 @@ export class MainLink extends Link {
    */
   constructor(settings, dependencies) {
     super();
+    this.#hasUrl = Boolean(settings.watchdog);
     this.bootId = randomBytes(6).toString("hex");
     // In a thread, Bun counts the uptime from the start of that thread.
     const begunAtS = uptime() - process.uptime();
     const thread = new Worker(new URL("../monitor/thread.js", import.meta.url), {
-      workerData: { settings, dependencies, begunAtS, bootId: this.bootId, signedOff: this.#signedOff },
+      workerData: { settings, dependencies, begunAtS, entry: process.argv[1], bootId: this.bootId, signedOff: this.#signedOff },
       // With the app's own flags and NODE_OPTIONS, its preloaded modules would start a second time.
       execArgv: NEEDS_WASI_FLAG ? ["--experimental-wasi-unstable-preview1"] : [],
       env: { NODE_EXTRA_CA_CERTS: process.env.NODE_EXTRA_CA_CERTS ?? "" },
@@ -83,8 +93,35 @@ export class MainLink extends Link {
    */
   signOff(sandboxes, code) {
     if (this.closed) return;
-    this.send({ type: "exiting", sandboxes, code });
+    this.send({ type: "exiting", sandboxes, code, orderly: this.#isOrderly(code) });
     Atomics.wait(this.#signedOff, 0, 0, SIGN_OFF_MS);
+  }
+
+  /** So that an exit with code 0 can be told from a crash. This listener handles nothing. */
+  noteUncaughtErrors() {
+    process.on("uncaughtExceptionMonitor", () => (this.#uncaughtAtS = realS()));
+  }
+
+  /** The app's shutdown may end by raising the signal again, or be killed, so the watchdog hears now. */
+  toldToStop() {
+    this.#toldToStop = true;
+    this.sayGoodbye(0);
+  }
+
+  /**
+   * Block this thread while the monitor says that it ends on purpose, if it does.
+   * @param {number} code
+   */
+  sayGoodbye(code) {
+    if (this.closed || !this.#hasUrl || !this.#running || !this.#isOrderly(code)) return;
+    const said = new Int32Array(new SharedArrayBuffer(4));
+    this.send({ type: "goodbye", said });
+    Atomics.wait(said, 0, 0, GOODBYE_MS);
+  }
+
+  /** @param {number} code */
+  #isOrderly(code) {
+    return this.#toldToStop || (ORDERLY_CODES.includes(Number(code)) && realS() - this.#uncaughtAtS > CRASH_LASTS_S);
   }
 
   /** Returns once the port is free. */

@@ -10,6 +10,7 @@ import { describe } from "../text.js";
 export function followShutdown(gate, link) {
   const signOff = (/** @type {number} */ code) => link.signOff(gate.sandboxes(), code);
   process.on("exit", signOff);
+  link.noteUncaughtErrors();
 
   function drain() {
     if (gate.draining) return;
@@ -22,7 +23,7 @@ export function followShutdown(gate, link) {
   for (const signal of ["SIGTERM", "SIGINT"]) {
     const onSignal = async () => {
       drain();
-      if (process.listenerCount(signal) > 0) return;
+      if (process.listenerCount(signal) > 0) return link.toldToStop();
       // To listen is to cancel the signal's default. With no other listener, stopping falls to us.
       const stopped = [...gate.consumers].map((consumer) => consumer.stop());
       await Promise.all(stopped).catch((error) => log(`could not stop: ${describe(error)}`));

@@ -18,16 +18,19 @@ function begin() {
   const gate = new Gate([], { holds: settings.writes });
   link.onDrain = () => (gate.draining = true);
   link.onClose = () => gate.open();
-  if (link instanceof MainLink) leaveAsGuest(gate, link, settings.writes);
+  if (link instanceof MainLink) leaveAsGuest(gate, link, settings);
   link.keepPulse(gate);
   return { link, gate };
 }
 
-/** @param {import("../app/adapters.js").Internals} worker */
-export function watch(worker) {
+/**
+ * @param {import("../app/adapters.js").Internals} worker
+ * @param {Error} site Made where the app made the worker.
+ */
+export function watch(worker, site) {
   if (worker.closing) return;
   const { link, gate } = (running ??= begin());
-  link.guard(() => adapterFor(worker)(worker, link, (shape) => new Consumer(gate, link, shape, {})));
+  link.guard(() => adapterFor(worker)(worker, link, (shape) => new Consumer(gate, link, shape, {}, site)));
 }
 
 /** @param {import("../messages.js").Caller} thread One in which a worker has started. */

@@ -16,7 +16,7 @@ export class ThreadLink extends Link {
 
   constructor() {
     super();
-    const caller = { channel: this.#channel.name, task: readlinkSync("/proc/thread-self") };
+    const caller = { channel: this.#channel.name, task: readlinkSync("/proc/thread-self"), threadId };
     const main = new BroadcastChannel("stalldog:wake");
     let calls = 0;
     const call = () => {

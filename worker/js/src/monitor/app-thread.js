@@ -12,23 +12,40 @@ export class AppThread {
   sandboxes = [];
   sharedJobs = new SharedJobsReader();
   pulseAtS = awakeS();
+  /** @type {((said: import("../messages.js").Whereabouts | null) => void) | null} */
+  onWhereabouts = null;
   #orders;
-  #task;
 
   /**
    * @param {(message: import("../messages.js").ToApp) => void} tell
    * @param {import("./orders/standing.js").StandingOrders} orders
-   * @param {string} [task] Its folder under /proc, unless it is the main thread.
+   * @param {import("../messages.js").Caller} [caller] Unless it is the main thread.
    */
-  constructor(tell, orders, task) {
+  constructor(tell, orders, caller) {
     this.tell = tell;
     this.#orders = orders;
-    this.#task = task;
+    this.task = caller?.task;
+    this.threadId = caller?.threadId ?? 0;
+  }
+
+  /**
+   * A thread that has yet to answer the last question is not asked again.
+   * @param {boolean} withHandlers
+   * @returns {Promise<import("../messages.js").Whereabouts | null>}
+   */
+  askWhereabouts(withHandlers) {
+    if (!this.onWhereabouts) this.tell({ type: "whereabouts", withHandlers });
+    return new Promise((resolve) => {
+      this.onWhereabouts = (said) => {
+        this.onWhereabouts = null;
+        resolve(said);
+      };
+    });
   }
 
   /** A thread that is terminated has no last word. */
   get ended() {
-    return this.#task !== undefined && this.blockedS > 0 && !existsSync(`/proc/${this.#task}`);
+    return this.task !== undefined && this.blockedS > 0 && !existsSync(`/proc/${this.task}`);
   }
 
   /** How long its event loop has gone without a turn. */
@@ -60,6 +77,7 @@ export class AppThread {
     const allowed = this.#mayBlock;
     const running = this.sharedJobs.read().filter((note) => "id" in note);
     for (const [number, meter] of this.meters) {
+      meter.jobTimeouts = this.#orders.jobTimeouts;
       meter.mirror(running.filter((note) => note.consumer === number));
     }
     // The end of a job shows here before the loop's next pulse comes. The block that it was allowed is over.

@@ -13,6 +13,9 @@ import { Redis } from "./redis.js";
 
 /** The server that the watchdog knows by this name too, and the one that may hold its orders. */
 export const FIRST_BROKER = "redis";
+const LATE_AFTER_MS = 1000;
+/** In the set of delayed jobs. */
+const SCORE_OF_A_MS = 4096;
 
 /**
  * With no login in it.
@@ -113,7 +116,12 @@ export class Broker {
     } else {
       await this.#tryAWrite();
     }
-    await this.#step("reading the wait lists", () => this.#readWaitLists());
+    await this.#step("reading the wait lists", () =>
+      this.#readWaitLists().catch((error) => {
+        this.waitLists.clear(); // Or a queue that was paused would excuse its workers for good.
+        throw error;
+      }),
+    );
   }
 
   /**
@@ -132,23 +140,39 @@ export class Broker {
   }
 
   async #readWaitLists() {
-    const specs = this.#monitor.meters.filter((meter) => meter.broker === this).map((meter) => meter.spec);
+    const { meters, closed } = this.#monitor;
+    const specs = [...meters, ...closed.meters].filter((meter) => meter.broker === this).map((meter) => meter.spec);
     const queues = [...new Map(specs.flatMap(({ queue, bull }) => (bull ? [[bull.prefix, { queue, ...bull }]] : []))).values()];
     /** @type {(number[] | string)[]} */
     const replies = await this.#redis.run("wait_lists", [], ...queues.map(({ prefix }) => prefix));
     // Bull keeps its lists as BullMQ does, but says in a key of its own that a queue is paused.
     const hasBull = queues.some(({ library }) => library === "bull");
     const flags = hasBull ? await this.#redis.command("MGET", ...queues.map((it) => `${it.prefix}meta-paused`)) : [];
-    this.waitLists.clear();
-    replies.forEach((reply, position) => {
-      const { queue, prefix } = queues[position];
+    /** @type {Map<string, WaitList>} */
+    const waitLists = new Map();
+    for (const [position, reply] of replies.entries()) {
+      const { queue, prefix, library } = queues[position];
       const unread = typeof reply === "string";
       this.#monitor.problems.note(`reading the wait list of ${queue}`, unread ? describe(reply) : null);
-      if (unread) return;
+      if (unread) continue;
       const [waiting, ageMs, paused] = reply;
       const oldest_age_s = ageMs < 0 ? null : ageMs / 1000;
-      this.waitLists.set(prefix, { queue, waiting, oldest_age_s, paused: Boolean(paused || flags[position]) });
-    });
+      // In BullMQ a fetch takes a due job, which so only waits for a slot. In Bull a timer must move it.
+      const late = library === "bull" && ageMs > LATE_AFTER_MS ? await this.#readLate(prefix) : null;
+      waitLists.set(prefix, { queue, waiting, oldest_age_s, paused: Boolean(paused || flags[position]), ...late });
+    }
+    this.waitLists = waitLists;
+  }
+
+  /** @param {string} prefix */
+  async #readLate(prefix) {
+    const key = `${prefix}delayed`;
+    const [, firstScore] = await this.#redis.command("ZRANGE", key, "0", "0", "WITHSCORES");
+    if (!firstScore) return null;
+    const [seconds, micros] = await this.#redis.command("TIME");
+    const nowMs = seconds * 1000 + Math.floor(micros / 1000);
+    const late = await this.#redis.command("ZCOUNT", key, "0", String((nowMs - LATE_AFTER_MS) * SCORE_OF_A_MS));
+    return late ? { late, late_s: Math.max(0, nowMs - Math.floor(firstScore / SCORE_OF_A_MS)) / 1000 } : null;
   }
 }
 

@@ -67,7 +67,7 @@ export class Departure {
   }
 
   /**
-   * @param {import("../local-fault.js").Fault} cause
+   * @param {import("../local-fault.js").Fault | null} cause Null where only the watchdog can judge.
    * @param {number | null | undefined} graceS
    */
   selfExit(cause, graceS) {
@@ -80,14 +80,15 @@ export class Departure {
   /**
    * The app's thread waits in its `exit` event, so no handler will run on it again.
    * @param {number} code
+   * @param {boolean} orderly By the app's own account. It also is if we knew that it was stopping.
    */
-  async appIsExiting(code) {
+  async appIsExiting(code, orderly) {
     const { data, sandboxes, threads } = this.#monitor;
     const othersRun = sandboxes.includes("thread") || threads.length > 1;
     /** @param {Heartbeat} heartbeat */
     const signOff = (heartbeat) => (othersRun ? heartbeat.expire() : heartbeat.leave(interrupted.get(heartbeat) ?? []));
     const interrupted = new Map(this.#heartbeats.map((it) => [it, this.#interrupted(it)]));
-    await this.#end(signOff, { force: this.#forced || this.#exitCode !== 0 });
+    await this.#end(signOff, { force: this.#forced || this.#exitCode !== 0, crashed: !orderly && !this.begun });
     if (!(await flush())) (await prepareExit())(code); // Or the runtime would wait for that write.
     Atomics.store(data.signedOff, 0, 1);
     Atomics.notify(data.signedOff, 0);
@@ -142,7 +143,7 @@ export class Departure {
     this.#monitor.mirror();
     const mayFinish = (/** @type {import("./meter.js").Meter} */ meter) =>
       meter.hasTimeLeft(orders.timings.stall_after_s, onlyByS ?? Infinity) ||
-      (onlyByS === null && [...meter.jobs.values()].some((job) => job.timeoutS === null));
+      (onlyByS === null && meter.hopeful.some((job) => job.timeoutS === null));
     return threads.some((thread) => !thread.wedged && [...thread.meters.values()].some(mayFinish));
   }
 
@@ -169,7 +170,7 @@ export class Departure {
     for (const heartbeat of this.#heartbeats) {
       for (const claim of heartbeat.begun()) {
         const [queue, id] = [heartbeat.queues.get(claim.queue), claim.id].map((it) => clean(it, 100));
-        if (!known.has(`${queue}:${id}`)) listed.push({ queue, id, name: "" });
+        if (!known.has(`${queue}:${id}`)) listed.push({ queue, id, name: "", started: true });
       }
     }
     return { listed: listed.slice(0, JOBS_IN_FAREWELL), unlisted: Math.max(0, listed.length - JOBS_IN_FAREWELL) };
@@ -177,13 +178,14 @@ export class Departure {
 
   /**
    * @param {(heartbeat: Heartbeat) => Promise<void>} signOff
-   * @param {{ force: boolean, halt?: boolean }} how
+   * @param {{ force: boolean, halt?: boolean, crashed?: boolean }} how
    */
-  async #end(signOff, { force, halt }) {
+  async #end(signOff, { force, halt, crashed }) {
     if (this.#ending) await new Promise(() => {}); // The first caller is about to end the process.
     this.#ending = true;
+    const goodbye = crashed ? null : this.#monitor.ordersByUrl.sayGoodbye();
     const exit = force ? await prepareExit() : null;
-    if (halt) await haltApp();
+    if (halt) await haltApp(() => this.#monitor.stacks.blockedOn(this.#monitor.main));
     for (const pid of this.#monitor.sandboxes) {
       try {
         if (pid !== "thread") process.kill(pid, "SIGKILL");
@@ -194,10 +196,12 @@ export class Departure {
     const cut = this.#jobsLeft();
     const names = cut.listed.map(({ id, name, queue }) => `job ${id}${name && ` (${name})`} of ${queue}`);
     if (names.length) log(`this exit cuts or strands: ${names.join("; ")}`);
-    const lastWords = this.#heartbeats.flatMap((heartbeat) => [heartbeat.farewell(cut), signOff(heartbeat)]);
+    const farewell = crashed ? { ...cut, crashed } : cut;
+    const lastWords = this.#heartbeats.flatMap((heartbeat) => [heartbeat.farewell(farewell), signOff(heartbeat)]);
     await within(1, Promise.all(lastWords)).catch((error) =>
       log(`could not sign off; any jobs held will be rescued: ${describe(error)}`),
     );
+    await goodbye;
     if (!exit) return;
     await flush();
     exit(this.#exitCode);

@@ -60,9 +60,10 @@ async function nodeExit() {
  * Halt the app's thread for good, and say where it was. Only Node can, and only it needs to: its
  * `exit` runs destructors, which crash a thread that is still running JavaScript. Call it after
  * `prepareExit`, since no thread can start afterwards.
+ * @param {() => string} blockedOn What can be told of it without a stack.
  */
-export async function haltApp() {
-  if (process.versions.bun) return;
+export async function haltApp(blockedOn) {
+  if (process.versions.bun) return log(`the event loop is blocked by ${blockedOn()}, and Bun gives no stack`);
   try {
     const session = new (await import("node:inspector")).Session();
     /** @type {Map<string, string>} */
@@ -80,6 +81,6 @@ export async function haltApp() {
     });
     log("the event loop is blocked", lines);
   } catch (error) {
-    log(`the event loop is blocked, and its stack cannot be read: ${describe(error)}`);
+    log(`the event loop is blocked by ${blockedOn()}, and its stack cannot be read: ${describe(error)}`);
   }
 }

@@ -64,7 +64,7 @@ export class Heartbeat {
 
   /**
    * Leave word of the jobs that this process ends with. Without it the watchdog goes by our last answer.
-   * @param {import("../../stalldog.js").HeldJobs} jobs
+   * @param {import("../../stalldog.js").HeldJobs & { crashed?: true }} jobs
    */
   async farewell(jobs) {
     await this.#redis.run("farewell", [this.#farewellKey], JSON.stringify(jobs)).catch(() => {});

@@ -1,11 +1,31 @@
 // The facts about one fetch loop.
 import { rounded } from "../clock.js";
+import { jobTimeoutS } from "../local-fault.js";
 import { clean } from "../text.js";
 
 const PAUSE_S = 1;
 const OVERDUE_JOBS_SHOWN = 10;
 
-/** @typedef {{ id: string, name: string, startedS: number, timeoutS: number | null, lostS: number }} Job */
+/** The others come after a handler, or have none. */
+const BEFORE_A_HANDLER = ["scheduling", "child_starting", "child_stopped"];
+/** A close may itself wait 30 s for a sandbox to end. */
+const GIVEN_THE_GRACE = ["child_starting", "closing"];
+
+/** @import { SlowStep } from "../messages.js" */
+/** @typedef {SlowStep & { lateS: number }} Step */
+/**
+ * @typedef {object} Job
+ * @property {string} id
+ * @property {string} name
+ * @property {number} startedS
+ * @property {number | null} ownS The limit that the app has stated.
+ * @property {number | null} timeoutS The limit in force.
+ * @property {number} lostS
+ * @property {Step | undefined} step It has a slot, but its sandbox does not run it.
+ */
+
+/** @param {Step | undefined} step */
+const isUnstarted = (step) => step !== undefined && BEFORE_A_HANDLER.includes(step.kind);
 
 export class Meter {
   running = true;
@@ -18,6 +38,15 @@ export class Meter {
   #addedAtS;
   /** @type {Map<number, Job>} */
   jobs = new Map();
+  /** @type {Map<string, number>} The watchdog's `job_timeout`. */
+  jobTimeouts = new Map();
+  /** @type {number | null} The limit of a job for which nobody has stated one. */
+  untimedS = null;
+  /** @type {import("../messages.js").OutcomesReport} Its times are by the clock of the app's thread. */
+  outcomes = { atS: 0, failedInARow: 0, failingSinceS: 0, tasks: [] };
+  #outcomesAtS = 0;
+  /** @type {Step[]} The latest first. */
+  #steps = [];
   #replies = 0;
   #polls = 0;
   #jobsTaken = 0;
@@ -71,12 +100,53 @@ export class Meter {
     this.#replies = replies;
     this.#jobsTaken += newJobs;
     this.#restartClockIfFull();
+    const steps = new Map(this.#steps.map((step) => [step.job, step]));
     this.jobs = new Map(
-      running.map(({ job, id, name, timeoutS = this.spec.timeoutS }) => [
-        job,
-        this.jobs.get(job) ?? { id, name, timeoutS, startedS: nowS, lostS: 0 },
-      ]),
+      running.map(({ job: number, id, name, timeoutS: ownS = this.spec.timeoutS }) => {
+        const job = this.jobs.get(number) ?? { id, name, ownS, timeoutS: null, startedS: nowS, lostS: 0, step: undefined };
+        job.timeoutS = ownS ?? jobTimeoutS(this.jobTimeouts, this.spec.queue, name) ?? this.untimedS;
+        job.step = steps.get(number);
+        if (isUnstarted(job.step)) job.startedS = nowS;
+        return [number, job];
+      }),
     );
+  }
+
+  /**
+   * @param {import("../messages.js").Progress} progress
+   * @param {number} startGraceS
+   */
+  follow({ steps, outcomes }, startGraceS) {
+    const slackOf = (/** @type {SlowStep} */ step) => (GIVEN_THE_GRACE.includes(step.kind) ? startGraceS : step.slackS);
+    this.#steps = steps.map((step) => ({ ...step, lateS: Math.max(0, step.ageS - slackOf(step)) }));
+    this.#steps.sort((one, other) => other.lateS - one.lateS);
+    if (outcomes) [this.outcomes, this.#outcomesAtS] = [outcomes, this.#clock()];
+  }
+
+  /** @param {number} atS A moment in `outcomes`. */
+  ageOf(atS) {
+    return rounded(this.outcomes.atS - atS + this.#clock() - this.#outcomesAtS);
+  }
+
+  /** The one that is late by the most, if any is. */
+  get latestStep() {
+    return this.#steps.find((step) => step.lateS > 0);
+  }
+
+  /** How near it is to a fault, for putting loops in order. */
+  get lateS() {
+    const { fetch_silence_s, fetch_every_s, running } = this.read(0, { queuePaused: false, wedged: false, excused: false });
+    return running ? Math.max((fetch_silence_s ?? 0) - (fetch_every_s ?? 0), this.latestStep?.lateS ?? -Infinity) : Infinity;
+  }
+
+  /** The jobs that it has fetched, and that have no slot yet. */
+  get fetchedAhead() {
+    return this.#steps.filter((step) => isUnstarted(step) && step.job === undefined);
+  }
+
+  /** Those that no sandbox has let down, and so may yet finish. */
+  get hopeful() {
+    return [...this.jobs.values()].filter((job) => !job.step?.lateS);
   }
 
   /** @param {number} graceS */
@@ -88,11 +158,11 @@ export class Meter {
    * The loop's own word, that it does not fetch on purpose.
    * @param {string} reason
    */
-  pause(reason) {
+  pause(reason, forS = PAUSE_S) {
     this.begun ||= reason !== "starting";
     this.#pausedReason = reason;
     this.#saidAtS = this.#clock();
-    this.excuse(reason);
+    this.excuse(reason, forS);
   }
 
   /**
@@ -145,7 +215,7 @@ export class Meter {
    */
   withTimeLeft(marginS) {
     const nowS = this.#clock();
-    return [...this.jobs.values()].filter((job) => nowS - job.startedS <= (job.timeoutS ?? -Infinity) + marginS);
+    return this.hopeful.filter((job) => nowS - job.startedS <= (job.timeoutS ?? -Infinity) + marginS);
   }
 
   /** @param {number} marginS */
@@ -166,6 +236,8 @@ export class Meter {
     const reason = nowS < this.#pausedUntilS ? this.#pausedReason : queuePaused ? "operator" : null;
     const resting = reason !== null || this.jobs.size >= this.#concurrency;
     const silenceS = resting ? 0 : this.#silenceS(nowS);
+    const unstarted = this.#steps.filter(isUnstarted);
+    const { failedInARow, failingSinceS } = this.outcomes;
     return {
       queue,
       running: this.running && !wedged,
@@ -178,7 +250,7 @@ export class Meter {
         id: clean(job.id),
         name: clean(job.name),
         running_s: rounded(nowS - job.startedS),
-        timeout_s: job.timeoutS,
+        timeout_s: stated(job),
       })),
       jobs_taken: this.#jobsTaken,
       last_job_taken_at: last && new Date(last.unixMs).toISOString(),
@@ -186,7 +258,30 @@ export class Meter {
       fetch_silence_s: fetchEveryS === null ? null : rounded(silenceS),
       fetch_every_s: fetchEveryS,
       needs,
+      unstarted: unstarted.length,
+      unstarted_s: unstarted[0]?.lateS ?? null,
+      loop_silence_s: this.spec.bull ? (this.#steps.find((step) => !isUnstarted(step))?.lateS ?? 0) : null,
+      failed_in_a_row: failedInARow,
+      failing_s: failedInARow ? this.ageOf(failingSinceS) : null,
     };
+  }
+
+  /**
+   * With its names as they are.
+   * @returns {import("../../stalldog.js").HeldJob[]}
+   */
+  held() {
+    const [{ queue }, nowS] = [this.spec, this.#clock()];
+    const waiting = (/** @type {Job | Step} */ { id, name }) => ({ queue, id, name, started: false });
+    const running = (/** @type {Job} */ job) => ({
+      ...waiting(job),
+      started: true,
+      running_s: rounded(nowS - job.startedS),
+      timeout_s: stated(job),
+      own_timeout: job.ownS !== null,
+    });
+    const withSlots = [...this.jobs.values()].map((job) => (isUnstarted(job.step) ? waiting(job) : running(job)));
+    return [...withSlots, ...this.fetchedAhead.map(waiting)];
   }
 
   /**
@@ -205,18 +300,21 @@ export class Meter {
   }
 }
 
+/** @param {Job} job */
+const stated = ({ timeoutS }) => (timeoutS === Infinity ? null : timeoutS);
+
 /**
- * The oldest first.
+ * Those that run first, and the oldest first.
  * @param {Iterable<Meter>} meters
  * @param {number} most
  * @returns {import("../../stalldog.js").HeldJobs}
  */
 export function heldJobs(meters, most) {
-  const jobs = [...meters].flatMap(({ spec, jobs }) => [...jobs.values()].map((job) => ({ spec, job })));
+  const jobs = [...meters].flatMap((meter) => meter.held());
   const short = (/** @type {string} */ text) => clean(text, 100);
   const listed = jobs
-    .sort((one, other) => one.job.startedS - other.job.startedS)
+    .sort((one, other) => (other.running_s ?? -1) - (one.running_s ?? -1))
     .slice(0, most)
-    .map(({ spec, job }) => ({ queue: short(spec.queue), id: short(job.id), name: short(job.name) }));
+    .map((job) => ({ ...job, queue: short(job.queue), id: short(job.id), name: short(job.name) }));
   return { listed, unlisted: jobs.length - listed.length };
 }

@@ -6,6 +6,7 @@ import { writeLine } from "../stderr.js";
 import { clean } from "../text.js";
 import { AppThread } from "./app-thread.js";
 import { Broker, FIRST_BROKER, placeOf } from "./broker.js";
+import { ClosedConsumers } from "./closed.js";
 import { readContainer } from "./container.js";
 import { Departure } from "./departure.js";
 import { HealthPort } from "./health-port.js";
@@ -16,17 +17,22 @@ import { Ports } from "./ports.js";
 import { Problems } from "./problems.js";
 import { Reading } from "./reading.js";
 import { serving } from "./serve.js";
+import { Stacks } from "./stacks.js";
+import { latestTasks } from "./tasks.js";
 
 /** @import { Consumer, Dependency, Health } from "../../stalldog.js" */
 /** @import { MonitorData, Server, ToApp, ToMonitor } from "../messages.js" */
 
 const SUSPENDED_AFTER_S = 3;
 const JOBS_SHOWN = 100;
+const TASKS_SHOWN = 50;
+const NO_SIGNAL = { fetch_silence_s: null, fetch_every_s: null, loop_silence_s: null, unstarted_s: null };
 
 export class Monitor {
   /** @type {AppThread[]} */
   threads = [];
   problems = new Problems();
+  closed = new ClosedConsumers();
   /** @type {Map<string, Broker>} By their place. */
   #brokers = new Map();
   #healthPort = new HealthPort();
@@ -37,7 +43,6 @@ export class Monitor {
   #failedChecks = 0;
   #failingSinceS = 0;
   #checks;
-  #ordersByUrl;
   #loggedMode;
 
   /**
@@ -49,18 +54,20 @@ export class Monitor {
     this.#checks = data.dependencies.map((name) => new Reading(name, this.problems));
     this.orders = new StandingOrders(data.settings);
     this.main = this.addThread(tell);
-    this.#ordersByUrl = new OrdersByUrl(data, this.orders, this.problems);
+    this.ordersByUrl = new OrdersByUrl(data, this.orders, this.problems);
     this.#loggedMode = this.orders.mode;
     this.departure = new Departure(this);
+    this.stacks = new Stacks(this);
   }
 
   async start() {
     const [{ settings }, port] = [this.data, this.#healthPort];
-    this.problems.note("serving /health", await port.open(settings, serving(() => this.health())));
+    const answer = serving(() => this.health(), () => this.stacks.read());
+    this.problems.note("serving /health", await port.open(settings, answer));
     if (port.first !== null && port.first !== port.number) settings.replicaId += `:${port.number}`;
     if (settings.redis) this.#brokerAt(settings.redis);
     setInterval(() => this.#tick(), TICK_MS);
-    void this.#ordersByUrl.askIfDue(false);
+    void this.ordersByUrl.askIfDue(false);
   }
 
   async stop() {
@@ -82,10 +89,10 @@ export class Monitor {
 
   /**
    * @param {(message: ToApp) => void} tell
-   * @param {string} [task]
+   * @param {import("../messages.js").Caller} [caller]
    */
-  addThread(tell, task) {
-    const thread = new AppThread(tell, this.orders, task);
+  addThread(tell, caller) {
+    const thread = new AppThread(tell, this.orders, caller);
     this.threads.push(thread);
     if (this.departure?.begun) tell({ type: "drain" });
     return thread;
@@ -100,13 +107,26 @@ export class Monitor {
     thread.pulseAtS = awakeS();
     switch (message.type) {
       case "pulse":
+        for (const [number, progress] of message.progress) {
+          thread.meters.get(number)?.follow(progress, this.orders.timings.start_grace_s);
+        }
         return (thread.sandboxes = message.sandboxes);
+      case "whereabouts":
+        return thread.onWhereabouts?.(message.said);
+      case "goodbye":
+        return this.ordersByUrl.sayGoodbye().then(() => {
+          Atomics.store(message.said, 0, 1);
+          Atomics.notify(message.said, 0);
+        });
       case "checked":
         return this.#checks.find((check) => check.name === message.name)?.record(message);
-      case "added":
-        return thread.meters.set(message.consumer, this.#meterFor(message));
+      case "added": {
+        const added = this.#meterFor(message);
+        thread.meters.set(message.consumer, added);
+        return this.closed.reopened(added);
+      }
       case "removed":
-        return thread.meters.delete(message.consumer);
+        return this.#close(thread, message.consumer, message.forError);
       case "changed":
         if (meter) meter.running = message.running;
         return meter?.resize(message.concurrency);
@@ -131,7 +151,7 @@ export class Monitor {
       case "exiting":
         thread.sandboxes = message.sandboxes;
         this.mirror();
-        return this.departure.appIsExiting(message.code);
+        return this.departure.appIsExiting(message.code, message.orderly);
     }
   }
 
@@ -139,6 +159,7 @@ export class Monitor {
   health() {
     const { health } = this.assess();
     health.local.jobs = heldJobs(this.meters, JOBS_SHOWN);
+    health.local.tasks = latestTasks(this.meters, TASKS_SHOWN);
     health.replica.neighbours = this.#healthPort.neighbours();
     health.replica.container = this.#container();
     health.local.problems = this.problems.read();
@@ -149,8 +170,9 @@ export class Monitor {
   /** @param {Health} health */
   #mayWaitForLock({ local }) {
     const { start_grace_s, stall_after_s } = this.orders.timings;
+    const lateS = (/** @type {Consumer} */ it) => Math.max(excessSilenceS(it), it.loop_silence_s ?? 0, it.unstarted_s ?? 0);
     const slowStart = !this.#started && process.uptime() > start_grace_s / 2;
-    return slowStart || !local.ok || local.consumers.some((it) => excessSilenceS(it) > stall_after_s / 2);
+    return slowStart || !local.ok || local.consumers.some((it) => lateS(it) > stall_after_s / 2);
   }
 
   assess() {
@@ -162,7 +184,10 @@ export class Monitor {
     const late = process.uptime() >= start_grace_s;
     this.#started ||= this.meters.some((meter) => late || meter.begun);
     const phase = departure.begun ? "draining" : this.#started ? "running" : "starting";
-    const consumers = this.threads.flatMap((thread) => this.#consumersOf(thread));
+    const consumers = this.threads.flatMap(({ meters, wedged, excused }) =>
+      [...meters.values()].map((meter) => this.#read(meter, { wedged, excused })),
+    );
+    if (!departure.begun) consumers.push(...this.closed.read((meter) => this.#read(meter), consumers.length > 0, start_grace_s));
     const readings = [...brokers.map((broker) => broker.reading), ...this.#checks];
     // The main thread of an attached app may do anything, so long as no worker runs on it.
     const judged = this.threads.filter((thread) => thread.meters.size || !settings.attached);
@@ -220,30 +245,29 @@ export class Monitor {
   }
 
   /**
-   * @param {AppThread} thread
-   * @returns {Consumer[]}
+   * @param {Meter} meter
+   * @returns {Consumer}
    */
-  #consumersOf({ meters, wedged, excused }) {
-    return [...meters.values()].map((meter) => {
-      const { broker, spec } = meter;
-      const queuePaused = Boolean(spec.bull && broker?.waitLists.get(spec.bull.prefix)?.paused);
-      const consumer = meter.read(this.orders.timings.stall_after_s, { queuePaused, wedged, excused });
-      // Another worker's Redis is no excuse for this one.
-      if (broker && this.#brokers.size > 1) {
-        const others = spec.needs ?? new Set([...this.data.dependencies, "postgres"]);
-        consumer.needs = [broker.name, ...[...others].filter((name) => name !== FIRST_BROKER)];
-      }
-      // With no probe of Redis, its outage would pass for a parked worker.
-      const unprobed = spec.bull && (broker?.reading.cannotTry ?? true);
-      return unprobed ? { ...consumer, fetch_silence_s: null, fetch_every_s: null } : consumer;
-    });
+  #read(meter, { wedged, excused } = { wedged: false, excused: false }) {
+    const { broker, spec } = meter;
+    const queuePaused = Boolean(spec.bull && broker?.waitLists.get(spec.bull.prefix)?.paused);
+    const consumer = meter.read(this.orders.timings.stall_after_s, { queuePaused, wedged, excused });
+    // Another worker's Redis is no excuse for this one.
+    if (broker && this.#brokers.size > 1) {
+      const others = spec.needs ?? new Set([...this.data.dependencies, "postgres"]);
+      consumer.needs = [broker.name, ...[...others].filter((name) => name !== FIRST_BROKER)];
+    }
+    // With no probe of Redis, its outage would pass for a parked worker.
+    const unprobed = spec.bull && (broker?.reading.cannotTry ?? true);
+    return unprobed ? { ...consumer, ...NO_SIGNAL } : consumer;
   }
 
   /** @param {ToMonitor & { type: "added" }} message */
   #meterFor({ spec, counts }) {
     const { attached, redis } = this.data.settings;
+    const meter = new Meter(spec, counts, awakeS);
     // An app that has not asked for us has set no limit, so a job has all the time that it takes.
-    const meter = new Meter(attached ? { ...spec, timeoutS: Infinity } : spec, counts, awakeS);
+    if (attached) meter.untimedS = Infinity;
     if (!spec.bull) return meter;
     const server = redis ?? spec.bull.server;
     if (typeof server === "string") {
@@ -268,9 +292,20 @@ export class Monitor {
     return broker;
   }
 
+  /**
+   * @param {AppThread} thread
+   * @param {number} consumer
+   */
+  #close({ meters }, consumer, forError = false) {
+    const meter = meters.get(consumer);
+    meters.delete(consumer);
+    if (meter) this.closed.add(meter, this.meters, forError);
+  }
+
   /** @param {AppThread} thread */
   #forget(thread) {
     if (!this.threads.includes(thread)) return;
+    for (const consumer of [...thread.meters.keys()]) this.#close(thread, consumer);
     this.threads.splice(this.threads.indexOf(thread), 1);
     thread.tell({ type: "closed" });
   }
@@ -295,9 +330,24 @@ export class Monitor {
     }
     const { health, fault } = this.assess();
     if (this.#mayWaitForLock(health)) void this.#ports.refresh(this.sandboxes);
-    void this.#ordersByUrl.askIfDue(fault !== null);
+    void this.ordersByUrl.askIfDue(fault !== null);
     if (orders.mode !== this.#loggedMode) log(`mode is now ${(this.#loggedMode = orders.mode)}`);
-    if (!fault) return void (this.#failedChecks = 0);
+    if (fault) this.#onFault(fault);
+    else this.#failedChecks = 0;
+    this.#leaveIfFailing();
+  }
+
+  #leaveIfFailing() {
+    const { grant, mayExit } = this.orders;
+    if (!grant?.failing || !mayExit || this.departure.begun) return;
+    if (!this.meters.some((meter) => meter.outcomes.failedInARow)) return;
+    log("exiting on the watchdog's grant: jobs fail here that finish elsewhere");
+    this.departure.selfExit(null, grant.stop_grace_s);
+  }
+
+  /** @param {import("../local-fault.js").Fault} fault */
+  #onFault(fault) {
+    const { orders } = this;
     if (this.#failedChecks++ === 0) {
       this.#failingSinceS = awakeS();
       log(`unhealthy (${fault.reason}): ${fault.text}`);

@@ -1,4 +1,5 @@
-// The three answers of a replica: `/health`, `/health/ready` and `/metrics`.
+// The answers of a replica: `/health`, `/health/ready`, `/metrics` and `/stacks`.
+import { describe } from "../text.js";
 import { renderMetrics } from "./metrics.js";
 
 /** @import { Health } from "../../stalldog.js" */
@@ -24,16 +25,28 @@ function answer(path, health) {
     case "/metrics":
       return [200, "text/plain; version=0.0.4; charset=utf-8", renderMetrics(health)];
     default:
-      return [404, "text/plain", "there are /health, /health/ready and /metrics\n"];
+      return [404, "text/plain", "there are /health, /health/ready, /metrics and /stacks\n"];
   }
 }
 
 /**
+ * @param {() => Promise<object>} readStacks
+ * @returns {Promise<Answer>}
+ */
+const stacksAnswer = (readStacks) =>
+  readStacks().then(
+    (stacks) => verdict(true, stacks),
+    (error) => [500, "text/plain", `the stacks cannot be read: ${describe(error)}\n`],
+  );
+
+/**
  * @param {() => Health} readHealth
+ * @param {() => Promise<object>} readStacks
  * @returns {import("node:http").RequestListener}
  */
-export const serving = (readHealth) => (request, response) => {
-  const [status, type, body] = answer((request.url ?? "").split("?")[0], readHealth());
+export const serving = (readHealth, readStacks) => async (request, response) => {
+  const [path] = (request.url ?? "").split("?");
+  const [status, type, body] = path === "/stacks" ? await stacksAnswer(readStacks) : answer(path, readHealth());
   response.writeHead(status, { "Content-Type": type, "Content-Length": Buffer.byteLength(body) });
   response.end(body);
 };

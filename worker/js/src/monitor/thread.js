@@ -13,12 +13,12 @@ const tell = (message) => parentPort?.postMessage(message);
 const monitor = new Monitor(data, tell);
 
 /** @param {Caller} caller */
-function admit({ channel: name, task }) {
-  const channel = new BroadcastChannel(name);
+function admit(caller) {
+  const channel = new BroadcastChannel(caller.channel);
   const thread = monitor.addThread((message) => {
     if (message.type === "closed") channel.close();
     else channel.postMessage(message);
-  }, task);
+  }, caller);
   channel.onmessage = (event) => monitor.receive(thread, Object(event).data);
   thread.tell({ type: "started", bootId: data.bootId, problem: null });
 }

@@ -1,5 +1,5 @@
 // Asks the watchdog at `WATCHDOG_URL` for its orders.
-import { realS } from "../../clock.js";
+import { inTime, realS } from "../../clock.js";
 import { describe } from "../../text.js";
 import { ConfigError } from "../../values.js";
 import { Addresses, NoAnswer, get } from "./http.js";
@@ -10,6 +10,7 @@ const TASK = "asking the watchdog for orders";
 const EVERY_S = 1.5;
 /** For what may pass by itself, such as a watchdog's restart. A `ConfigError` shows at once. */
 const TRIES_TO_PASS = 3;
+const GOODBYE_S = 0.4;
 
 export class OrdersByUrl {
   #addresses = new Addresses();
@@ -56,19 +57,30 @@ export class OrdersByUrl {
     }
   }
 
+  /** Tell each watchdog that this process ends on purpose. No look-up is waited for. */
+  async sayGoodbye() {
+    const { watchdog } = this.#data.settings;
+    if (!watchdog) return;
+    const say = (/** @type {string} */ address) => get(watchdog, address, `${this.#path}&leaving=1`, watchdog.token);
+    await inTime(GOODBYE_S, Promise.allSettled(this.#addresses.known.map(say))).catch(() => {});
+  }
+
+  get #path() {
+    const { settings, bootId } = this.#data;
+    return `/orders?${new URLSearchParams({ boot_id: bootId, replica: settings.replicaId, service: settings.service })}`;
+  }
+
   /**
    * One name may stand for two watchdogs, of which one stands by.
    * @param {NonNullable<import("../../settings.js").Settings["watchdog"]>} watchdog
    * @returns {Promise<Reply>}
    */
   async #askEach(watchdog) {
-    const { settings, bootId } = this.#data;
-    const who = new URLSearchParams({ boot_id: bootId, replica: settings.replicaId, service: settings.service });
     const { addresses, fresh } = await this.#addresses.of(watchdog.host);
     const errors = [];
     for (const address of addresses) {
       try {
-        return asReply(await get(watchdog, address, `/orders?${who}`, watchdog.token));
+        return asReply(await get(watchdog, address, this.#path, watchdog.token));
       } catch (error) {
         errors.push(error);
       }

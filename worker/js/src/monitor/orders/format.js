@@ -7,23 +7,26 @@ import { MODES } from "../../values.js";
 
 /** @param {unknown} value */
 export function asOrders(value) {
-  const { modes, timings, watchdog_alive_s, may_exit = true } = asObject(value);
+  const { modes, timings, watchdog_alive_s, may_exit = true, job_timeouts = {} } = asObject(value);
   expect(Array.isArray(modes) && typeof may_exit === "boolean");
   const given = { ...DEFAULT_TIMINGS, ...asObject(timings) };
   const known = Object.entries(given).filter(([name]) => Object.hasOwn(DEFAULT_TIMINGS, name));
   for (const [, timing] of known) asNumber(timing);
+  const limits = Object.entries(asObject(job_timeouts)).filter(([, limitS]) => asNumber(limitS) > 0);
   return {
     modes: /** @type {unknown[]} */ (modes).map(asLayer),
     timings: /** @type {import("../../local-fault.js").Timings} */ (Object.fromEntries(known)),
     watchdog_alive_s: asNumber(watchdog_alive_s),
     may_exit: Boolean(may_exit),
+    job_timeouts: /** @type {Map<string, number>} */ (new Map(limits)),
   };
 }
 
 /** @param {unknown} value */
 export function asGrant(value) {
-  const { for_s, stop_grace_s } = asObject(value);
-  return { for_s: asNumber(for_s), stop_grace_s: stop_grace_s == null ? null : asNumber(stop_grace_s) };
+  const { for_s, stop_grace_s, failing } = asObject(value);
+  const graceS = stop_grace_s == null ? null : asNumber(stop_grace_s);
+  return { for_s: asNumber(for_s), stop_grace_s: graceS, failing: failing === true };
 }
 
 /** @param {unknown} value */

@@ -19,6 +19,10 @@ export class Addresses {
   /** @type {string[] | NoAnswer} */
   #latest = [];
 
+  get known() {
+    return this.#latest instanceof NoAnswer ? [] : this.#latest;
+  }
+
   /**
    * While a look-up is slow, the result of the one before it.
    * @param {string} host

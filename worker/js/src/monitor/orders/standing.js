@@ -64,6 +64,11 @@ export class StandingOrders {
     return ["self-exit", "auto"].includes(this.mode) && (this.#channel.orders?.may_exit ?? true);
   }
 
+  /** @returns {Map<string, number>} */
+  get jobTimeouts() {
+    return this.#channel.orders?.job_timeouts ?? new Map();
+  }
+
   get grant() {
     const { grant, writtenAtS } = this.#channel;
     return grant && this.#clock() - writtenAtS < grant.for_s ? grant : null;
@@ -106,7 +111,7 @@ export class StandingOrders {
         channel.grant = reply.grant == null ? null : asGrant(reply.grant);
       } catch {
         // Someone is in charge, in words we do not know. Stay, and call nothing down.
-        channel.orders = { modes: [], timings: this.timings, watchdog_alive_s: 60, may_exit: true };
+        channel.orders = { modes: [], timings: this.timings, watchdog_alive_s: 60, may_exit: true, job_timeouts: new Map() };
       }
       channel.writtenAtS = askedAtS - Math.max(0, reply.ageS);
       channel.hasBeenLive ||= channel.isLive(nowS);
