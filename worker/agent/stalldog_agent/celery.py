@@ -6,11 +6,13 @@ import contextlib
 import math
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
 
 from celery import Celery, bootsteps
+from celery.utils import log as celery_log
 
 from . import threads
 from .adapter.celery_address import address_of
@@ -106,7 +108,7 @@ class _CeleryWorker(Watched):
         """When the latest connection was made."""
         self._has_served = False
         """That connection has had a reply, or a reason for none."""
-        self._turned_at = self._excused_at = -math.inf
+        self._turned_at = self._excused_at = self._ready_by = -math.inf
         self._next_turn_at = math.inf
         self.started = False
         self.back_off_s = _BACK_OFF_S
@@ -133,8 +135,15 @@ class _CeleryWorker(Watched):
         pool = Prefork(worker, meter, limits, board) if forks else InProcess(worker, meter, limits)
         self._pool, self._timers = pool, Timers(worker.timer)
         self._unstarted = Unstarted(pool, self._timers)
-        meter.runners = lambda: [*pool.runners(), self._loop]
+        meter.runners = self._runners
         note_refused_messages(meter.outcomes, worker.consumer)
+
+    def _runners(self) -> list[object]:
+        """While the loop turns and jobs do not start, the children are the cause."""
+        children = list(self._pool.runners()) if self._pool else []
+        turns = time.monotonic() - self._turned_at < 2 * TURN_S
+        waits = self._unstarted and self._unstarted.since
+        return children if children and turns and waits else [self._loop, *children]
 
     def _let_tasks_block_the_hub(self) -> None:
         gevent = sys.modules.get("gevent.monkey")
@@ -146,6 +155,9 @@ class _CeleryWorker(Watched):
     def connected(self, consumer: Any) -> None:
         if self._began_at is None:  # `worker_ready` is still to come, and runs on this loop.
             self.meter.begin()
+            with self.hook():
+                if on_ready := consumer.init_callback:
+                    consumer.init_callback = partial(self._get_ready, on_ready)
         elif self._has_served or self.meter.quiet_since > self._began_at:
             self.meter.fetched()  # Not each time, or a loop that only reconnects would seem well.
         self._began_at = self._excused_at = time.monotonic()
@@ -154,6 +166,18 @@ class _CeleryWorker(Watched):
         with self.hook():
             self._hear(consumer)
         self.started = True
+
+    def _get_ready(self, on_ready: Callable[[Any], object], consumer: Any) -> object:
+        """With several queues RabbitMQ may have delivered already, which ends the usual grace."""
+        meter = self.meter
+        if meter.quiet_since > (self._began_at or 0):
+            self._ready_by = time.monotonic() + meter.start_grace_s
+            meter.pause("starting", meter.start_grace_s)
+        try:
+            return on_ready(consumer)
+        finally:
+            self._ready_by = -math.inf
+            meter.resume()
 
     def _hear(self, consumer: Any) -> None:
         channel = consumer.task_consumer.channel
@@ -246,12 +270,11 @@ class _CeleryWorker(Watched):
     def look(self) -> None:
         worker, state = self._worker, self._worker.state
         asked = (state.should_stop, state.should_terminate)
-        self.told_to_stop = any(
-            code not in (None, SELF_EXIT_CODE) and code is not False for code in asked
-        )
-        self.closing = worker.blueprint.state != bootsteps.RUN or any(
-            code is not None and code is not False for code in asked
-        )
+        codes = [code for code in asked if code is not None and code is not False]
+        # A soft shutdown and `worker_shutting_down` hold up the loop before either flag is set.
+        signalled = bool(getattr(celery_log, "_in_sighandler", False))
+        self.told_to_stop = signalled or any(code != SELF_EXIT_CODE for code in codes)
+        self.closing = signalled or bool(codes) or worker.blueprint.state != bootsteps.RUN
         if self._pool:
             if not self.closing:  # A pool that has stopped has no size.
                 self.meter.concurrency = max(1, self._pool.slots)  # With none it is not full.
@@ -271,6 +294,8 @@ class _CeleryWorker(Watched):
             if self._unstarted and not self.closing:
                 self._unstarted.look()
                 count, since = self._unstarted.count, self._unstarted.since
+        if self._listen and not self._turning:  # It is reconnecting, which has its own limit.
+            since = None
         meter.unstarted(count, since and max(since, self._excused_at))
 
     def _is_excused(self, now: float) -> bool:
@@ -282,7 +307,7 @@ class _CeleryWorker(Watched):
         if self.meter.fetch_every_s is None:
             return now - self._turned_at > 3 * TURN_S
         sleeps = not self._turning and down_age_s is not None and down_age_s < _BACK_OFF_S
-        return sleeps or self.meter.starting
+        return sleeps or self.meter.starting or now < self._ready_by
 
     def drain(self) -> None:
         if self._prefetch:

@@ -41,18 +41,23 @@ class Board:
         signals.worker_process_init.connect(self._join, weak=False)
 
     def row_of(self, child: Any) -> Row | None:
-        fields = self._fields_of(child).tolist()
+        fields = self._fields_of(child.index).tolist()
         if not fields or fields[_PID] != child.pid:
             return None
         return Row(bool(fields[_UP]), int(fields[_JOB]), fields[_BEGUN_AT], fields[_ENDED_AT])
 
-    def _fields_of(self, child: Any) -> memoryview[float]:
-        return self._numbers[child.index * _FIELDS : (child.index + 1) * _FIELDS]
+    def last_begun_at(self, index: int) -> float:
+        """By any child in that place. One may come, run its job and go between two looks."""
+        fields = self._fields_of(index)
+        return fields[_BEGUN_AT] if fields else 0.0
+
+    def _fields_of(self, index: int) -> memoryview[float]:
+        return self._numbers[index * _FIELDS : (index + 1) * _FIELDS]
 
     def _join(self, **_: object) -> None:
         with contextlib.suppress(Exception):
             child = current_process()
-            _keep_row(child._target, self._fields_of(child))
+            _keep_row(child._target, self._fields_of(child.index))
 
 
 def _keep_row(worker: Any, row: memoryview[float]) -> None:
@@ -75,7 +80,7 @@ def _keep_row(worker: Any, row: memoryview[float]) -> None:
         row[_UP], row[_ENDED_AT] = 0, clock()
         return leave(*arguments, **options)
 
-    row[_UP], row[_JOB], row[_BEGUN_AT], row[_ENDED_AT] = 0, -1, 0, 0
+    row[_UP], row[_JOB], row[_ENDED_AT] = 0, -1, clock()
     worker.outq.put, worker.on_loop_start = put, on_loop_start
     worker._ensure_messages_consumed = on_loop_end
     row[_PID] = os.getpid()

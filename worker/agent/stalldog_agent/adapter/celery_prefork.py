@@ -21,16 +21,8 @@ from ..monitor.runners import Child
 from .celery_board import Board, Row
 from .celery_limits import Limits
 from .celery_outcomes import UNKNOWN, note_error, note_result
+from .celery_slots import Slot
 from .celery_unstarted import members, request_of
-
-
-class _Slot:
-    """A place in the pool. It outlasts its children."""
-
-    def __init__(self, now: float) -> None:
-        self.free_since = now
-        self.down_since: float | None = None
-        """Since it has lacked a child that works. One that takes no waiting job is not that."""
 
 
 class Prefork:
@@ -43,8 +35,10 @@ class Prefork:
         self._rows: dict[Any, Row | None] = {}
         """Of each live child."""
         self._jobs: dict[tuple[int, object], RunningJob] = {}
-        self._slots: dict[int, _Slot] = {}
+        self._slots: dict[int, Slot] = {}
         self._suspects: list[int] = []
+        self._empty_since = math.inf
+        """Since jobs have waited for the autoscaler to make a first child."""
         apply, returned, failed = worker.pool.apply_async, self._returned, self._failed
 
         def apply_async(*arguments: object, **options: Any) -> object:
@@ -154,33 +148,38 @@ class Prefork:
         job.least_s = soft_s
         return key, job
 
-    def _free_slots(self, jobs_wait: bool) -> dict[int, _Slot]:
-        now, size, notice_s = time.monotonic(), self._pool._processes, 0.0
+    def _free_slots(self, jobs_wait: bool) -> dict[int, Slot]:
+        now, size, board = time.monotonic(), self._pool._processes, self._board
+        # With `worker_proc_alive_timeout` the app has stated how long a child may take to start.
+        grace_s = max(self._meter.start_grace_s, getattr(self._pool, "_proc_alive_timeout", 0))
         scaler: Any = getattr(self._worker, "autoscaler", None)
         if not size and jobs_wait and type(scaler) is Autoscaler and scaler.max_concurrency:
-            size, notice_s = 1, scaler.keepalive  # It sees a task with a countdown only this often.
+            self._empty_since = min(self._empty_since, now)
+            # It sees a task with a countdown only once in each `keepalive`.
+            size = int(now > self._empty_since + scaler.keepalive)
+        else:
+            self._empty_since = math.inf
         children = {child.index: child for child in self._rows}
         unborn = (index for index in itertools.count() if index not in children)
         indexes = [*children, *itertools.islice(unborn, max(0, size - len(children)))]
-        self._slots = slots = {it: self._slots.get(it) or _Slot(now) for it in indexes}
+        self._slots = slots = {it: self._slots.get(it) or Slot(now) for it in indexes}
         busy, free = {pid for pid, _ in self._jobs}, {}
         for index, slot in slots.items():
             child = children.get(index)
-            row = self._rows.get(child)
-            if row and row.begun_at > (slot.down_since or math.inf):
-                slot.down_since = None
-            if len(busy) >= size or (child and (child.pid in busy or self._is_unseen(child))):
+            pid, row = child and child.pid, self._rows.get(child)
+            works = bool(child) and (pid in busy or self._is_unseen(child))
+            slot.worked_at(now if works else board.last_begun_at(index) if board else 0.0)
+            if works or len(busy) >= size:
                 slot.free_since = now
                 continue
             free[index] = slot
             if row and row.job >= 0:
                 slot.free_since = max(slot.free_since, row.ended_at)
             if not (row and row.up):
-                slot.down_since = slot.down_since or now + notice_s
-                if now < slot.down_since + self._meter.start_grace_s:
+                if slot.is_on_its_way(pid, row, now, grace_s):
                     slot.free_since = now
-            elif not jobs_wait:
-                slot.down_since = None
+            elif not jobs_wait:  # Or it could be one that dies before each job.
+                slot.worked_at(now)
         return free
 
     def _is_unseen(self, child: Any) -> bool:

@@ -64,8 +64,9 @@ class RedisReplies:
 
     @property
     def shares_window(self) -> bool:
-        """With a consumer of the app's own, whose messages we know nothing of."""
-        return len(self._channel._consumers) > len(self._consumer._active_tags)
+        """With a consumer of the app's own, or a rule such as `worker_disable_prefetch`."""
+        has_rule = "can_consume" in vars(self._channel.qos)
+        return has_rule or len(self._channel._consumers) > len(self._consumer._active_tags)
 
     def ask(self) -> None:
         """Kombu does."""
