@@ -119,8 +119,9 @@ class _BullWorker(Watched):
                 outcomes.finished(job.name, took_s)
 
         def failed(job: Any = None, error: BaseException | str = "it failed", *_: object) -> None:
-            if job and getattr(job, "_stalldog_took_s", 0) is not None:  # Not in its handler.
-                outcomes.failed(job.name, job.id, error)
+            """Only after its handler has returned. One that never ran here failed elsewhere."""
+            if getattr(job, "_stalldog_took_s", None) is not None:
+                outcomes.failed(job.name, job.id, f"its result was not stored: {error}")
 
         self._worker.processor = processor
         self._worker.on("completed", completed)
@@ -184,8 +185,16 @@ class _BullWorker(Watched):
             meter.pause("not_started")
         elif refused:
             meter.pause("queue_error")
+        elif self._is_rate_limited():
+            meter.pause("rate_limit")
         else:
             meter.resume()
+
+    def _is_rate_limited(self) -> bool:
+        """By its last reply. It goes on asking, so an old reply shows nothing."""
+        quiet_s = time.monotonic() - self.meter.quiet_since
+        fresh = quiet_s < (self.fetch_every_s or 0) + 1
+        return fresh and bool(getattr(self._worker, "limitUntil", 0))
 
     def _runners(self) -> list[object]:
         """A task that has no job is fetching, or storing what a job has returned."""

@@ -33,7 +33,7 @@ B = TypeVar("B")
 _CLIENT_BACK_OFF_S = 10.0
 """The longest sleep between redis-py's own retries."""
 _DEFAULT_TIME_LIMIT_MS = 600_000
-_PUT_OFF = (dramatiq.Retry, dramatiq.RateLimitExceeded, Shutdown)
+_PUT_OFF = (dramatiq.RateLimitExceeded, Shutdown)
 _FOR_EVER_MS = 10**9
 """The self-exit has a deadline of its own."""
 
@@ -187,7 +187,9 @@ class _DramatiqWorker(Watched):
             job = RunningJob(message.message_id, name, now, timeout_s, default_s, runner)
             limit_s = stated_s or meter.limit_of(name) or default_s or meter.untimed_limit_s
             if meter.memory and limit_s:
-                job.slot = meter.memory.add_job(meter.queue, job.id, name, now + limit_s)
+                job.slot = meter.memory.add_job(
+                    meter.queue, job.id, name, now + limit_s, now, runner, job.own_timeout
+                )
             self._jobs[id(message)] = job
             self._job_runners.add(runner)
             with self._counting:
@@ -199,8 +201,18 @@ class _DramatiqWorker(Watched):
         if error is None:
             if not message.failed:  # Or middleware has turned it away.
                 self.meter.outcomes.finished(job.name, time.monotonic() - job.started_at)
-        elif cause := _cause_of_failure(error):
-            self.meter.outcomes.failed(job.name, job.id, cause)
+        elif isinstance(error, dramatiq.Retry):
+            if message.failed:  # It has no retry left.
+                cause = error.__cause__ or error.__context__ or error
+                self.meter.outcomes.failed(job.name, job.id, cause)
+        elif not (isinstance(error, _PUT_OFF) or self._is_expected(message, error)):
+            self.meter.outcomes.failed(job.name, job.id, error)
+
+    def _is_expected(self, message: Any, error: BaseException) -> bool:
+        """By `throws`, with which the app says that the job is at fault."""
+        actor = self.worker.broker.actors.get(message.actor_name)
+        throws = actor and actor.options.get("throws")
+        return isinstance(throws, (type, tuple)) and isinstance(error, throws)
 
     def left(self, message: Any) -> RunningJob | None:
         if (job := self._jobs.pop(id(message), None)) and self.meter.memory:
@@ -317,13 +329,6 @@ class _DramatiqWorker(Watched):
             {*self.worker.consumers.copy(), *(self.worker.consumer_whitelist or ())}
         )
         return self._kind.wait_lists(client, queues) if self._kind else ()
-
-
-def _cause_of_failure(error: BaseException | None) -> BaseException | None:
-    """None for a job that was put off, unless that was for an error."""
-    if isinstance(error, dramatiq.Retry):
-        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-    return None if isinstance(error, _PUT_OFF) else error
 
 
 def _undelayed(queues: Iterable[str]) -> list[str]:

@@ -78,7 +78,6 @@ class _RqWorker(Watched):
         self._execution = Execution(worker, self)
         self._wait_lists = WaitLists()
         self.tells_when_closed = True
-        self.meter.runners = lambda: [self._execution.runner]
         wrap(worker, "work", self.work)
         wrap(worker, "heartbeat", self._heartbeat)
         wrap(worker, "dequeue_job_and_maintain_ttl", self._dequeue)

@@ -25,6 +25,7 @@ class OnRedis:
     def __init__(self, worker: Any) -> None:
         self._broker = broker = worker.broker
         self._late: dict[str, LateOnRedis] = {}
+        self._heads: dict[str, tuple[object, float]] = {}
         self.address = address_of_client(broker.client)
 
     def wait_lists(self, redis: Any, queues: Sequence[str]) -> Iterator[WaitList]:
@@ -32,12 +33,21 @@ class OnRedis:
         keys = [f"{self._broker.namespace}:{queue}" for queue in queues]
         for key in keys:
             pipeline.llen(key)
+            pipeline.lindex(key, 0)
             pipeline.hlen(f"{key}.DQ.msgs")
-        counts = pipeline.execute()
-        for queue, key, waiting, delayed in zip(queues, keys, counts[::2], counts[1::2]):
+        replies = iter(pipeline.execute())
+        for queue, key, waiting, head, delayed in zip(queues, keys, replies, replies, replies):
             finder = self._late.setdefault(queue, LateOnRedis(f"{key}.DQ.msgs"))
             late, late_s = finder.read(redis, delayed)
-            yield WaitList(queue=queue[:256], waiting=waiting, late=late, late_s=late_s)
+            age_s = self._age_s(queue, head)
+            yield WaitList(queue[:256], waiting, age_s, late=late, late_s=late_s)
+
+    def _age_s(self, queue: str, head: object) -> float | None:
+        """Since it came to the head. A message's own time would count its delays and retries."""
+        now, known = time.monotonic(), self._heads.get(queue)
+        if not known or known[0] != head:
+            known = self._heads[queue] = head, now
+        return None if head is None else round(now - known[1], 3)
 
     def put_back(self, messages: Mapping[str, Sequence[Any]]) -> None:
         """With Dramatiq's own script, over a new connection."""

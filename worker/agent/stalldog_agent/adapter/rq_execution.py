@@ -19,6 +19,8 @@ from ..monitor.runners import Child
 from .rq_jobs import Progress, Step, name_of, stored_outcome, text_of
 from .watched import Watched
 
+_DEFAULT_TIMEOUT_S = 180
+"""Not read from `Queue.DEFAULT_TIMEOUT`, since to change that is to state a limit."""
 _KILLS_AFTER_S = 60
 """How long past a job's timeout RQ waits before it kills the work horse."""
 
@@ -64,7 +66,7 @@ class Execution:
         wrap(worker, "handle_job_retry", partial(self._reach, Step.PUT_OFF))
         wrap(worker, "handle_exception", self._fail)
         wrap(worker, "handle_job_failure", self._fail)
-        self._meter.prefetched = self._unstarted_jobs
+        self._meter.prefetched, self._meter.runners = self._unstarted_jobs, self._starters
 
     def look(self, gets_on: Callable[[float], bool]) -> None:
         """A job holds the slot only while it runs, or the worker gets on with what follows it."""
@@ -101,6 +103,11 @@ class Execution:
         unstarted = running and self._is_unbegun and not self._holds_slot
         return [(running.id, running.name)] if running and unstarted else []
 
+    def _starters(self) -> list[object]:
+        """While a horse does not begin its job, the worker only waits for it."""
+        unbegun = self.has_job and self._horse and self._is_unbegun
+        return [Child(self._horse) if unbegun else self.runner]
+
     def _hold_slot(self, holds: bool) -> None:
         if (job := self._running) and holds != self._holds_slot:
             self._holds_slot = holds
@@ -112,7 +119,7 @@ class Execution:
     def _take(self, id: str, name: str, runner: object) -> RunningJob:
         """RQ writes its default into each job that has no timeout."""
         timeout_s = getattr(self._job, "timeout", None) or self._worker.queue_class.DEFAULT_TIMEOUT
-        if timeout_s == rq.Queue.DEFAULT_TIMEOUT:
+        if timeout_s == _DEFAULT_TIMEOUT_S:
             return self._meter.job_taken(id, name, None, timeout_s, runner)
         return self._meter.job_taken(id, name, timeout_s if timeout_s > 0 else None, None, runner)
 

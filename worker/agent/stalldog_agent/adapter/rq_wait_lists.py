@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from datetime import datetime, timezone
 from typing import Any
 
@@ -43,10 +44,16 @@ class WaitLists:
         for id, due_s in redis.zrangebyscore(
             registry, after, now_s, 0, _DUE_JOBS_READ, withscores=True
         ):
-            if redis.exists(queue.job_class.key_for(id)):
-                late = redis.zcount(registry, due_s, now_s)
-                return late, now_s - max(0.0, due_s) if late else None
-            self._gone_until[registry] = f"({due_s}"
+            if not (created := redis.hget(queue.job_class.key_for(id), "created_at")):
+                self._gone_until[registry] = f"({due_s}"
+                continue
+            if self._gone_until.get(registry) == f"({due_s}":  # It fell due with one that is gone.
+                self._gone_until[registry] = str(due_s)
+            # An app may schedule a job for a time that is long past.
+            age_s = _age_s(str(created), now_s)
+            late_s = min(now_s - max(0.0, due_s), math.inf if age_s is None else age_s)
+            late = redis.zcount(registry, due_s, now_s)
+            return late, late_s if late else None
         return 0, None
 
 
