@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import os
 import sys
+import time
+from collections.abc import Callable
 from types import TracebackType
 
 from .adapter.process import attach
 from .adapter.watched import Checks, Watched, seconds
+from .contract import WaitList
 from .frames import own_code
 from .monitor.event_loops import running_loop
 from .monitor.meter import Meter
 from .monitor.runners import current_runner
-from .values import Duration, as_count, as_name, as_seconds, setting
+from .values import ConfigError, Duration, as_count, as_name, as_seconds, setting
 
 __all__ = ["Loop", "watch"]
+
+_WAIT_LIST_KEPT_S = 60.0
+_MOST_SECONDS = 1e9
+_MOST_JOBS = 2**50
 
 
 def watch(
@@ -24,10 +31,18 @@ def watch(
     concurrency: int = 1,
     timeout: Duration | None = None,
     depends_on: Checks | None = None,
+    unstarted: Callable[[], int] | None = None,
 ) -> Loop:
-    """`fetch_every` is the longest normal time between two replies: the poll and any sleep."""
+    """`fetch_every` is the longest normal time between two replies: the poll and any sleep.
+
+    `unstarted` counts the jobs that are fetched, and that any free slot may start. Another thread
+    calls it.
+    """
+    if not (unstarted is None or callable(unstarted)):
+        raise ConfigError("unstarted: give a function that returns a number of jobs")
     slots = setting("concurrency", as_count, concurrency)
     watched = _Polled([setting("queue", as_name, queue)], slots, depends_on)
+    watched.count_unstarted = unstarted
     watched.fetch_every_s = seconds("fetch_every", fetch_every)
     own_code.declare(sys._getframe(1).f_code.co_filename)
     return Loop(watched, seconds("timeout", timeout))
@@ -60,9 +75,33 @@ class Loop:
         self._fetcher = current_runner()
         self._meter.event_loop = running_loop() or self._meter.event_loop
 
-    def job(self, id: object = "", name: str = "") -> _Job:
-        """A context manager to hold around each job."""
-        return _Job(self._meter, str(id), name, self._timeout_s)
+    def job(self, id: object = "", name: str = "", *, timeout: Duration | None = None) -> _Job:
+        """A context manager to hold around each job. An exception that leaves it is a failure."""
+        timeout_s = self._timeout_s if timeout is None else seconds("timeout", timeout)
+        return _Job(self._meter, str(id), str(name), timeout_s)
+
+    def waiting(
+        self,
+        count: int,
+        *,
+        oldest_age_s: float | None = None,
+        late: int = 0,
+        late_s: float | None = None,
+    ) -> None:
+        """Say how many jobs wait in the queue, and how many scheduled ones should have joined them.
+
+        It holds for a minute, so that a loop which has stopped looking keeps no old number alive.
+        """
+        counts = [int(min(max(0, it), _MOST_JOBS)) for it in (count, late)]
+        said = WaitList(
+            self._meter.queue,
+            counts[0],
+            _age_s(oldest_age_s),
+            late=counts[1],
+            late_s=_age_s(late_s),
+        )
+        until = time.monotonic() + _WAIT_LIST_KEPT_S
+        self._meter.wait_list = lambda: said if time.monotonic() < until else None
 
     def pause(self, duration: Duration, reason: str = "rate_limit") -> None:
         """Say that the loop will not fetch for this long, on purpose. The sleep is the caller's."""
@@ -89,6 +128,11 @@ class Loop:
         self._attached = False
 
 
+def _age_s(given: float | None) -> float | None:
+    """Two clocks that differ can make it negative, and the contract would then refuse it."""
+    return None if given is None else min(max(0.0, float(given)), _MOST_SECONDS)
+
+
 def _is_reimport() -> bool:
     """A child of `multiprocessing` may import the app's modules anew, only to run one function."""
     process = sys.modules.get("multiprocessing.process")
@@ -96,24 +140,54 @@ def _is_reimport() -> bool:
 
 
 class _Polled(Watched):
+    count_unstarted: Callable[[], int] | None = None
+    _startable_at: float | None = None
+
+    def look(self) -> None:
+        if self.count_unstarted is None:
+            return
+        try:
+            count = min(max(0, int(self.count_unstarted())), _MOST_JOBS)
+        except Exception:  # What it counts may not exist yet.
+            count = 0
+        since = self.meter.could_start_since
+        if count and since is not None and not self.meter.starting:
+            self._startable_at = max(since, self._startable_at or time.monotonic())
+        else:
+            self._startable_at = None
+        self.meter.unstarted(count, self._startable_at)
+
     def drain(self) -> None:
         self.closing = True
 
 
 class _Job:
-    __slots__ = ("_facts", "_meter", "_running")
+    __slots__ = ("_facts", "_meter", "_running", "_said")
 
     def __init__(self, meter: Meter, id: str, name: str, timeout_s: float | None) -> None:
         self._meter = meter
         self._facts = id, name, timeout_s
+        self._said = False
 
-    def __enter__(self) -> None:
+    def fail(self, error: BaseException | str) -> None:
+        """For an error that the loop catches inside the block."""
+        if not self._said:
+            self._said = True
+            id, name, _ = self._facts
+            self._meter.outcomes.failed(name, id, error)
+
+    def put_off(self) -> None:
+        """It has neither finished nor failed, however the block ends: it is to run later."""
+        self._said = True
+
+    def __enter__(self) -> _Job:
         self._running = self._meter.job_taken(*self._facts, None, current_runner())
         if self._running.timeout_s:  # Only a job with a timeout may block it.
             self._meter.event_loop = running_loop() or self._meter.event_loop
+        return self
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
-        if error is None or isinstance(error, Exception):
+        if not self._said and (error is None or isinstance(error, Exception)):
             self._meter.job_ended(self._running, error)
-        else:  # It was cancelled, or the process is ending.
+        else:  # Also if it was cancelled, or the process is ending.
             self._meter.job_left(self._running)

@@ -3,7 +3,9 @@
 import asyncio
 import inspect
 import json
+import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Executor
 from enum import Enum, auto
 from typing import Any
@@ -31,6 +33,8 @@ class Attempt:
         self.job = job
         self.timeout_s = timeout_s
         self.started_at = time.monotonic()
+        self.slot = asyncio.current_task()
+        """The task that waits for the handler."""
         self.stopped: Stop | None = None
         self.result: Any = None
         self.error: BaseException | None = None
@@ -44,8 +48,12 @@ class Attempt:
         if self._handler:
             self._handler.cancel()
 
-    async def run(self, threads: Executor) -> None:
-        """Returns when the handler really has, however long after a `stop` that is."""
+    async def run(self, threads: Executor, on_runner: Callable[[object], object]) -> None:
+        """Returns when the handler really has, however long after a `stop` that is.
+
+        `on_runner` is told the thread or the task that the handler runs on.
+        """
+        self._on_runner = on_runner
         loop, timeout_s = asyncio.get_running_loop(), self.timeout_s
         timer = None if timeout_s is None else loop.call_later(timeout_s, self.stop, Stop.TIMEOUT)
         try:
@@ -60,7 +68,12 @@ class Attempt:
                 timer.cancel()
         self._check_result()
 
+    @property
+    def is_on_loop(self) -> bool:
+        return self._handler is not None
+
     def _call(self) -> None:
+        self._on_runner(threading.get_ident())
         try:
             self.result = self.task.handler(self.job)
         except BaseException as error:  # Even SystemExit ends only this attempt.
@@ -75,6 +88,7 @@ class Attempt:
                 self.error = error
 
         self._handler = asyncio.create_task(guarded())
+        self._on_runner(self._handler)
         try:
             await self._handler
         except asyncio.CancelledError as error:

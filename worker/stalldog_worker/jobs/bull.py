@@ -48,6 +48,8 @@ class Taken(NamedTuple):
 class Empty(NamedTuple):
     rate_limited_s: float = 0.0
     next_due_s: float | None = None
+    lane_shut: bool = False
+    """The job at the head of a sequential lane is between two attempts."""
 
 
 class BullQueue:
@@ -239,10 +241,10 @@ class BullQueue:
             self.claims.drop(claim)
 
     async def _read(self, reply: list[Any], token: str) -> Taken | Empty:
-        flat, job_id, limited_ms, due_ms = reply
+        flat, job_id, limited_ms, due_ms, *shut = reply
         if not flat:
             due_s = max(0, due_ms - self._redis_time_ms) / 1000 if due_ms else None
-            return Empty(limited_ms / 1000, due_s)
+            return Empty(limited_ms / 1000, due_s, bool(shut))
         job = Stored.read(job_id, flat)
         if "rjk" in job.fields and "repeat" in job.opts:
             await self._repeat(job)

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from bullmq import UnrecoverableError
@@ -20,6 +21,7 @@ from .attempt import Attempt, Stop
 from .bull import BullQueue, Empty, PendingChildren, Taken
 from .ending import task_of
 from .gate import Gate
+from .loop_watch import LoopWatch
 from .retries import backoff_s, why_not_run
 from .scripts import REDIS_ERRORS, RETRY_S
 from .stored import CANCELLED
@@ -35,7 +37,9 @@ _MOST_THREADS = 2**16  # The slots are the bound, and can change. A thread start
 
 
 class Consumer:
-    def __init__(self, queue: BullQueue, app: AppConfig, monitor: Monitor, gate: Gate) -> None:
+    def __init__(
+        self, queue: BullQueue, app: AppConfig, monitor: Monitor, gate: Gate, loop: LoopWatch
+    ) -> None:
         self.queue = queue
         self.meter = monitor.consumer(
             queue.name, concurrency=app.ceiling(queue.name), fetch_every_s=FETCH_EVERY_S
@@ -50,6 +54,12 @@ class Consumer:
         self._workers: set[asyncio.Task[None]] = set()
         self._watcher: asyncio.Task[None] | None = None
         self._slot_freed = asyncio.Event()
+        self._loop = loop
+        self._fetcher: asyncio.Task[None] | None = None
+        self._unstarted: tuple[Taken, float | None] | None = None
+        """A job that is to run alone, and since when it may. Any other begins as it is taken."""
+        self.meter.runners = self._runners
+        self.meter.prefetched = self._prefetched
         queue.on_refusal = lambda: self.meter.pause("queue_error", 2 * FETCH_EVERY_S)
 
     def resize(self) -> None:
@@ -61,7 +71,30 @@ class Consumer:
             self.meter.concurrency = slots
             self._slot_freed.set()
 
+    def look(self, *, handler_on_loop: bool) -> None:
+        """Runs on the monitor's thread.
+
+        With every slot in use no fetch shows that the loop turns. A handler on it may block it for
+        as long as it runs, as any long job keeps its slot. Nothing else may.
+        """
+        meter, unstarted = self.meter, self._unstarted
+        meter.unstarted(*((1, unstarted[1]) if unstarted else (0, None)))
+        must_turn = meter.in_flight >= meter.concurrency and not handler_on_loop
+        if not must_turn or self._loop.silence_s() < FETCH_EVERY_S / 2:
+            meter.turned()
+        meter.turns_every_s = FETCH_EVERY_S if must_turn else None
+
+    def _prefetched(self) -> list[tuple[str, str]]:
+        return [(it[0].job.id, it[0].job.name)] if (it := self._unstarted) else []
+
+    def _runners(self) -> list[object]:
+        """A slot's task with no handler is about to start a job, or is storing a result."""
+        running = {attempt.slot for attempt in self.attempts.copy()}
+        blocker = [self._loop.thread] if self._loop.is_blocked() else []
+        return [*blocker, *(self._workers.copy() - running), self._fetcher]
+
     async def run(self) -> None:
+        self._fetcher = asyncio.current_task()
         self.meter.event_loop = asyncio.get_running_loop()
         self.meter.fetched()
         self.resize()
@@ -108,6 +141,8 @@ class Consumer:
         self.resize()
         if isinstance(reply, Empty) and reply.rate_limited_s:
             self.meter.pause("rate_limit", min(reply.rate_limited_s, 2 * FETCH_EVERY_S))
+        elif isinstance(reply, Empty) and reply.lane_shut:
+            self.meter.pause("lane_backs_off", 2 * FETCH_EVERY_S)
         else:
             self.meter.resume()
 
@@ -157,6 +192,7 @@ class Consumer:
                 log.exception(
                     "job %s of %s could not be ended", clean(taken.job.id), self.queue.name
                 )
+                self._count_failure(taken, error)
                 return await self.queue.fail(taken, error)
             finally:
                 if not self._gate.draining:  # Or its lock might be renewed for ever.
@@ -174,6 +210,8 @@ class Consumer:
             await self.queue.release(taken.claim.token, job.id)
         elif (refusal := why_not_run(job, task, self._sequential)) or task is None:
             log.error("job %s of %s failed: %s", clean(job.id), self.queue.name, refusal)
+            if job.unreadable or not (job.interruptions or job.doom):  # Or it failed elsewhere.
+                self._count_failure(taken, str(refusal))
             await self.queue.fail(taken, UnrecoverableError(refusal))
         elif job.interruptions < MAX_INTERRUPTIONS - 1:
             return await self._attempt(taken, task)
@@ -192,6 +230,7 @@ class Consumer:
             await self.queue.retry_later(taken, None, limit_s)
             return None
         gate.has_suspect = claim.waiting = True
+        self._unstarted = taken, None
         gate.reserved_until = time.monotonic() + limit_s
         self._claims.hold(claim, on_lost=lost.set)
         log.warning("job %s of %s will run alone, if it can", clean(claim.id), self.queue.name)
@@ -201,11 +240,14 @@ class Consumer:
                 await asyncio.sleep(_HOLD_POLL_S)
             if gate.draining:
                 return None
+            self._unstarted = taken, time.monotonic()
             gate.reserved_until, claim.waiting = time.monotonic() + limit_s, False
             # Redis must hear that it has begun, or a job that kills at once is never counted.
             await asyncio.wrap_future(self._monitor.probes["redis"].check_soon())
+            self._unstarted = None
             return None if gate.draining or lost.is_set() else await self._attempt(taken, task)
         finally:
+            self._unstarted = None
             gate.has_suspect, gate.reserved_until = False, -math.inf
 
     def _others_end_soon(self, limit_s: float) -> bool:
@@ -220,13 +262,14 @@ class Consumer:
         self._claims.hold(
             taken.claim, on_lost=lambda: loop.call_soon_threadsafe(attempt.stop, Stop.LOST)
         )
-        running = self.meter.job_taken(job.id, job.name, attempt.timeout_s)
+        running = self.meter.job_taken(job.id, job.name, attempt.timeout_s, None, attempt.slot)
         self.attempts.add(attempt)
         try:
-            await attempt.run(self._threads)
+            await attempt.run(self._threads, partial(self.meter.runs_on, running))
         finally:
             self.attempts.discard(attempt)
-            self.meter.job_ended(running)
+            self.meter.job_left(running)
+        took_s = time.monotonic() - running.started_at
 
         if attempt.stopped is Stop.LOST:
             log.warning("job %s of %s was taken over; stopped", clean(job.id), self.queue.name)
@@ -237,12 +280,18 @@ class Consumer:
             has_room = len(self._workers) <= self.meter.concurrency
             fetch = has_room and not self._gate.shut_because
             try:
-                return await self.queue.complete(taken, attempt.result, fetch=fetch)
+                reply = await self.queue.complete(taken, attempt.result, fetch=fetch)
             except PendingChildren as error:
                 await self._failed(taken, attempt, error)
+            else:
+                self.meter.outcomes.finished(job.name, took_s)
+                return reply
         elif attempt.stopped is not Stop.DRAIN:  # The departure hands that one back.
             await self._failed(taken, attempt, attempt.error)
         return None
+
+    def _count_failure(self, taken: Taken, error: BaseException | str) -> None:
+        self.meter.outcomes.failed(taken.job.name, taken.job.id, error, taken.job.data)
 
     async def _failed(self, taken: Taken, attempt: Attempt, error: BaseException) -> None:
         job, task, number = taken.job, attempt.task, attempt.job.attempt
@@ -252,6 +301,8 @@ class Consumer:
             self._claims.drop(taken.claim)
             await self.queue.release(taken.claim.token, job.id)
             return
+        if not isinstance(error, PendingChildren):
+            self._count_failure(taken, error)
         own = job.opts.get("attempts")
         attempts = own if isinstance(own, int) and own else task.options.attempts
         if number < attempts and not isinstance(error, UnrecoverableError):

@@ -1,6 +1,7 @@
 """A worker inside a process that does other work, and handles its own signals."""
 
 import asyncio
+import signal
 import threading
 
 import uvloop
@@ -22,8 +23,8 @@ class Embedded:
         self._runner.start(asyncio.get_running_loop())
         self._task = asyncio.create_task(self._runner.work_until_stopped())
 
-    async def __aexit__(self, *_: object) -> None:
-        self._runner.stop()
+    async def __aexit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        self._runner.stop(crashed=_is_crash(error))
         await self._task
 
     def __enter__(self) -> None:
@@ -36,6 +37,12 @@ class Embedded:
         )
         self._thread.start()
 
-    def __exit__(self, *_: object) -> None:
-        self._runner.stop()
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        self._runner.stop(crashed=_is_crash(error))
         self._thread.join()
+
+
+def _is_crash(error: BaseException | None) -> bool:
+    if isinstance(error, SystemExit):
+        return error.code not in (None, 0, 128 + signal.SIGINT, 128 + signal.SIGTERM)
+    return isinstance(error, Exception)

@@ -8,6 +8,7 @@ from functools import partial
 
 import uvloop
 
+from stalldog_agent.clients.connect import sync_client
 from stalldog_agent.monitor.monitor import Monitor
 from stalldog_agent.settings import Settings
 
@@ -19,7 +20,8 @@ from .bull import BullQueue
 from .client import redis_url_of
 from .consumer import Consumer
 from .gate import Gate
-from .scheduler import offer_slots
+from .loop_watch import LoopWatch
+from .scheduler import Scheduler, late_slots
 from .scripts import SOCKET_TIMEOUT_S, Scripts
 from .subtasks import contain_exits
 
@@ -38,6 +40,7 @@ class Runner:
         redis_url = redis_url_of(settings)
         app.catalog.check()
         self._app = app
+        self._crashed = False
         self._stopping = asyncio.Event()
         self._claims = claims = Claims(settings)
         self._monitor = monitor = Monitor(
@@ -48,11 +51,19 @@ class Runner:
         self._gate = Gate(monitor.probes)
         self._redis = async_client(redis_url, SOCKET_TIMEOUT_S)
         self._scripts = Scripts(app, settings.namespace)
-        self._consumers = []
+        self._loop_watch = LoopWatch()
+        self._consumers: list[Consumer] = []
         for name in app.catalog.lanes:
             queue = BullQueue(name, app, self._scripts, self._redis, claims, monitor.problems)
             claims.queues[name] = queue.key
-            self._consumers.append(Consumer(queue, app, monitor, self._gate))
+            self._consumers.append(Consumer(queue, app, monitor, self._gate, self._loop_watch))
+        self._schedulers = [
+            Scheduler(app.catalog, task, task.schedule, self._scripts)
+            for task in app.catalog.all_tasks()
+            if task.schedule
+        ]
+        claims.late_slots = partial(late_slots, self._schedulers, sync_client(redis_url, 1.0))
+        monitor.before_tick = self._look
 
     def run(self) -> None:
         self._loop: asyncio.AbstractEventLoop = uvloop.new_event_loop()
@@ -70,14 +81,16 @@ class Runner:
         contain_exits(loop)
         self._monitor.start()
 
-    def stop(self) -> None:
+    def stop(self, *, crashed: bool = False) -> None:
         """Drain, without the departure's hard deadline, which would end the host's process."""
+        self._crashed = crashed
         departure = self._monitor.departure
         if departure.deadline is None:
             departure.set_deadline(self._monitor.settings.stop_grace_s)
         self._loop.call_soon_threadsafe(self._stopping.set)
 
     async def work_until_stopped(self) -> None:
+        self._loop_watch.begin()
         if foreground := self._app.foreground:
             foreground.on_change = lambda: self._loop.call_soon_threadsafe(self._resize)
         working = asyncio.create_task(self._work())
@@ -89,8 +102,17 @@ class Runner:
             foreground.on_change = lambda: None
         working.cancel()  # Never awaited: a parked loop may not answer.
         await self._drain()
+        # Under a handler that still runs, only `end` may hand the jobs back.
+        if self._crashed and not any(meter.in_flight for meter in self._monitor.meters):
+            self._monitor.departure.sign_off(crashed=True)
         self._monitor.departure.end()
         log.info("stopped")
+
+    def _look(self) -> None:
+        attempts = (it for consumer in self._consumers for it in consumer.attempts.copy())
+        handler_on_loop = any(attempt.is_on_loop for attempt in attempts)
+        for consumer in self._consumers:
+            consumer.look(handler_on_loop=handler_on_loop)
 
     def _resize(self) -> None:
         for consumer in self._consumers:
@@ -109,17 +131,10 @@ class Runner:
             *(settings.replica_id, monitor.boot_id, ", ".join(self._claims.queues)),
             *(settings.health_port, monitor.orders.mode),
         )
-        catalog = self._app.catalog
         await asyncio.gather(
             *(consumer.run() for consumer in self._consumers),
             *(self._keep_house(consumer.queue) for consumer in self._consumers),
-            *(
-                offer_slots(
-                    catalog, task, task.schedule, self._scripts, self._redis, monitor.problems
-                )
-                for task in catalog.all_tasks()
-                if task.schedule
-            ),
+            *(it.offer_slots(self._redis, monitor.problems) for it in self._schedulers),
         )
 
     async def _keep_house(self, queue: BullQueue) -> None:

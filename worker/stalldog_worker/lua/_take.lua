@@ -1,4 +1,5 @@
--- Taking the next job. Returns {the job's hash or 0, its id, ms of rate limit, when one is due}.
+-- Taking the next job. Returns {the job's hash or 0, its id, ms of rate limit, when one is due},
+-- and then 1 if the lane is shut.
 --
 -- A sequential lane is BullMQ's global concurrency of 1, which other BullMQ workers obey too. That
 -- alone lets later jobs pass one that backs off, so the lane is shut until that job's time.
@@ -34,7 +35,7 @@ local function take(queue, token, sequential)
     { queue, now, cmsgpack.pack({ token = token, lockDuration = input.lock_ms }) })
   if retry_ms then
     call("HSET", meta, "concurrency", 1)
-    reply[4] = retry_ms
+    reply[4], reply[5] = retry_ms, 1
   elseif sequential and reply[1] ~= 0 then
     call("ZREM", queue .. "marker", "0") -- It would wake another replica for nothing.
   end

@@ -2,8 +2,8 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from stalldog_agent.clients.connect import Scripts
 from stalldog_agent.clients.wait_lists import as_wait_list
@@ -36,6 +36,8 @@ class Claims(Heartbeat):
         super().__init__(settings, boot_id)
         self.queues: dict[str, str] = {}
         """Each BullMQ queue's key prefix, by name."""
+        self.late_slots: Callable[[], Mapping[str, list[float]]] = dict
+        """For each queue, by how much each of its schedules is overdue."""
         self._claims: dict[Claim, Callable[[], object]] = {}
         self._tokens = itertools.count(1)
         self._born_ms: int | None = None
@@ -85,9 +87,11 @@ class Claims(Heartbeat):
 
     def wait_lists(self, problems: Problems, run: Scripts) -> Iterator[WaitList]:
         replies = run("wait_lists", [], *self.queues.values())
+        late = self.late_slots()
         for queue, reply in zip(self.queues, replies, strict=True):
             with problems.of(f"reading the wait list of {queue}"):
-                yield as_wait_list(queue, reply)
+                wait_list, own = as_wait_list(queue, reply), late.get(queue)
+                yield replace(wait_list, late=len(own), late_s=max(own)) if own else wait_list
 
     def _record_of(self, claims: list[Claim]) -> str:
         queues = list(self.queues.values())

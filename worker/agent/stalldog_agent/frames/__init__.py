@@ -1,1 +1,1 @@
-"""Reads where a process's code stands, and what it waits on. It runs only on request."""
+"""Reads where a process's code stands, and what it waits on: on request, or when a job fails."""

@@ -14,7 +14,7 @@ _INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/]+)")
 _NEVER_OWN = re.compile(r"^<|/stalldog_(agent|worker)/|/bin/[^/.]+$|\.(pyx|pxd|c)$")
 _CALLS_HANDLERS = re.compile(
     r"/(celery/app/(trace|task|autoretry|base)|rq/job|dramatiq/(actor|generic|asyncio)"
-    r"|bullmq/worker|stalldog_worker/jobs/(runner|task))\.py$"
+    r"|bullmq/worker|stalldog_worker/jobs/attempt)\.py$"
 )
 _QUEUE_LIBRARIES = {"celery", "billiard", "kombu", "rq", "dramatiq", "bullmq", "redis"}
 _WRAPPERS = {

@@ -90,15 +90,16 @@ def _listed(reported: list[Document], age_s: float, jobs: list[TimedJob]) -> lis
     listed, now = {}, time.monotonic()
     for job in sorted(jobs, key=lambda it: it.started_at)[:_JOBS_SHOWN]:
         queue, id, name = (clean(text, 100) for text in job[:3])
-        limit_s = max(0.0, job.until - job.started_at)
+        limit_s = round(max(0.0, job.until - job.started_at), 3)
         listed[queue, id] = {
             "queue": queue,
             "id": id,
             "name": name,
             "started": True,
             "running_s": round(now - job.started_at, 3),
-            "timeout_s": round(limit_s, 3) if 0 < limit_s < math.inf else None,
+            "timeout_s": limit_s if 0 < limit_s < math.inf else None,
             "own_timeout": job.own_timeout,
+            "soft_timeout_s": job.soft_timeout_s or None,
         }
     rest = [it for it in reported if not (it["timeout_s"] or (it["queue"], it["id"]) in listed)]
     for it in rest:

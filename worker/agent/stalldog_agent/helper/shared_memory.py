@@ -15,7 +15,8 @@ _PULSE_AT, _STARVED_AT, _BEAT_AT, _EXIT_AFTER_S, _EXIT_SIGNAL, _STARTING_UNTIL, 
 )
 _NUMBERS = 1024
 """Those above, and then the time at which each timed job's limit ends."""
-_FACTS = struct.Struct("256sdQ?")
+_FACTS = struct.Struct("256sQdd?")
+_THREAD, _THREAD_AT = struct.Struct("Q"), 256
 _SIZE = _NUMBERS * (8 + _FACTS.size)
 
 
@@ -24,9 +25,10 @@ class TimedJob(NamedTuple):
     id: str
     name: str
     until: float
-    started_at: float
     thread: int
     """Zero unless a thread of its own runs it."""
+    started_at: float
+    soft_timeout_s: float
     own_timeout: bool
 
 
@@ -103,6 +105,7 @@ class SharedMemory:
         started_at: float = 0.0,
         runner: object = None,
         own_timeout: bool = False,
+        soft_timeout_s: float = 0.0,
     ) -> int:
         """Returns what `remove_job` takes. If every slot is in use, the others must do."""
         try:
@@ -111,11 +114,13 @@ class SharedMemory:
             return 0
         names = f"{queue}\0{id}\0{name}".encode(errors="replace")
         at, thread = _NUMBERS * 8 + slot * _FACTS.size, runner if type(runner) is int else 0
-        _FACTS.pack_into(
-            self._bytes, at, names, started_at or time.monotonic(), thread, own_timeout
-        )
+        facts = thread, started_at or time.monotonic(), soft_timeout_s, own_timeout
+        _FACTS.pack_into(self._bytes, at, names, *facts)
         self._numbers[slot] = until
         return slot
+
+    def set_thread(self, slot: int, thread: int) -> None:
+        _THREAD.pack_into(self._bytes, _NUMBERS * 8 + slot * _FACTS.size + _THREAD_AT, thread)
 
     def move_limit(self, slot: int, until: float) -> None:
         if self._numbers[slot]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ..contract import Consumer, HeldJob, HeldJobs, OverdueJob
+from ..contract import Consumer, HeldJob, HeldJobs, OverdueJob, WaitList
 from ..local_fault import job_timeout_s
 from ..text import clean
 from .outcomes import Outcomes
@@ -92,6 +92,8 @@ class Meter:
         self.runners: Callable[[], Iterable[object]] = tuple
         """What should fetch or start its jobs. It is asked only for stacks, as is the next."""
         self.runner_of: Callable[[RunningJob], object] = lambda job: job.runner
+        self.wait_list: Callable[[], WaitList | None] = lambda: None
+        """Of a queue that no probe of ours can read."""
         self.turns_every_s: float | None = None
         """Set this while the library's loop must call `turned`, even if full or paused."""
         self._job_timeouts: Mapping[str, float] = {}
@@ -127,6 +129,13 @@ class Meter:
     @property
     def quiet_since(self) -> float:
         return self._quiet_since
+
+    @property
+    def could_start_since(self) -> float | None:
+        """The last start of a job or end of a pause. None while it is full or paused."""
+        if len(self._jobs) >= self._concurrency or self._clock() < self._paused_until:
+            return None
+        return max(self._last_taken_at or -math.inf, self._paused_until)
 
     @property
     def starting(self) -> bool:
@@ -189,6 +198,12 @@ class Meter:
         self._jobs.add(job)
         self._jobs_taken += 1
         return job
+
+    def runs_on(self, job: RunningJob, runner: object) -> None:
+        """For a job whose thread or task was not known to `job_taken`."""
+        job.runner = runner
+        if job.slot and self.memory and type(runner) is int:
+            self.memory.set_thread(job.slot, runner)
 
     def allow(self, job: RunningJob, least_s: float) -> None:
         """Straight after `job_taken`. Within that time the job may hold the GIL too."""
@@ -337,10 +352,8 @@ class Meter:
 
     def _show_helper(self, job: RunningJob, limit_s: float) -> None:
         if self.memory:
-            at = job.started_at
-            job.slot = self.memory.add_job(
-                self.queue, job.id, job.name, at + limit_s, at, job.runner, job.own_timeout
-            )
+            at, facts = job.started_at, (job.runner, job.own_timeout, job.least_s)
+            job.slot = self.memory.add_job(self.queue, job.id, job.name, at + limit_s, at, *facts)
 
     def _limit(self, job: RunningJob) -> None:
         if not job.own_timeout:

@@ -183,7 +183,8 @@ class Monitor:
         phase: contract.Phase = (
             "draining" if deadline is not None else "running" if self.started else "starting"
         )
-        shared = self._connections.read(self.more_wait_lists())
+        stated = (it for meter in self.meters.copy() if (it := meter.wait_list()))
+        shared = self._connections.read([*self.more_wait_lists(), *stated])
         paused = {wait_list.queue for wait_list in shared.wait_lists if wait_list.paused}
         consumers = tuple(
             meter.read(timings.stall_after_s, queue_paused=meter.queue in paused)
@@ -259,7 +260,7 @@ class Monitor:
         grant = self.orders.grant
         if not (grant and grant.failing and self.orders.may_exit) or self.departure.deadline:
             return
-        if any(meter.outcomes.failed_in_a_row for meter in self.meters.copy()):
+        if any(meter.outcomes.still_failing for meter in self.meters.copy()):
             log.error("exiting on the watchdog's grant: jobs fail here that finish elsewhere")
             self.leave(contract.SELF_EXIT_CODE, grant.stop_grace_s)
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from ..contract import Task
-from ..text import clean, describe
+from ..frames.errors import error_text
+from ..text import clean
 
 _MOST_NAMES = 100
+_A_RUN = 3
 _PERIOD_S = 300.0
 
 
@@ -36,6 +38,12 @@ class Outcomes:
         since = self._failing_since
         return round(self._clock() - since, 3) if self.failed_in_a_row else None
 
+    @property
+    def still_failing(self) -> bool:
+        """One task may go on failing while the jobs of others finish."""
+        runs = (record.failed_in_a_row for record in self._records.copy().values())
+        return bool(self.failed_in_a_row) or max(runs, default=0) >= _A_RUN
+
     def finished(self, name: str, took_s: float) -> None:
         record = self._records.get(name) or self._add(name)
         record.finished_at = record.ended_at = self._clock()
@@ -46,10 +54,15 @@ class Outcomes:
         if took_s > record.longest_s:
             record.longest_s = took_s
 
-    def failed(self, name: str, id: str, error: BaseException | str) -> None:
-        """One job that fails again and again says nothing of the process, so it counts once."""
+    def failed(
+        self, name: str, id: str, error: BaseException | str, payload: object = None
+    ) -> None:
+        """One job that fails again and again says nothing of the process, so it counts once.
+
+        `payload` is the job's data, which is kept out of the error's text.
+        """
         record, now = self._records.get(name) or self._add(name), self._clock()
-        record.error = clean(error if isinstance(error, str) else _with_kind(error), 200)
+        record.error = error_text(error, payload)
         record.failed += 1
         record.finished_in_a_row = 0
         if id and id == self._failed_id and record.failed_in_a_row:
@@ -103,8 +116,3 @@ def _shown(queue: str, name: str, record: _Record, clock: Callable[[], float]) -
         error=record.error if in_a_row else None,
         longest_s=round(longest_s, 3) if longest_s >= 0 else None,
     )
-
-
-def _with_kind(error: BaseException) -> str:
-    kind, text = type(error).__name__, describe(error)
-    return text if text.startswith(kind) else f"{kind}: {text}"
