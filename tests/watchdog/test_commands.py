@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import select
 import signal
 import subprocess
@@ -41,7 +42,7 @@ def test_a_night_in_alert_only_and_the_morning_after(stack):
     assert "Now: left alone: the mode is alert-only." in why
     rules = as_json(stack, "why", "worker-2")["rules"]
     assert {rule["result"] for rule in rules} == {"no"}
-    assert "slots in use, 0 overdue" in rules[-1]["facts"][0]
+    assert "slots in use, 0 overdue" in rules[-2]["facts"][0]
 
     done = stack.cli("wait", "--service", "worker", "--timeout", "0.1")
     assert done.returncode == 1
@@ -79,7 +80,7 @@ def test_a_night_in_alert_only_and_the_morning_after(stack):
     assert (worker["restarts_held_back"], worker["heals"]) == (2, {"restart": {"cured": 1}})
     assert report["shared"]["alerts"]["dependency_down"] == {"fired": 1, "open": 1}
     text = " ".join(stack.cli("report").stdout.split())
-    assert "Ended 1 restarted by hand" in text
+    assert re.search(r"Ended 1 restarted by hand Stuck at parking.py:\d+ in fetch \(1 time\)", text)
     assert "Held back 2 restarts in outages self-exit would have let exit 1" in text
 
     [row] = [it for it in stack.cli("incidents").stdout.splitlines() if "replica_stalled" in it]

@@ -63,6 +63,7 @@ def test_with_no_settings_it_goes_by_the_running_watchdog(stack):
         stack.cli("doctor"),
         ("takes no alerts (HTTP 404)", "alerts test"),
         ("no grant to exit reaches worker-1", "WATCHDOG_URL"),
+        ("a critical alert is open: worker-1 of worker is stalled", "watchdog incidents"),
     )
 
 

@@ -13,6 +13,9 @@ from ..config.values import Target
 from ..decide.facts import Endpoint, Replica
 from . import Runtime, RuntimeContext
 
+_LOOKUPS_AT_ONCE = 11
+"""For each name."""
+
 
 class Targets(Runtime):
     name = "--target"
@@ -23,34 +26,41 @@ class Targets(Runtime):
         self._names = [target for target in targets if not _literal(target)]
         self._found = {each: _replicas(each, [ip]) for each in targets if (ip := _literal(each))}
         self.services = frozenset(target.service for target in targets)
-        self._problems: dict[Target, str] = {}
+        self._problems: dict[Target, str | None] = {}
+        self._asked_at: dict[Target, float] = {}
         self._lookups = KeyedTasks()
         self._publish()
 
     async def refresh(self) -> None:
-        # One name whose look-up hangs must not keep the others from being looked up again.
-        start = self._lookups.start
-        lookups = [start(str(target), partial(self._look_up, target)) for target in self._names]
-        await wait_briefly(lookups, patience_s=1)
+        # With no outside DNS, Docker takes ten seconds to deny a name whose containers are down.
+        # One that crashes at its start would come and go meanwhile, so look-ups may overlap.
+        turn, slow = int(self._clock()) % _LOOKUPS_AT_ONCE, bool(self._lookups.running)
+        lookups = [
+            self._lookups.start(f"{target} {turn}", partial(self._look_up, target))
+            for target in self._names
+        ]
+        await wait_briefly(lookups, patience_s=0.1 if slow else 1)
 
     async def close(self) -> None:
         self._lookups.cancel()
 
     async def _look_up(self, target: Target) -> None:
-        host, before = urlsplit(target.url).hostname or "", self._problems.get(target)
+        host, asked_at, problem = urlsplit(target.url).hostname or "", self._clock(), None
         try:
             found = _replicas(target, await in_thread(partial(_addresses, host)))
-            self._problems.pop(target, None)
         except OSError as error:
-            found, self._problems[target] = [], f"{host} has no address ({error.strerror})"
-        if (found, self._problems.get(target)) != (self._found.get(target), before):
-            self._found[target] = found
+            found, problem = [], f"{host} has no address ({error.strerror})"
+        if asked_at < self._asked_at.get(target, asked_at):
+            return
+        self._asked_at[target] = asked_at
+        if (found, problem) != (self._found.get(target), self._problems.get(target)):
+            self._found[target], self._problems[target] = found, problem
             self._publish()
 
     def _publish(self) -> None:
         self.replicas = {replica.key: replica for replica in chain(*self._found.values())}
-        self.problem = "; ".join(self._problems.values()) or None
-        self.unresolved = {target.service: why for target, why in self._problems.items()}
+        self.problem = "; ".join(filter(None, self._problems.values())) or None
+        self.unresolved = {target.service: why for target, why in self._problems.items() if why}
 
 
 def _replicas(target: Target, addresses: Sequence[str]) -> list[Replica]:

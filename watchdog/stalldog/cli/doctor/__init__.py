@@ -89,7 +89,8 @@ def _open_alerts(state: State) -> Iterator[Note]:
     """A set-up can be right while its workers do nothing."""
     for alert in state.status.alerts if state.status and state.running else ():
         if alert.kind in _ABOUT_THE_WORK:
-            yield Note("problem", f"a {alert.severity} alert is open: {alert.text}")
+            text = f"a {alert.severity} alert is open: {alert.text}"
+            yield Note("problem", text, "To find its evidence: watchdog incidents")
 
 
 def _receivers(config: Config, state: State) -> Iterator[Note]:

@@ -15,7 +15,9 @@ from .replicas import reset_command
 
 _QUIET_GRACES = 2
 """At the default that is longer than Docker's longest wait between two starts."""
+_AS_WHEN = "as when a worker has ended, or is in a crash loop at its start"
 _LOG_KEPT = 8000
+_DOCKERS_TIME = re.compile(r"^[\d-]+T[\d:.]+Z ", re.MULTILINE)
 _ERROR_LINE = re.compile(r"^\S*(Error|Exception)\b|\b(FATAL|CRITICAL|panic|Fatal)\b|[Ee]rror: ")
 
 
@@ -53,7 +55,8 @@ def _crash_loop(situation: Situation, service: str, chain: Sequence[Crash]) -> I
     if last.exit_code is not None:
         how += f", with exit code {last.exit_code}"
     logs = (situation.seen.logs.get(last.life.key) or "")[-_LOG_KEPT:]
-    said = next(filter(_ERROR_LINE.search, reversed(logs.splitlines())), None)
+    lines = _DOCKERS_TIME.sub("", logs).splitlines()
+    said = next(filter(_ERROR_LINE.search, reversed(lines)), None)
     return Incident(
         key=f"crash_loop:{service}",
         kind="crash_loop",
@@ -99,7 +102,9 @@ def _missing(
     paused = any(each.replica.ignored == "paused" for each in own)
     chosen = least is None and (paused or (presence.stopped and not own))
     clues = [_clue(each) for each in own if not each.case.health or not present]
-    clue = next(iter(clues), None) or situation.seen.unresolved.get(service)
+    clue = next(iter(clues), None)
+    if clue is None and service in situation.seen.unresolved:
+        clue = f"{situation.seen.unresolved[service]}, {_AS_WHEN}"
     if clue is None and presence.stopped:
         clue = "an operator has removed the last one"
     state = f"only {present} of the {least} replicas that it should" if present else None
@@ -127,5 +132,5 @@ def _clue(diagnosis: Diagnosis) -> str:
     if replica.ignored:
         return f"an operator has {replica.ignored} {replica.name}"
     if sample and not sample.health:
-        return f"{sample.detail}, as when a worker has ended or crashes at each start"
+        return f"{sample.detail}, {_AS_WHEN}"
     return f"{replica.name} has closed its consumers, and does not exit"

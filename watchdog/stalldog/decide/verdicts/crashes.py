@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from stalldog_agent.contract import SELF_EXIT_CODE
 
-from ..facts import LONG_AGO, Observation, Replica, ServiceLimits
+from ..facts import LONG_AGO, Observation, Replica, ServiceLimits, Trouble
 from .outages import Outage
 from .rules import Diagnosis
 
@@ -61,7 +61,7 @@ def follow_lives(
     lives, ends, now = {}, list[Crash](), seen.now
     for diagnosis in diagnoses.values():
         place = place_of(diagnosis.replica)
-        if diagnosis.replica.ignored != "one_off":
+        if diagnosis.replica.ignored != "one_off" and not _is_between_lives(diagnosis):
             lives[place] = life = _life(before.get(place), diagnosis, now)
             if old := before.get(place):
                 ends += _ends(place, old, life, diagnosis.replica, now)
@@ -70,6 +70,12 @@ def follow_lives(
         if place not in lives and old.incarnation is None and not old.leaving:
             ends.append(Crash(old, place, now))
     return lives, ends
+
+
+def _is_between_lives(diagnosis: Diagnosis) -> bool:
+    """A container loses its address while it is down, which its name may be slow to show."""
+    sample = diagnosis.case.sample
+    return diagnosis.replica.runs and sample is not None and sample.trouble is Trouble.UNREACHABLE
 
 
 def _life(old: Life | None, diagnosis: Diagnosis, now: float) -> Life:
