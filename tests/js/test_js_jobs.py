@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
@@ -19,6 +20,7 @@ from support.javascript import (
     stacks,
     tasks,
 )
+from support.net import HttpStub
 from support.waiting import eventually
 
 STAYS = {"WATCHDOG_MODE": "alert-only", "WATCHDOG_START_GRACE": "2s"}
@@ -224,12 +226,34 @@ def test_a_loop_of_the_apps_own_names_its_handler_and_its_last_call(stack):
     assert found.waits_on == "what follows a poll"
 
 
-def test_a_farewell_says_if_the_end_is_a_crash(stack):
-    for order, crashed in (("crash", True), ("exit", None)):
-        app = plain(stack, "bull4", name=order, WATCHDOG_RESCUE="true")
-        eventually(app.fetches)
-        boot_id = app.health["replica"]["boot_id"]
-        app.order(order, code=0)
-        app.wait()
-        farewell = json.loads(stack.redis.get(f"stalldog:v1:farewell:{boot_id}"))
-        assert farewell.get("crashed") == crashed
+def test_only_an_orderly_end_says_goodbye_and_a_farewell_says_if_it_is_a_crash(stack):
+    asked = []
+
+    def respond(request):
+        asked.append(parse_qs(urlsplit(request.path).query))
+        request.reply(404)
+
+    def said_goodbye():
+        return {names[it["boot_id"][0]] for it in asked if "leaving" in it}
+
+    url, rescue = stack.closing(HttpStub(respond)).url, {"WATCHDOG_RESCUE": "true"}
+    apps = {
+        "exits-0": plain(stack, "bull4", None, "bun", "exits-0", WATCHDOG_URL=url),
+        "exits-1": plain(stack, "bull4", None, "bun", "exits-1", WATCHDOG_URL=url),
+        "crashes": plain(stack, "bull4", None, "bun", "crashes", WATCHDOG_URL=url, **rescue),
+        "stopped": loop_replica(stack, WATCHDOG_URL=url, REDIS_URL=stack.redis_server.url),
+    }
+    eventually(lambda: len({it["boot_id"][0] for it in asked}) == len(apps))
+    names = {app.health["replica"]["boot_id"]: name for name, app in apps.items()}
+    eventually(apps["crashes"].fetches)
+    apps["exits-0"].order("exit", code=0)
+    apps["exits-1"].order("exit", code=1)
+    apps["crashes"].order("crash")
+    apps["stopped"].signal(signal.SIGTERM)
+    assert [app.wait() for app in apps.values()] == [0, 1, 1, 0]
+
+    eventually(lambda: len(said_goodbye()) >= 2)
+    assert said_goodbye() == {"exits-0", "stopped"}
+    keys = stack.redis.keys("stalldog:v1:farewell:*")
+    crashed = {names[key[-12:]]: json.loads(stack.redis.get(key)).get("crashed") for key in keys}
+    assert crashed == {"crashes": True, "stopped": None}

@@ -84,6 +84,7 @@ function serve(library) {
   const queueOf = (name) => producers[name] || (producers[name] = kit.produce(name));
   const orders = {
     add: async ({ queue, name, data, options }) => (await queueOf(queue).add(name, data, options)).id,
+    addMany: ({ queue, name, data, count }) => queueOf(queue).addBulk(Array(count).fill({ name, data })).then(() => count),
     state: async ({ queue, id }) => (await queueOf(queue).getJob(id)).getState(),
     consume: ({ queue, options }) => void (consumers[queue] = kit.consume(queue, options)),
     pause: ({ queue }) => kit.pause(consumers[queue]),
@@ -106,6 +107,7 @@ function serve(library) {
   };
   if (!threads.isMainThread) return kit.consume(threads.workerData);
   for (const queue of (env.QUEUES || "").split(" ").filter(Boolean)) orders.consume({ queue });
+  if (env.SLOW_START_S) setTimeout(() => handlers.compute({ s: Number(env.SLOW_START_S) }));
 
   if (flags.has("hasty")) process.on("SIGTERM", () => (note("shutdown"), process.exit(0)));
   if (flags.has("reraises")) process.once("SIGTERM", () => process.kill(process.pid, "SIGTERM"));

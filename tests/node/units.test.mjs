@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { Worker } from "node:worker_threads";
+import { Outcomes } from "../../worker/js/src/app/outcomes.js";
 import { SharedJobsReader, SharedJobsWriter } from "../../worker/js/src/shared-jobs.js";
 import { placeAmong } from "../../worker/js/src/monitor/container.js";
 import { Meter } from "../../worker/js/src/monitor/meter.js";
@@ -77,6 +78,35 @@ test("a job is overdue later by the time that another blocked the loop, up to th
   assert.deepEqual([at(35), at(36), at(41)], [[0, 0], [1, 0], [1, 1]]);
   brief.credit(1000, holders);
   assert.deepEqual([at(45)[0], at(46)[0]], [0, 1]);
+});
+
+test("job_timeout is the limit of a job that has none, and never replaces the app's", () => {
+  let now = 0;
+  const meter = new Meter({ queue: "store", timeoutS: null }, counts(), () => now);
+  meter.jobTimeouts = new Map([["save", 5]]);
+  meter.mirror([{ job: 1, id: "a", name: "save" }, { job: 2, id: "b", name: "save", timeoutS: 60 }, { job: 3, id: "c", name: "load" }]);
+  const at = (moment) => ((now = moment), meter.overdue(10).map((job) => job.id));
+  assert.deepEqual([at(15), at(16), at(71)], [[], ["a"], ["a", "b"]]);
+});
+
+test("outcomes stay few when each job has a name of its own, and an old slow run is forgotten", () => {
+  let now = 0;
+  const outcomes = new Outcomes(() => now);
+  for (let n = 0; n < 1000; n++) outcomes.finished(`job ${n}`, now++ - 7);
+  const { tasks } = outcomes.news();
+  assert.deepEqual([tasks.length, tasks[0].name, tasks[0].longestBeforeS], [50, "job 999", 8]);
+  assert.equal(outcomes.news(), null);
+  now += 301;
+  const [{ longestS, longestBeforeS }] = outcomes.news().tasks;
+  assert.deepEqual([longestS, longestBeforeS], [-1, -1]);
+});
+
+test("anything that is thrown counts as a failure, and throws nothing more", () => {
+  const outcomes = new Outcomes(() => 0);
+  const unreadable = new Proxy({}, { get: () => assert.fail() });
+  [undefined, "text", Object.create(null), unreadable].forEach((error, n) => outcomes.failed(`${n}`, `${n}`, error));
+  const errors = outcomes.news().tasks.map((task) => task.error);
+  assert.deepEqual(errors, ["Error: undefined", "Error: text", "Error", "an error that cannot be read"]);
 });
 
 test("jobs too short to be seen are counted, also past the end of the shared counter", () => {

@@ -24,6 +24,7 @@ APP = ROOT / "tests/node/app.mjs"
 LOOP_APP = APP.with_name("loop.mjs")
 PLAIN_APP = APP.with_name("plain.cjs")
 CHILD = APP.with_name("child.cjs")
+_WELL = ("taking_jobs", "no_jobs", "slots_full")
 
 
 def program(runtime):
@@ -225,6 +226,62 @@ def plain(stack, library, connection=None, runtime="node", name="app", app=PLAIN
     variables = plain_variables(stack, library, connection, runtime, **variables)
     command = [program(runtime), app]
     return stack.start(name, command, PlainApp, APP_PORT=reserve_port(), **variables)
+
+
+class Watched:
+    """Replicas that one watchdog knows by address alone, as where it has no socket."""
+
+    def __init__(self, stack, services):
+        """`services` has the number of replicas of each. A service has a queue of its name."""
+        self.stack, self.listen = stack, f"127.0.0.1:{reserve_port()}"
+        self._ports = {it: [reserve_port() for _ in range(services[it])] for it in services}
+
+    def watch(self, *flags, mode="self-exit"):
+        for service, ports in self._ports.items():
+            flags += tuple(f"--target={service}=http://127.0.0.1:{port}" for port in ports)
+        self.watchdog = self.stack.watchdog("--mode", mode, *flags, WATCHDOG_LISTEN=self.listen)
+        return self.watchdog
+
+    def attached(self, service, library, number=0, runtime="node", **variables):
+        variables = {"QUEUES": service, **self._place(service, number), **variables}
+        return plain(self.stack, library, None, runtime, f"{service}-{number}", **variables)
+
+    def in_code(self, service, library, number=0, runtime="node", **variables):
+        variables |= {"QUEUES": "", "NODE_OPTIONS": None, "BUN_OPTIONS": None}
+        variables |= {"REDIS_URL": None, "REPLICA_ID": f"{service}-{number}"}
+        app = self.attached(service, library, number, runtime, **variables)
+        app.order("explicit", service, **{"from": str(PACKAGE / "src/index.js")})
+        return app
+
+    def loop(self, number=0, runtime="node"):
+        """Of the service `inbox`."""
+        place = self._place("inbox", number)
+        place["HEALTH_PORT"] = place.pop("WATCHDOG_HEALTH_PORT")
+        return loop_replica(self.stack, runtime, f"inbox-{number}", STEADY=1, **place)
+
+    def all_are_well(self, but_not=()):
+        """Returns their boot ids. Those that are attached all have the machine's name."""
+        count = sum(map(len, self._ports.values()))
+
+        def boots():
+            replicas = status.replicas if (status := self.watchdog.status) else ()
+            well = {it.boot_id for it in replicas if it.reason in _WELL}
+            return len(well - {*but_not}) == count and well
+
+        return eventually(boots)
+
+    def alert(self, kind, service, **wanted):
+        wants = {"service": service, **wanted}.items()
+
+        def find():
+            alerts = self.stack.inbox.find("firing", kind)
+            return next((it for it in alerts if wants <= it.items()), None)
+
+        return eventually(find)["text"]
+
+    def _place(self, service, number):
+        port = self._ports[service][number]
+        return {"WATCHDOG_HEALTH_PORT": port, "WATCHDOG_URL": self.listen, "WATCHDOG_MODE": None}
 
 
 def lead_through_life(stack, app, lines, dead, *, go_down=None, come_back=None):

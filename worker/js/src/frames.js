@@ -25,7 +25,7 @@ export class Frames {
   /**
    * @param {string} place A path or a URL.
    * @param {number} line
-   * @param {string | null | undefined} name
+   * @param {string | null} [name]
    * @returns {Frame}
    */
   at(place, line, name) {
@@ -33,7 +33,7 @@ export class Frames {
     const file = place.startsWith("data:") ? "data:" : asPath(place);
     const installedIn = PACKAGE.exec(file)?.[0];
     const own = file.startsWith("/") && !file.startsWith(AGENT) && (!installedIn || installedIn === this.#home);
-    return { file: clean(file, 300), line, function: clean(name || "<anonymous>", 100), own };
+    return { file: clean(file, 300), line, function: clean(name ?? "", 100), own };
   }
 
   /**

@@ -128,7 +128,7 @@ export class Stacks {
         }
         const { file, pid, threadId } = sandbox;
         const asFile = (/** @type {string | null} */ waitsOn) =>
-          ofJob(meter, job, "a sandboxed job, by its file", [this.#frames.at(file, 1, "<processor>")], waitsOn);
+          ofJob(meter, job, "a sandboxed job, by its file", [this.#frames.at(file, 1)], waitsOn);
         if (job.step) return asFile(STEP_WAITS_ON[job.step.kind]);
         if (++children > MOST_CHILDREN) return asFile(null);
         if (threadId) {
@@ -152,7 +152,7 @@ export class Stacks {
     const [step, queue] = [meter.latestStep, clean(meter.spec.queue, 100)];
     const sandbox = step && said.jobs.find((it) => it.job === step.job)?.sandbox;
     const frames = site ? this.#frames.parse(site).slice(0, MOST_FRAMES) : this.#site(meter);
-    if (sandbox) frames.unshift(this.#frames.at(sandbox.file, 1, "<processor>"));
+    if (sandbox) frames.unshift(this.#frames.at(sandbox.file, 1));
     const title = `the loop of ${queue}, by ${site ? "its last call of the agent" : "where it is made"}`;
     const waits_on = step ? STEP_WAITS_ON[step.kind] : waitsOn && clean(waitsOn);
     const stack = { title, frames: frames.slice(0, MOST_FRAMES), queue, jobs: [], waits_on, count: 1 };
