@@ -44,6 +44,37 @@ def test_the_helper_does_not_speak_for_a_stopped_process(stack, app):
 
 
 @on_one_python
+def test_the_helper_lets_jobs_age_and_invents_no_other_clock(stack, app):
+    source = f"""
+    import ctypes, os, time
+    from stalldog_agent.loop import watch
+
+    queued = watch("store", fetch_every="1h", concurrency=9, unstarted=lambda: 1)
+    plain = watch("plain", fetch_every="1h", concurrency=9)
+    queued.fetched(), plain.fetched()
+    with plain.job("untimed"):
+        while not os.path.exists("hold"):
+            time.sleep(0.05)
+        with plain.job("timed", timeout="1h"):
+            {HOLD.format(3600)}
+    """
+    worker = app(source, WATCHDOG_STALL_AFTER="1h")
+    eventually(lambda: worker.consumer().get("unstarted_s"))
+    (stack.folder / "hold").touch()
+    eventually(lambda: worker.consumer().get("paused_reason") == "job_holds_gil")
+
+    def ages():
+        return {job["id"]: job["running_s"] for job in worker.health["local"]["jobs"]["listed"]}
+
+    before = ages()
+    eventually(lambda: all(ages()[id] > before[id] + 1 for id in ("untimed", "timed")))
+    clocks = [
+        (it["unstarted_s"], it["loop_silence_s"]) for it in worker.health["local"]["consumers"]
+    ]
+    assert clocks == [(0, None), (None, None)]
+
+
+@on_one_python
 def test_a_job_with_no_limit_that_holds_the_gil_silences_the_process(stack, app):
     """Also if its standard streams are closed, so that a file of ours might take their place."""
     worker = app("import os; os.closerange(0, 3)\n", ORDERED_LOOP)

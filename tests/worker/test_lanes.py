@@ -51,7 +51,10 @@ def test_a_back_off_holds_the_lane_through_a_kill_and_is_no_stall(stack):
     victim.kill()
     workers[workers.index(victim)] = stack.worker(victim.name, LANES_APP)
     watchdog = stack.watchdog(watching=workers)
-    eventually(lambda: watchdog.sees_well(2))
+    eventually(lambda: len(watchdog.verdicts) == 2)
+    eventually(
+        lambda: {it.consumer("ledger")["paused_reason"] for it in workers} == {"lane_backs_off"}
+    )
     throughout(LONGER_THAN_A_STALL_S, lambda: "stalled" not in watchdog.verdicts.values())
     assert all(worker.health["status"] == "healthy" for worker in workers)
     assert not any(events(stack, ref) for ref in (parent, due, behind))
@@ -60,6 +63,7 @@ def test_a_back_off_holds_the_lane_through_a_kill_and_is_no_stall(stack):
     brief = jobs.enqueue("post", {"failures": 2}, backoff="0.3s")
     last = jobs.enqueue("post")
     reach(jobs, "completed", last)
+    eventually(lambda: not any(it.consumer("ledger")["paused"] for it in workers))
     starts = [entry for entry in stack.journal("start") if entry["queue"] == "ledger"]
     order = (head, parent, behind, due, brief, brief, brief, last)
     assert [entry["job"] for entry in starts] == [ref.id for ref in order]

@@ -21,7 +21,8 @@ _SHORTEST_VALUE = 3
 _MOST_OBJECTS = 300
 _MOST_ITEMS = 50
 _MOST_FRAMES = 100
-_NOT_DATA = (type, ModuleType, FunctionType, MethodType, CodeType, FrameType)
+_NOT_DATA = (type, ModuleType, FunctionType, MethodType, CodeType, FrameType, BaseException)
+"""A variable may hold the very error whose text is to be shown."""
 
 _QUOTED = re.compile(r"""(?<!\w)b?(['"`])((?:\\.|(?!\1(?!\w)).)*)(?:\1|$)""")
 _DATA = re.compile(
@@ -40,7 +41,7 @@ def error_text(error: BaseException | str, payload: object = None) -> str:
     kind = type(error).__name__
     try:
         text, frames = _first_line(str(error)), list(islice(_frames(error), _MOST_FRAMES))
-        constants = [it for frame in frames for it in frame.f_code.co_consts if type(it) is str]
+        constants = [it for last in frames[-1:] for it in last.f_code.co_consts if type(it) is str]
         if text not in constants:
             text = _without_values(text, [payload, *_variables(frames)])
             text = _without_data(text, kind, constants)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from types import FrameType
+from typing import Any
 
 from .kernel import CHILD, DNS, LOCK, SLEEP
 from .own_code import is_library
@@ -48,11 +49,13 @@ def socket_in(frames: Sequence[FrameType]) -> int | None:
         variables = frame.f_locals
         if type(number := variables.get("fileno")) is int:
             return number
-        found = [variables.get(name) for name in ("self", "sock", "protocol")]
+        found: list[Any] = [variables.get(name) for name in ("self", "sock", "protocol")]
         for _ in range(5):
             for it in found:
                 if isinstance(it, _socket.socket):
                     return _socket.socket.fileno(it)
+                if type(it).__module__ == "uvloop.loop" and type(it).__name__.endswith("Transport"):
+                    return int(it.get_extra_info("socket").fileno())  # It has no fields to read.
             found = [
                 _field(it, name) for it in found if it is not None for name in _TOWARDS_A_SOCKET
             ]
