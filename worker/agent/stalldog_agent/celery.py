@@ -211,7 +211,9 @@ class _CeleryWorker(Watched):
         consumer = self._worker.consumer
         if consumer.hub:  # The timer only wakes it: ours may be behind a thousand that fell due.
             self._next_turn_at = time.monotonic() + TURN_S
-            consumer.hub.call_later(TURN_S, time.monotonic)
+            # The hub settles how long it sleeps before `_tick` runs, so each timer sets one more.
+            later = consumer.hub.call_later
+            later(TURN_S, later, TURN_S, time.monotonic)
         else:  # This timer runs apart from the loop, and goes on if that hangs.
             consumer.timer.call_after(TURN_S, consumer.call_soon, (self._turn, self._turning))
 

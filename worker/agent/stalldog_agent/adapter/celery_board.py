@@ -28,6 +28,10 @@ class Row(NamedTuple):
     ended_at: float
 
     @property
+    def has_been_up(self) -> bool:
+        return self.up or self.job >= 0
+
+    @property
     def busy(self) -> bool:
         return self.begun_at > self.ended_at
 

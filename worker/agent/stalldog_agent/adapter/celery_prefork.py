@@ -24,6 +24,9 @@ from .celery_outcomes import UNKNOWN, note_error, note_result
 from .celery_slots import Slot
 from .celery_unstarted import members, request_of
 
+_REAPED_WITHIN_S = 5.0
+"""Celery may notice only this late that a child has gone, and take back the job in its pipe."""
+
 
 class Prefork:
     def __init__(self, worker: Any, meter: Meter, limits: Limits, board: Board | None) -> None:
@@ -37,6 +40,7 @@ class Prefork:
         self._jobs: dict[tuple[int, object], RunningJob] = {}
         self._slots: dict[int, Slot] = {}
         self._suspects: list[int] = []
+        self._reaped_by = -math.inf
         self._empty_since = math.inf
         """Since jobs have waited for the autoscaler to make a first child."""
         apply, returned, failed = worker.pool.apply_async, self._returned, self._failed
@@ -60,7 +64,10 @@ class Prefork:
         jobs, board = {}, self._board
         try:
             children = [it for it in list(self._pool._pool) if _is_alive(it.pid)]
+            before = self._rows
             self._rows = {it: board.row_of(it) if board else None for it in children}
+            if any(row and row.has_been_up for it, row in before.items() if it not in self._rows):
+                self._reaped_by = time.monotonic() + _REAPED_WITHIN_S
             for child, row in self._rows.items():
                 if found := self._job_of(child, row):
                     jobs[found[0]] = found[1]
@@ -99,7 +106,8 @@ class Prefork:
             for index in free.keys() - taken:
                 free[index].free_since = time.monotonic()
         elif others and free:
-            times.append(max(min(others), min(it.free_since for it in free.values())))
+            free_since = min(it.free_since for it in free.values())
+            times.append(max(min(others), free_since, self._reaped_by))
         return min(times, default=None)
 
     def runners(self) -> Iterable[object]:
