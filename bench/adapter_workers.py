@@ -8,18 +8,23 @@ import os
 import sys
 import threading
 import time
+import traceback
 from importlib import import_module
+from types import FrameType
 from typing import Any
+
+
+def is_the_judge(frame: FrameType) -> bool:
+    files = ((it.f_code.co_filename, it.f_code.co_name) for it, _ in traceback.walk_stack(frame))
+    return any(file.endswith("monitor/monitor.py") and name == "_run" for file, name in files)
 
 
 def name_our_threads() -> None:
     """The agent's are the threads that `threading` has not started."""
-    from stalldog_agent import threads
-
-    while "stalldog-judge" not in threads.names.values():
+    while not any(map(is_the_judge, sys._current_frames().values())):
         time.sleep(0.05)
     time.sleep(0.3)
-    apps = {it.native_id for it in threading.enumerate() if it.ident not in threads.names}
+    apps = {it.native_id for it in threading.enumerate() if not it.name.startswith("Dummy")}
     ids = [id for id in map(int, os.listdir("/proc/self/task")) if id not in apps]
     os.write(1, f"our threads: {ids}\n".encode())
 

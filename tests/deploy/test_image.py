@@ -5,7 +5,7 @@ import apprise, importlib, os, pkgutil, re, stalldog, stalldog_agent, stalldog_w
 
 for package in (stalldog, stalldog_agent, stalldog_worker):
     for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
-        if not re.search(r"celery|kombu|pika|dramatiq|\\.rq$|__main__", module.name):
+        if not re.search(r"celery|kombu|pika|dramatiq|\\.rq($|_)|__main__", module.name):
             importlib.import_module(module.name)
 print("apprise:", apprise.Apprise().add("json://localhost"))
 print("read-only:", bool(os.statvfs("/").f_flag & os.ST_RDONLY))

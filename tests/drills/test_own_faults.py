@@ -199,7 +199,7 @@ def test_a_stop_signal_that_meets_a_timeout_is_not_lost(stack):
 @pytest.mark.parametrize("corrected", [False, True], ids=["reordered", "and corrected"])
 def test_a_stored_alert_finds_its_receiver_after_the_settings_change(stack, corrected):
     pager, chat = stack.closing(Inbox()), stack.inbox
-    flags = ["--target", "w=http://127.0.0.1:9", "--start-grace", "0.5s"]
+    flags = ["--target", "w=http://127.0.0.1:9", "--start-grace", "0.5s", "--min-replicas", "0"]
     chat.status = 500
     first = stack.watchdog(*flags, WATCHDOG_WEBHOOK=f"{chat.url} critical={pager.url}")
     eventually(lambda: chat.attempts)

@@ -113,10 +113,11 @@ def _backlog(situation: Situation, name: str, waiting: Waiting, still_s: float |
         advice = f"Suspect: {listed(suspects, _NAMED)}, with a free slot and no recent job."
     elif still_s and oldest:
         (reader, job), stacks_of = oldest, oldest[0].replica.key
-        about, line = reader.replica.name, line_of_job(situation.seen, reader, job.id)
+        about = reader.replica.name if waiting.fetched else None
+        line = line_of_job(situation.seen, reader, job.id)
         advice = (
-            f"In {about}, {job_text(job)} has run for {span(job.running_s or 0)}.{line.sentence} "
-            "A wait list alone restarts nobody."
+            f"In {reader.replica.name}, {job_text(job)} has run for {span(job.running_s or 0)}."
+            f"{line.sentence} A wait list alone restarts nobody."
         )
     place = "a replica that has fetched them from " if waiting.fetched else ""
     text = f"{wait_list.waiting} jobs wait in {place}{wait_list.queue}"
