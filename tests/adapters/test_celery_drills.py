@@ -75,3 +75,11 @@ def test_drills_38_and_39_a_stopped_child_and_a_replica_that_fails_every_job(sta
     assert watchdog.heal_story[1:] == ["self-exit worker-2 cured"]
     (alert,) = stack.inbox.find("firing", "replica_failing")
     assert "OSError: the disk is gone" in alert["text"]
+
+    def told():
+        tasks.send("raises")
+        return [it for it in stack.inbox.find("firing", "replica_failing")[1:] if "row" in str(it)]
+
+    # Jobs that fail in both replicas.
+    eventually(told)
+    throughout(LONGER_THAN_A_STALL_S, lambda: told() and len(watchdog.heals) == 2, every_s=0.3)

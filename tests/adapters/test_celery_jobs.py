@@ -20,7 +20,8 @@ def stay_well(*workers):
 
 
 def ends_are_counted(worker):
-    for name in ("raises", "autoretries", "polls", "ignores", "absent"):
+    worker.send("raises", row="alice")
+    for name in ("autoretries", "polls", "ignores", "absent"):
         worker.send(name)
     worker.send(options={"expires": -1})
     with worker.app.producer_or_acquire() as producer:
@@ -35,7 +36,7 @@ def ends_are_counted(worker):
     assert outcomes.pop("absent")[2].startswith("NotRegistered: ")
     assert outcomes == {
         "work": (1, 0, None),
-        "raises": (0, 1, "ValueError: no such row"),
+        "raises": (0, 1, "ValueError: no row for …"),
         "autoretries": (0, 1, "TimeoutError: no answer"),
     }
     eventually(lambda: worker.consumer["in_flight"] == worker.consumer["unstarted"] == 0)

@@ -79,8 +79,8 @@ def patient(self, until):
 
 
 @app.task(name="raises")
-def raises():
-    raise ValueError("no such row")
+def raises(row=None):
+    raise ValueError(f"no row for {row}")
 
 
 @app.task(name="autoretries", autoretry_for=[TimeoutError], default_retry_delay=3000)

@@ -41,7 +41,7 @@ def note_error(outcomes: Outcomes, request: Any, error: Any) -> None:
     if error is None or isinstance(error, _ON_PURPOSE) or type(error).__name__ == "GreenletExit":
         return
     if not (request._already_revoked or request._already_cancelled):
-        outcomes.failed(str(request.name), str(request.id), error)
+        outcomes.failed(str(request.name), str(request.id), error, (request.args, request.kwargs))
 
 
 def note_refused_messages(outcomes: Outcomes, consumer: Any) -> None:
