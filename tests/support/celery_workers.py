@@ -13,10 +13,10 @@ from support.processes import children
 from support.waiting import eventually
 
 OLDEST, NEWEST = (app_bin(version) for version in ("3.9", "3.15"))
-if programs := os.environ.get("CELERY_BIN"):  # To try another release by hand.
+if programs := os.environ.get("STALLDOG_TEST_CELERY_BIN"):  # To try another release by hand.
     OLDEST = NEWEST = Path(programs)
 QUIET = ["--without-mingle", "--without-gossip", "--without-heartbeat"]
-ON_RABBITMQ = os.environ.get("CELERY_BROKER") == "rabbitmq"
+ON_RABBITMQ = os.environ.get("STALLDOG_TEST_BROKER") == "rabbitmq"
 """For a run by hand of the tests that call `broker_url`, since that server is slow to start."""
 
 
