@@ -336,6 +336,7 @@ def lead_through_life(stack, app, lines, dead, *, go_down=None, come_back=None):
     eventually(lambda: app.consumer("full")["in_flight"] == 3)
     lines.park(dead)
     eventually(lambda: app.health["replica"]["phase"] == "draining")
+    app.order("pid")  # By its answer, the app's own thread has heard of that.
     (stack.folder / "parked").touch()
     assert app.wait() == 75
     assert len(stack.journal("start")) == len(stack.journal("end")) == 13, "none is cut or begun"

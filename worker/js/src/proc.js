@@ -26,6 +26,12 @@ export function stateOf(pid) {
 export const nameOf = (pid) => read(`${pid}/comm`).trim();
 
 /**
+ * A child of Bull's or BullMQ's, with a job or with none.
+ * @param {number} pid
+ */
+export const isSandbox = (pid) => /\/(process|classes)\/(main|master)\.js\0/.test(read(`${pid}/cmdline`));
+
+/**
  * @param {number} pid
  * @returns {number[]}
  */

@@ -1,7 +1,7 @@
 // What `/stacks` answers: where the replica's code stands. It has no value of any variable.
 import { inTime } from "../clock.js";
 import { Frames } from "../frames.js";
-import { childrenOf, stateOf } from "../proc.js";
+import { childrenOf, isSandbox, stateOf } from "../proc.js";
 import { clean } from "../text.js";
 import { runningStack } from "./running-stack.js";
 import { awaited, handlesOf, inWords } from "./waits.js";
@@ -30,6 +30,9 @@ const STEP_WAITS_ON = {
   polling: "a reply from Redis about delayed jobs",
   closing: "a close() that does not end",
 };
+
+/** @param {number[]} pids */
+const notSandboxes = (pids) => pids.filter((pid) => !isSandbox(pid));
 
 export class Stacks {
   /** @type {Promise<import("../../stalldog.js").Stacks> | null} */
@@ -101,7 +104,7 @@ export class Stacks {
    */
   blockedOn(thread) {
     if (stateOf(thread.task ?? `self/task/${process.pid}`) === "R") return "a computation";
-    const children = inWords(this.#others(childrenOf(process.pid))).slice(0, 3);
+    const children = inWords(notSandboxes(childrenOf(process.pid))).slice(0, 3);
     return `a synchronous call${children.length ? `, perhaps for ${children.join(" or ")}` : ""}`;
   }
 
@@ -116,7 +119,7 @@ export class Stacks {
     if (!jobs.length) return [];
     const ports = this.#ourPorts();
     const from = (/** @type {number} */ pid) => inTime(STAGE_S, handlesOf(pid)).catch(() => null);
-    const here = said.handles ?? from(process.pid).then((it) => it && { ...it, children: this.#others(it.children) });
+    const here = said.handles ?? from(process.pid).then((it) => it && { ...it, children: notSandboxes(it.children) });
     const inProcess = Promise.resolve(here).then((handles) => awaited(handles, ports));
     let children = 0;
     jobs.sort((one, other) => one.job.startedS - other.job.startedS);
@@ -173,12 +176,6 @@ export class Stacks {
   /** @param {Meter} meter */
   #site(meter) {
     return this.#frames.parse(meter.spec.site).slice(0, MOST_FRAMES);
-  }
-
-  /** @param {number[]} pids */
-  #others(pids) {
-    const { sandboxes } = this.#monitor;
-    return pids.filter((pid) => !sandboxes.includes(pid));
   }
 
   #ourPorts() {
