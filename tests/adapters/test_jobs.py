@@ -33,7 +33,9 @@ def test_rq(stack, version, kind):
     assert app.error_of("1 / 0") == "ZeroDivisionError: division by zero"
     assert app.error_of("{}['k']", retry=rq.Retry(1, 3600)) == "KeyError: 'k'"
     assert app.error_of("import time; time.sleep(60)", limit_s=1).startswith("JobTimeoutException")
-    assert "no_such_task" in app.error_of("", "no_such_task")
+    assert app.error_of("", "no_such_task")
+    greets = "def greet(name): raise OSError(f'cannot greet {name}')\ngreet('annabel'.title())"
+    assert "Annabel" not in app.error_of(greets)
     if kind != SIMPLE:
         assert "(signal 9)" in app.error_of("import os; os.kill(os.getpid(), 9)")
         assert "exited in the middle" in app.error_of("import os; os._exit(0)")
@@ -47,10 +49,10 @@ def test_rq(stack, version, kind):
     assert (app.task()["failed"], app.consumer["failed_in_a_row"]) == (failed, 0)
 
     # It is due since 1970, along with one that has expired, but has only just been sent.
-    due = {f"expired-{number}": number for number in range(30)} | {app.send(delay_s=3600): 29}
-    app.redis.zadd("rq:scheduled:rq", {"0-expired": 29, **due})
+    expired = {f"0-expired-{number}": number for number in range(30)}
+    app.redis.zadd("rq:scheduled:rq", expired | {app.send(delay_s=3600): 29})
     wait_list = app.until(lambda: (it := app.wait_list)["late"] and it["late_s"] > 2 and it)
-    assert wait_list["late"] <= 3
+    assert wait_list["late"] == 2
     assert wait_list["late_s"] < 3600
 
 

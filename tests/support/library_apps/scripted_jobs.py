@@ -8,7 +8,7 @@ from pathlib import Path
 def run(code):
     if Path(f"broken-{os.environ['REPLICA_ID']}").exists():
         raise OSError("the disk is read-only")
-    exec(code, {})
+    exec(compile(code, "job.py", "exec"), {})
 
 
 def export(code):

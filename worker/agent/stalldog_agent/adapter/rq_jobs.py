@@ -7,7 +7,7 @@ import mmap
 import re
 from typing import Any
 
-from ..text import describe
+from ..frames.errors import error_text
 
 _PICKLED_NAME = re.compile(rb"\x80.(?:\x95.{8})?\((?:\x8c(.)|X(.)\0\0\0)", re.DOTALL)
 _JSON_NAME = re.compile(rb'\[\s*"([\w.:]{1,255})"')
@@ -67,10 +67,11 @@ class Progress:
 
 
 def text_of(error: BaseException) -> str:
-    kind, text = type(error).__name__, describe(error)
-    if text == kind and error.__cause__:  # As with RQ's DeserializationError.
-        return f"{kind}: {type(error.__cause__).__name__}: {describe(error.__cause__)}"
-    return text if text.startswith(kind) else f"{kind}: {text}"
+    """Made where the job ran, since only there can its data be told from the rest."""
+    text = error_text(error)
+    if text == type(error).__name__ and error.__cause__:  # As with RQ's DeserializationError.
+        return f"{text}: {error_text(error.__cause__)}"
+    return text
 
 
 def stored_outcome(job: Any) -> tuple[Step, str]:
