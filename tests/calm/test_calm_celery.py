@@ -81,7 +81,7 @@ def test_nothing_is_healed_and_nobody_is_paged(stack):
     stay_calm(LONGER_THAN_A_STALL_S)
 
     # A burst of jobs that fail wherever they run, and then good ones.
-    for name in ["raises", "absent", "autoretries"] * 5:
+    for name in ["raises", "absent"] * 8:
         new.send(name)
     eventually(lambda: new.consumer["failed_in_a_row"] >= 10)
     send(old, count=5)

@@ -66,6 +66,7 @@ class CeleryWorker(Tasks):
         """With no watchdog it exits at its first fault."""
         port = reserve_port()
         command = [programs / "celery", "-A", "celery_drills", "worker", *QUIET, *flags]
+        command += ["--hostname", f"{self.queue}-{port}"]  # RabbitMQ refuses a second of one name.
         own = {"HEALTH_PORT": port, "WATCHDOG_HEALTH_PORT": port, "REDIS_URL": None}
         own |= {"WATCHDOG_MODE": "self-exit", "WATCHDOG_REPLICA_ID": f"{self.queue}-{port}"}
         variables = self.variables | own | variables
