@@ -34,6 +34,7 @@ _BACK_OFF_S = 15.0
 """RQ's sleep between attempts, which we cap at `_POLL_S`, and redis-py's own."""
 _SUSPENDED_S = 3.0
 """A suspended worker asks Redis each second."""
+_LAST_READ_S = 1.0
 _HOOKS = ("dequeue_job_and_maintain_ttl", "heartbeat", "execute_job", "get_state")
 _PARTS_OF_THE_LOOP = ("dequeue_job_and_maintain_ttl", "check_for_suspension")
 _STEPS = (*_PARTS_OF_THE_LOOP, "run_maintenance_tasks", "execute_job", "heartbeat")
@@ -85,6 +86,7 @@ class _RqWorker(Watched):
         wrap(worker, "handle_warm_shutdown_request", self._stop)
         wrap(worker, "request_force_stop", self._force_stop)
         wrap(worker, "teardown", self._close)
+        wrap(worker, "unsubscribe", self._unsubscribe)
         for name in _STEPS:
             wrap(worker, name, self._step)
         if self._has_own_loop:
@@ -186,6 +188,18 @@ class _RqWorker(Watched):
     def _close(self, close: Callable[..., object], /, *arguments: Any, **options: Any) -> object:
         self.closing = True
         return close(*arguments, **options)
+
+    def _unsubscribe(self, leave: Callable[..., object], /, *given: Any, **options: Any) -> object:
+        """Its reply may come before the pub/sub thread is told to stop, which then waits 60 s."""
+
+        def read_briefly(read: Callable[..., object], /, *given: Any, **options: Any) -> object:
+            if options.get("timeout"):
+                options["timeout"] = min(options["timeout"], _LAST_READ_S)
+            return read(*given, **options)
+
+        if self.watching:
+            wrap(getattr(self._worker, "pubsub", None), "get_message", read_briefly)
+        return leave(*given, **options)
 
     def _force_stop(self, stop: Callable[..., object], /, *arguments: Any) -> object:
         """RQ's handler of a second signal. The first may have been ours."""
