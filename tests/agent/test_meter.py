@@ -53,3 +53,13 @@ def test_a_stream_of_blocking_jobs_does_not_hide_one_that_hangs():
     while loop.fault is None and loop.now < 1000:
         loop.run_job(blocks_s=1, timeout_s=30)
     assert (loop.fault, loop.now) == ("job_overdue", 5 + STALL_AFTER_S + 30 + 1)
+
+
+def test_one_task_that_goes_on_failing_keeps_a_grant_for_failures_good():
+    outcomes = Loop().meter.outcomes
+    for id in "123":
+        outcomes.failed("save", id, "OSError")
+        outcomes.finished("ping", 0.1)
+        assert outcomes.still_failing == (id == "3")
+    outcomes.finished("save", 0.1)
+    assert not outcomes.still_failing

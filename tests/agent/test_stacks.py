@@ -160,22 +160,27 @@ def test_the_helper_gets_the_stacks_of_a_process_whose_gil_is_held(stack, app):
 
 
 POOL = """
-    import billiard, ctypes, os, subprocess, sys, time
+    import billiard, ctypes, glob, os, time
     from stalldog_agent.loop import watch
     from stalldog_agent.monitor.runners import Child
+
+    def wait_for_our_thread():
+        names = lambda: (open(it).read() for it in glob.glob("/proc/self/task/*/comm"))
+        while not any(name.startswith("stalldog:") for name in names()):
+            time.sleep(0.05)
 
     def sleeps():
         os._exit(ctypes.CDLL(None).sleep(600))
 
     def holds_the_gil():
-        time.sleep(0.5)
+        wait_for_our_thread()
         os._exit(ctypes.PyDLL(None).sleep(600))
 
     def begins_a_program():
         os.execvp("sleep", ["sleep", "600"])
 
     def replaces_our_files():
-        time.sleep(0.5)
+        wait_for_our_thread()
         own = os.open("own", os.O_CREAT | os.O_WRONLY)
         [os.dup2(own, number) for number in range(3, 64) if number != own]
         ctypes.PyDLL(None).sleep(600)

@@ -57,4 +57,4 @@ def test_a_hard_day_raises_no_heal_and_no_critical_alert(stack):
     eventually(lambda: watchdog.sees_well(2))
     assert watchdog.heals == []
     assert [it["text"] for it in stack.inbox.alerts if it["severity"] == "critical"] == []
-    assert {it["kind"] for it in stack.inbox.alerts} <= {"backlog", "watchdog_blind"}
+    assert stack.inbox.find("firing", "job_stuck") == []

@@ -265,6 +265,10 @@ def test_waiting_to_run_alone_earns_no_blame(stack):
     eventually(lambda: stack.journal("start"))
     (job_id,) = last_tries(stack, {})
     eventually(lambda: worker.consumer()["paused_reason"] == "running_alone")
+    eventually(lambda: worker.consumer()["unstarted"] == 1)
+    assert worker.consumer()["unstarted_s"] is None  # It has an excuse.
+    started = {job["id"]: job["started"] for job in worker.health["local"]["jobs"]["listed"]}
+    assert started == {"neighbour": True, job_id: False}
 
     worker.kill()
     stack.worker("heir")

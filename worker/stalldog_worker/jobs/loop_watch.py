@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import threading
 import time
 
@@ -15,6 +16,7 @@ class LoopWatch:
         self.thread: int | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._pinged_at: float | None = None
+        self._answered_at = -math.inf
 
     def begin(self) -> None:
         """Call it on the loop."""
@@ -31,10 +33,13 @@ class LoopWatch:
         return 0.0
 
     def is_blocked(self) -> bool:
-        """It may wait a moment."""
-        if self.silence_s() < _PATIENCE_S:
-            time.sleep(_PATIENCE_S)
+        """It waits a moment at most, however many queues ask in turn."""
+        if time.monotonic() - self._answered_at < _PATIENCE_S:
+            return False
+        until = time.monotonic() + _PATIENCE_S - self.silence_s()
+        while self._pinged_at is not None and time.monotonic() < until:
+            time.sleep(0.005)
         return self._pinged_at is not None
 
     def _answer(self) -> None:
-        self._pinged_at = None
+        self._pinged_at, self._answered_at = None, time.monotonic()
