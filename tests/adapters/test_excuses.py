@@ -151,8 +151,11 @@ def test_bullmq_is_paused_only_while_the_app_wants_that(stack):
     app.send()
     stack.enqueue("report", queue="other")
     throughout(LONGER_THAN_A_STALL_S, lambda: app.consumer["paused"], every_s=1)
-    lists = lambda: {it["queue"]: it["waiting"] for it in app.health["shared"]["wait_lists"]}  # noqa: E731
-    app.until(lambda: lists() == {"bullmq": 1, "other": 1})
+
+    def waiting():
+        return {it["queue"]: it["waiting"] for it in app.health["shared"]["wait_lists"]}
+
+    app.until(lambda: waiting() == {"bullmq": 1, "other": 1})
 
     (stack.folder / "resume").touch()
     app.ends_for("fetch_parked")

@@ -33,7 +33,8 @@ class Scripted:
     def __init__(self, stack, library, name=None, set_up="", version="3.15", **variables):
         self.stack, self.library, self.name = stack, library, name or library
         self.queue = variables.pop("queue", self.name)
-        if not (agent := stack.folder / "agent").exists():
+        # Beside the test's folder, so that the next test need not compile it again.
+        if not (agent := stack.folder.with_name("scripted-agent")).exists():
             write_agent(agent)
         self.redis = stack.closing(Redis.from_url(stack.redis_server.url))
         self.port = reserve_port()
