@@ -55,7 +55,7 @@ def test_rq_is_excused_while_its_loop_gets_on(stack):
             super().heartbeat(*arguments, **options)
     """
     apps = {
-        "own_code": app("own", own_code + with_ttl(2)),
+        "own_code": app("own", own_code + with_ttl(2), version="3.9"),
         "maintenance": app("cleans", maintenance, version="3.9"),
     }
     for reason, it in apps.items():
@@ -113,7 +113,7 @@ def test_dramatiq_is_not_excused_by_a_full_worker_or_by_another_queues_pause(sta
 
     broker.add_middleware(Hangs())
     """
-    app = Scripted(stack, "dramatiq", set_up=set_up).start()
+    app = Scripted(stack, "dramatiq", set_up=set_up, version="3.9").start()
     app.send("import scripted_jobs; scripted_jobs.worker.consumers['other'].pause()")
     app.until(lambda: app.task()["finished"])
     for _ in range(5):

@@ -49,7 +49,7 @@ def test_a_hard_day_raises_no_heal_and_no_critical_alert(stack):
     on_rq.variables["SET_UP"] = textwrap.dedent(LOSES_THE_RACE_TO_STOP)
     recycled = Scripted(stack, "rq", "recycled", RECYCLED[0], "3.9")
     apps = old + new
-    flags = ("--interval", "0.5s", "--stuck-after", "1s", "--backlog-after", "3s")
+    flags = ("--stuck-after", "1s", "--backlog-after", "3s")
     flags += ("--job-timeout", "scripted_jobs.export=1h")
     watchdog = under_watchdog(stack, [*apps, recycled], *flags, start=False)
     wait_until_seen(watchdog, [app.start() for app in (*old, recycled)])

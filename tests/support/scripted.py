@@ -138,7 +138,7 @@ def under_watchdog(stack, apps, *flags, mode="auto", instead_of=None, start=True
     """It has their addresses and no socket. Returns once it has seen them all well."""
     targets = [word for app in apps for word in app.target]
     listen = {"WATCHDOG_LISTEN": instead_of.url.removeprefix("http://")} if instead_of else {}
-    watchdog = stack.watchdog(*targets, "--mode", mode, *flags, **listen)
+    watchdog = stack.watchdog(*targets, "--mode", mode, "--interval", "0.6s", *flags, **listen)
     for app in apps:
         app.variables["WATCHDOG_URL"] = watchdog.url
     if start and not instead_of:
