@@ -8,6 +8,7 @@ import { placeAmong } from "../../worker/js/src/monitor/container.js";
 import { Meter } from "../../worker/js/src/monitor/meter.js";
 import { parseReply } from "../../worker/js/src/monitor/redis.js";
 import { readSettings } from "../../worker/js/src/settings.js";
+import { withoutData } from "../../worker/js/src/text.js";
 import { asRedisUrl } from "../../worker/js/src/urls.js";
 
 const counts = () => ({ replies: new Uint32Array(1), jobs: new Uint32Array(1) });
@@ -185,5 +186,17 @@ test("an option wins over the variables, and a bad one is refused", () => {
   for (const [name, value] of [["port", 70000], ["redisUrl", "redis://:secret#1@redis"]]) {
     const message = new RegExp(`^${name}: (?!.*secret).*$`);
     assert.throws(() => readSettings({ [name]: value }, {}), { name: "ConfigError", message });
+  }
+});
+
+test("a job's error keeps its wording, and loses the job's data", () => {
+  for (const [text, shown = text] of [
+    ["TypeError: Cannot read properties of undefined (reading 'email')"],
+    ["Error: connect ECONNREFUSED 10.0.0.5:5432"],
+    ["Error: ENOENT: no such file or directory, open '/in/ada.pdf'", "Error: ENOENT: no such file or directory, open '…'"],
+    ['Error: can\'t bill {"name":"Ada"}\nAda', "Error: can't bill …"],
+    ["Error: 404 for https://shop.test/users/ada from ada@shop.test", "Error: 404 for https://shop.test/… from …"],
+  ]) {
+    assert.equal(withoutData(text), shown);
   }
 });

@@ -74,3 +74,18 @@ def test_jobs_that_fail_in_an_outage_raise_only_its_alert(pair):
     work(watch, 60, None, None)
     assert watch.alerts == ["firing dependency_down", "resolved dependency_down"]
     assert watch.memory.heals == ()
+
+
+@pytest.mark.parametrize(("last", "severities"), [(ERROR, ["warning"]), (None, [])])
+def test_failures_add_up_over_processes_that_are_recycled(pair, last, severities):
+    replica = pair[0]
+    watch = Watch(replica, mode=Mode.AUTO)
+    for _ in range(20):
+        work(watch, 2, ERROR)
+        work(watch, 2, last)
+        replica.exit(watch.now, code=0)
+        replica.boot(watch.now, start_s=0)
+    assert [it.severity for it in watch.fired] == severities
+    assert watch.memory.heals == ()
+    work(watch, 2, None)
+    assert watch.memory.incidents == {}

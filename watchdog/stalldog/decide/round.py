@@ -20,6 +20,7 @@ from .verdicts.job_limits import apply_job_limits
 from .verdicts.outages import Outage, follow_outages
 from .verdicts.paces import Paces
 from .verdicts.presence import Presence, follow_presence
+from .verdicts.recycled import Failures, follow_failures
 from .verdicts.rules import Diagnosis
 from .verdicts.servers import name_servers
 from .verdicts.sharing import mind_containers
@@ -40,6 +41,7 @@ _TOPICS = (
     replicas.unobservable_replicas,
     jobs.stuck_jobs,
     jobs.failing_jobs,
+    jobs.failing_in_turn,
     services.crash_loops,
     services.missing_replicas,
     backlogs.backlogs,
@@ -66,6 +68,7 @@ class Memory(Struct, frozen=True, kw_only=True):
     lives: dict[str, Life] = {}
     crashes: tuple[Crash, ...] = ()
     presence: dict[str, Presence] = {}
+    failures: dict[str, Failures] = {}
 
 
 class Decision(Admission, frozen=True, kw_only=True):
@@ -110,6 +113,7 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
     waiting = find_waiting(diagnoses.values())
     stillness = follow_stillness(memory.stillness, waiting, now)
     presence = follow_presence(memory.presence, diagnoses, seen, policy, limits)
+    failures = follow_failures(memory.failures, diagnoses.values(), now)
     lives, ends = follow_lives(memory.lives if awake_since < now else {}, diagnoses, seen)
     crashes = follow_crashes(
         memory.crashes,
@@ -136,6 +140,7 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
         stillness=stillness,
         crashes=crashes,
         presence=presence,
+        failures=failures,
     )
     concerns = [concern for topic in _TOPICS for concern in topic(situation)]
     incidents, pending, alerts = reconcile(situation, concerns, memory.pending)
@@ -162,6 +167,7 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
             lives=lives,
             crashes=crashes,
             presence=presence,
+            failures=failures,
         ),
         refusals=refusals,
         changed_heals=changed,

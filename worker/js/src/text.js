@@ -9,6 +9,10 @@ const BARE_PASSWORD = /(?<![^\s'"=])([\p{L}\p{N}_.+-]*:)(?!\/\/)[^\s@]\S{0,200}@
 const NAMED_SECRET = /((?:password|passwd|token|secret)=)('(?!"')[^']*'|[^\s&]+)/giu;
 const UNPRINTABLE = /(?![ \n\t])[\p{C}\p{Z}]/gu;
 const SPACES = /[\p{White_Space}\x1c-\x1f]+/gu;
+const QUOTED = /(?<!\w)(['"`])((?:(?!\1(?!\w)).)*)(?:\1|$)/g;
+const QUOTES_CODE = /^(TypeError|ReferenceError)|Cannot find (module|package)/;
+const PATH_OF_URL = /(:\/\/[^\s/]+\/)\S+/g;
+const DATA = /\{.*(?:\}|$)|\[(?![A-Z_]+\]).*(?:\]|$)|(?<==)\(.*?(?:\)|$)|(?<![\w.+-])[\w.+-]+@[\w-]+\.[\w.-]+|(?<=\w)\?\S+=\S*|\b\d{6,}\b/g;
 
 /** @param {string} text */
 export function redact(text) {
@@ -36,6 +40,17 @@ export function clean(text, limit = 200) {
   const safe = redact(String(text).slice(0, 2 * limit + 4000));
   const line = [...printable(safe.replace(SPACES, " ")).trim()];
   return line.length <= limit ? line.join("") : `${line.slice(0, limit - 1).join("")}…`;
+}
+
+/**
+ * A job's error without what looks like the job's data. The twin of `_without_data` in errors.py.
+ * @param {string} text
+ */
+export function withoutData(text) {
+  const line = redact(text.trim().split("\n")[0].slice(0, 1000));
+  const quoted = (/** @type {string} */ all, /** @type {string} */ mark, /** @type {string} */ inside) =>
+    inside.length < 3 ? all : `${mark}…${mark}`;
+  return (QUOTES_CODE.test(line) ? line : line.replace(QUOTED, quoted)).replace(PATH_OF_URL, "$1…").replace(DATA, "…");
 }
 
 /** @param {unknown} error */

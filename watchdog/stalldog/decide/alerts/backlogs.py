@@ -8,6 +8,7 @@ from ...text import listed, span
 from ..verdicts.job_limits import is_of
 from ..verdicts.paces import job_text
 from ..verdicts.rules import Diagnosis
+from ..verdicts.tracks import Verdict
 from ..verdicts.wait_lists import Waiting, serves
 from .incidents import Concern, Incident, Situation
 from .lines import Line, line_of_job
@@ -84,6 +85,7 @@ def _paused(waiting: Waiting, still: bool) -> list[str]:
     return [
         _with_reason(reader, consumer)
         for reader, consumer in waiting.consumers()
+        if reader.finding.verdict is not Verdict.DRAINING
         if waiting.wait_list.paused
         or (consumer.paused and not (consumer.paused_reason or "").startswith(at_work))
     ]

@@ -17,6 +17,7 @@ from ..healing.wave import Wave
 from ..verdicts.crashes import Crash
 from ..verdicts.outages import Outage
 from ..verdicts.presence import Presence
+from ..verdicts.recycled import Failures
 from ..verdicts.tracks import Finding, Streak, Track, extend
 from ..verdicts.wait_lists import Stillness, Waiting
 
@@ -82,6 +83,7 @@ class Situation(Admission, frozen=True, kw_only=True):
     stillness: Mapping[str, Stillness]
     crashes: Sequence[Crash]
     presence: Mapping[str, Presence]
+    failures: Mapping[str, Failures]
 
     def keep(self, key: str) -> Iterator[Incident]:
         if key in self.open:

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 import msgspec
 
+from stalldog_agent.contract import Task
+
 from ...text import span
 from ..facts import Limits
-from ..verdicts.failures import fails_every_job, failure_text
+from ..verdicts.failures import FAILURES_IN_A_ROW, fails_every_job, failure_text
 from ..verdicts.job_limits import is_of, stated_limit_s
 from ..verdicts.paces import UNKNOWN_TASK_WAITS, StuckJob, limit_setting, suggested_limit_s
 from ..verdicts.rules import Diagnosis, work_waiting
@@ -33,7 +35,7 @@ def stuck_jobs(situation: Situation) -> Iterator[Incident | Concern]:
         excused = (
             case.clock_s <= case.timings.stall_after_s or case.calm_for_s < limits.stuck_after_s
         )
-        if not case.stuck or excused or table_locked or diagnosis.track.ailment:
+        if not case.stuck or excused or table_locked or _has_a_fault(situation, key):
             continue
         if f"all_stuck:{key}" not in situation.open:
             incident = _stuck(situation, diagnosis, limits)
@@ -108,37 +110,69 @@ def _how_to_heal(stuck: StuckJob, limits: Limits) -> tuple[str, str | None]:
     return f"It is left alone, {why}. To have such a job healed, {fix}", setting
 
 
-def failing_jobs(situation: Situation) -> Iterator[Incident | Concern]:
+def failing_jobs(situation: Situation) -> Iterator[Incident]:
     """With no sibling that does better, the jobs may be what is wrong."""
     for key, diagnosis in situation.diagnoses.items():
         case, replica = diagnosis.case, diagnosis.replica
         failure = fails_every_job(case.health) if case.health and not replica.ignored else None
         if not (failure or _is_unseen(diagnosis)):
             continue
-        yield from situation.keep(f"failing:{key}")
-        yield from situation.keep(f"still_failing:{key}")
-        if not (failure and case.health) or diagnosis.track.ailment:
+        yield from _keep_failing(situation, key)
+        if not (failure and case.health) or _has_a_fault(situation, key):
             continue
-        (consumer, task), limits = failure, situation.limits.of(replica.service)
-        failed_age_s = task.failed_age_s or 0
-        failing_s = min(consumer.failing_s or 0, case.calm_for_s)
+        (_, failing_s, task), limits = failure, situation.limits.of(replica.service)
+        failing_s, failed_age_s = min(failing_s, case.calm_for_s), task.failed_age_s or 0
         held = diagnosis.finding.verdict is Verdict.HELD
         if held or failing_s < max(failed_age_s, _BURST_STALLS * limits.timings.stall_after_s):
             continue
-        long_s = _LONG_FAILURE * limits.stuck_after_s
         ages_s = (it.finished_age_s for it in case.health.local.tasks)
-        long = failing_s - failed_age_s >= long_s
-        long = long and all(age_s is None or age_s >= long_s for age_s in ages_s)
-        yield Incident(
-            key=f"{'still_failing' if long else 'failing'}:{key}",
-            kind="replica_failing",
-            severity="critical" if long else "warning",
-            service=replica.service,
-            replica=replica.name,
-            reason="jobs_failing",
-            text=f"{replica.name} of {replica.service} fails every job: "
-            f"{failure_text(consumer, task)}. It is left alone, since no other replica has been "
-            "seen to finish such jobs meanwhile.",
-            evidence={"queue": consumer.queue, "task": task.name, "error": task.error},
-            all_clear=f"{replica.name} of {replica.service} no longer fails every job",
-        )
+        unfinished_s = min([failing_s - failed_age_s, *(it for it in ages_s if it is not None)])
+        yield _failing(key, replica.service, replica.name, failure, unfinished_s, limits)
+
+
+def failing_in_turn(situation: Situation) -> Iterator[Incident]:
+    for it in situation.failures.values():
+        limits, count = situation.limits.of(it.service), it.earlier + it.own
+        if not it.earlier or count < FAILURES_IN_A_ROW:
+            continue
+        yield from _keep_failing(situation, it.key)
+        lasted_s = it.last_at - it.since
+        burst = lasted_s < _BURST_STALLS * limits.timings.stall_after_s
+        if not (burst or _has_a_fault(situation, it.key)):
+            yield _failing(
+                it.key, it.service, it.name, (count, lasted_s, it.task), lasted_s, limits
+            )
+
+
+def _has_a_fault(situation: Situation, key: str) -> bool:
+    """Its own alert then says more, or is about to."""
+    track = situation.tracks.get(key)
+    return track is not None and bool(track.ailment or track.faulty)
+
+
+def _keep_failing(situation: Situation, key: str) -> Iterator[Incident]:
+    yield from situation.keep(f"failing:{key}")
+    yield from situation.keep(f"still_failing:{key}")
+
+
+def _failing(
+    key: str,
+    service: str,
+    name: str,
+    failure: tuple[int, float, Task],
+    unfinished_s: float,
+    limits: Limits,
+) -> Incident:
+    long, task = unfinished_s >= _LONG_FAILURE * limits.stuck_after_s, failure[2]
+    return Incident(
+        key=f"{'still_failing' if long else 'failing'}:{key}",
+        kind="replica_failing",
+        severity="critical" if long else "warning",
+        service=service,
+        replica=name,
+        reason="jobs_failing",
+        text=f"{name} of {service} fails every job: {failure_text(*failure)}. It is left alone, "
+        "since nothing proves that another replica does better with such jobs.",
+        evidence={"queue": task.queue, "task": task.name, "error": task.error},
+        all_clear=f"{name} of {service} no longer fails every job",
+    )

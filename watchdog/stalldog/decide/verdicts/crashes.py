@@ -158,9 +158,14 @@ def follow_crashes(
     def is_own(crash: Crash) -> bool:
         """Many apps end themselves while their database or broker is down."""
         diagnosis = diagnoses.get(crash.life.key)
-        settle_s = limits.of(crash.life.service).timings.settle_s
+        timings = limits.of(crash.life.service).timings
         its = diagnosis.case.outages if diagnosis else outages
-        return not any(outage.holds(now, settle_s) for outage in its.values())
+        return not any(
+            outage.holds(now, timings.settle_s)
+            for name, outage in its.items()
+            # Where replicas disagree, each absence of this one is an outage by the others' word.
+            if name in seen.readings or outage.failed_checks >= timings.failures
+        )
 
     return tuple(filter(counts, [*before, *filter(is_own, ends)]))[-_MOST_KEPT:]
 

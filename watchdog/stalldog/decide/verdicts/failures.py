@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
-from stalldog_agent.contract import Consumer, Health, Task
+from stalldog_agent.contract import Health, Task
 from stalldog_agent.text import clean
 
 from ...text import span
@@ -75,22 +75,22 @@ def proven_failure(health: Health, turns: Mapping[str, Turns], least_s: float) -
     return None
 
 
-def fails_every_job(health: Health) -> tuple[Consumer, Task] | None:
-    """Such a consumer, and the task that failed last."""
+def fails_every_job(health: Health) -> tuple[int, float, Task] | None:
+    """Of such a consumer: how many in a row, for how long, and the task that failed last."""
     for consumer in health.local.consumers:
         if consumer.failed_in_a_row >= FAILURES_IN_A_ROW:
             queue = clean(consumer.queue, 100)
             own = (task for task in health.local.tasks if task.queue == queue and task.error)
             if task := min(own, key=lambda task: task.failed_age_s or 0, default=None):
-                return consumer, task
+                return consumer.failed_in_a_row, consumer.failing_s or 0, task
     return None
 
 
-def failure_text(consumer: Consumer, task: Task) -> str:
+def failure_text(count: int, failing_s: float, task: Task) -> str:
     name = f" ({task.name})" if task.name else ""
     return (
-        f"its last {consumer.failed_in_a_row} jobs of {consumer.queue} have all failed in "
-        f"{span(consumer.failing_s or 0)}; the last error{name} was {task.error}"
+        f"its last {count} jobs of {task.queue} have all failed in "
+        f"{span(failing_s)}; the last error{name} was {task.error}"
     )
 
 

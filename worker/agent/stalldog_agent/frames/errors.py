@@ -18,6 +18,7 @@ _LONGEST_TEXT = 200
 _MOST_READ = 1000
 _SHORTEST_VALUE = 3
 """A shorter one gives nothing away, and would be found in any sentence."""
+_SPACES_IN_A_SENTENCE = 2
 _MOST_OBJECTS = 300
 _MOST_ITEMS = 50
 _MOST_FRAMES = 100
@@ -70,6 +71,8 @@ def _without_data(text: str, kind: str, constants: Sequence[str]) -> str:
 
 def _without_values(text: str, roots: list[object]) -> str:
     found = {it for it in _values(roots) if len(it) >= _SHORTEST_VALUE and it in text}
+    if text.count(" ") >= _SPACES_IN_A_SENTENCE:
+        found.discard(text)  # A variable may hold the very sentence that was made to be raised.
     for value in sorted(found, key=len, reverse=True):
         text = _hide(value, text)
     return text

@@ -11,7 +11,9 @@ from ..stacks import Frame
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/]+)")
-_NEVER_OWN = re.compile(r"^<|/stalldog_(agent|worker)/|/bin/[^/.]+$|\.(pyx|pxd|c)$")
+_NEVER_OWN = re.compile(
+    r"^<|/stalldog_(agent|worker)/|/sitecustomize\.py$|/bin/[^/.]+$|\.(pyx|pxd|c)$"
+)
 _CALLS_HANDLERS = re.compile(
     r"/(celery/app/(trace|task|autoretry|base)|rq/job|dramatiq/(actor|generic|asyncio)"
     r"|bullmq/worker|stalldog_worker/jobs/attempt)\.py$"

@@ -1,6 +1,6 @@
 // The outcomes that the app's threads have reported, as the contract has them.
 import { rounded } from "../clock.js";
-import { clean } from "../text.js";
+import { clean, withoutData } from "../text.js";
 
 /**
  * The latest first.
@@ -24,7 +24,7 @@ export function latestTasks(meters, most) {
       finished_age_s: ageOf(task.finishedAtS),
       failed_age_s: ageOf(task.failedAtS),
       failing_s: task.failedInARow ? ageOf(task.failingSinceS) : null,
-      error: task.failedInARow ? clean(task.error) : null,
+      error: task.failedInARow ? clean(withoutData(task.error)) : null,
       longest_s: longestS < 0 ? null : rounded(longestS),
     };
   });
