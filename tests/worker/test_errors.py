@@ -43,7 +43,7 @@ def text_of(statement):
             "FileNotFoundError: [Errno 2] No such file or directory: '…'",
         ),
         ("raise ValueError(name)", "ValueError: …"),
-        ("why = f'no pool for {name}'; raise OSError(why)", "OSError: no pool for …"),
+        ("why = f'no room for {name}'; raise OSError(why)", "OSError: no room for …"),
         ('raise ValueError(f"can\'t bill {name} today")', "ValueError: can't bill … today"),
         ("raise ValueError(f\"wrong pin {order.lines[0]['pin']}\")", "ValueError: wrong pin …"),
         ("raise ValueError(f'bad {json.dumps(order.lines)}')", "ValueError: bad …"),
