@@ -159,6 +159,30 @@ def test_the_helper_gets_the_stacks_of_a_process_whose_gil_is_held(stack, app):
     comes_to([(None, stopped)], lambda: loops_of(worker))
 
 
+def test_threads_that_take_turns_with_the_gil_are_not_taken_for_a_hold(stack, app):
+    """Their frames change all the time, so `faulthandler` would crash the process."""
+    worker = app("""
+    import os, sys, threading, time
+    from stalldog_agent.loop import watch
+
+    def spin():
+        while not os.path.exists("go"):
+            time.sleep(0.1)
+        sys.setswitchinterval(0.02)
+        while True:
+            pass
+
+    watch("store", fetch_every=None).fetched()
+    for _ in range(60):
+        threading.Thread(target=spin).start()
+    """)
+    eventually(lambda: any(it["count"] == 60 for it in stacks_of(worker)))
+    (stack.folder / "go").touch()
+    for _ in range(2):
+        assert "while the GIL is held" not in json.dumps(stacks_of(worker))
+    assert worker.alive
+
+
 POOL = """
     import billiard, ctypes, glob, os, time
     from stalldog_agent.loop import watch

@@ -1,8 +1,8 @@
 """Asks another process of ours for its stacks: a pool's child, or the app from its helper.
 
-A thread there answers on a socket. If a C call holds the GIL, that thread is sent a signal, and
-`faulthandler` writes the stacks to a file with no need of the GIL. No thread of the app's ever gets
-the signal, since it would cut short a sleep or a poll in a C library.
+A thread there answers on a socket. If a C call holds the GIL, the process is sent a signal, and
+`faulthandler` writes the stacks to a file with no need of the GIL. It takes no lock, and crashes
+the process if a frame changes under it. So it is asked only on proof that no Python code runs.
 """
 
 from __future__ import annotations
@@ -29,10 +29,13 @@ DUMP_HEAD = b"stalldog stacks\n"
 THREAD_NAME = "stalldog:"
 """And then the number of the file that `faulthandler` writes to."""
 
-_HELD_AFTER_S = 0.4
-_TRIES_FOR_THE_GIL = 10
+_HELD_AFTER_S = 1.2
+_TRIES_FOR_THE_GIL = 30
 """A thread that waits for the GIL wakes every 5 ms. One that gets no CPU time does not."""
+_A_TURN_NS = 2_000_000
+"""Less than one turn with the GIL takes."""
 _DUMP_S = 0.5
+_SLEEPS = "voluntary_ctxt_switches"
 _THREAD = re.compile(r"(?:Current thread|Thread) (0x[0-9a-f]+)")
 _FRAME = re.compile(r'  File "(.*)", line (\d+|\?+) in (.*)')
 
@@ -52,7 +55,7 @@ class Question:
         self._socket: _socket.socket | None = None
         self._content = b""
         self._thread, self._file = self._find_thread()
-        self._wakes = self._count_wakes()
+        self._used = self._usage()
         if not self.is_stopped:
             self._connect(address(family, pid))
         self._asked_at = time.monotonic()
@@ -93,6 +96,9 @@ class Question:
             self._content += more
         return False
 
+    def _has_answered(self) -> bool:
+        return self._receive(0) or bool(self._content)
+
     def _find_thread(self) -> tuple[int, str]:
         """A process that has begun another program has lost that thread."""
         for thread in self.kernel.threads():
@@ -101,39 +107,59 @@ class Question:
                 return thread, f"/proc/{self.pid}/fd/{name.removeprefix(THREAD_NAME)}"
         return 0, ""
 
-    def _count_wakes(self) -> int:
-        return int(self.kernel.status(self._thread).get("voluntary_ctxt_switches", 0))
+    def _usage(self) -> dict[int, tuple[int, int]]:
+        """Of each thread: its time on the CPU, and how often it has gone to sleep."""
+        return {
+            it: (self.kernel.used_ns(it), int(self.kernel.status(it).get(_SLEEPS, 0)))
+            for it in self.kernel.threads()
+        }
 
-    def _has_signal_in(self, *sets: str) -> bool:
-        status = self.kernel.status(self._thread)
+    def _safe_thread(self) -> int | None:
+        """The one to signal. None if ours may only be losing the GIL to threads that take turns."""
+        used = {
+            it: (ns - before_ns, sleeps - before_sleeps)
+            for it, (ns, sleeps) in self._usage().items()
+            for before_ns, before_sleeps in [self._used.get(it, (0, 0))]
+        }
+        waiting_ns, tries = used.pop(self._thread, (0, 0))
+        busy = [it for it, (ns, _) in used.items() if ns > 2 * waiting_ns + _A_TURN_NS]
+        if tries < _TRIES_FOR_THE_GIL or not waiting_ns or len(busy) > 1:
+            return None
+        if not busy:
+            return self._thread  # The holder sleeps, and a signal would cut that short.
+        # While the holder itself writes the stacks, its call cannot end.
+        return busy[0] if used[busy[0]][1] < tries / 10 else None
+
+    def _has_signal_in(self, thread: int, *sets: str) -> bool:
+        status = self.kernel.status(thread)
         return any(int(status.get(name, "0"), 16) >> (DUMP_SIGNAL - 1) & 1 for name in sets)
 
     def _dump(self) -> str:
-        # `faulthandler` takes no lock, so it may read only frames that stand still.
-        if self._content or self._count_wakes() - self._wakes < _TRIES_FOR_THE_GIL:
+        if self._content or not (thread := self._safe_thread()) or self._has_answered():
             return ""
         with contextlib.suppress(OSError):
             facts = os.stat(self._file)  # The app may have given that number to a file of its own.
             if stat.S_ISREG(facts.st_mode) and not facts.st_nlink:
                 file = posix.open(self._file, os.O_RDWR)
                 try:
-                    return self._dump_to(file)
+                    return self._dump_to(file, thread)
                 finally:
                     posix.close(file)
         return ""
 
-    def _dump_to(self, file: int) -> str:
+    def _dump_to(self, file: int, thread: int) -> str:
         if posix.pread(file, len(DUMP_HEAD), 0) != DUMP_HEAD:
             return ""
-        if not self._has_signal_in("SigCgt") or self._has_signal_in("SigBlk", "ShdPnd"):
+        caught = self._has_signal_in(thread, "SigCgt")
+        if not caught or self._has_signal_in(thread, "SigBlk", "ShdPnd"):
             return ""
         posix.ftruncate(file, len(DUMP_HEAD))
-        posix.kill(self._thread, DUMP_SIGNAL)  # Linux wakes the thread that is named, and no other.
+        posix.kill(thread, DUMP_SIGNAL)  # Linux wakes the thread that is named, and no other.
         until = time.monotonic() + _DUMP_S
         while time.monotonic() < until:
             threads.sleep(0.005)
             begun = posix.fstat(file).st_size > len(DUMP_HEAD)
-            if begun and not self._has_signal_in("SigBlk"):  # It is blocked within its handler.
+            if begun and not self._has_signal_in(thread, "SigBlk"):  # As it is within its handler.
                 break
         return posix.pread(file, 1 << 22, len(DUMP_HEAD)).decode("unicode_escape", "replace")
 

@@ -83,6 +83,9 @@ class Kernel:
         lines = read(f"{self._root}/task/{thread}/status").splitlines()
         return {name: it.strip() for name, _, it in (line.partition(":") for line in lines)}
 
+    def used_ns(self, thread: int) -> int:
+        return int(read(f"{self._root}/task/{thread}/schedstat").partition(" ")[0] or 0)
+
     def waits_on(self, thread: int) -> str | None:
         """`LOCK` is also the answer for one that only waits its turn for the GIL."""
         words = read(f"{self._root}/task/{thread}/syscall").split()

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from .. import threads
 from ..frames import own_code
 from ..frames.asking import Question
-from ..frames.kernel import CPU, LOCK, STOPPED, read
+from ..frames.kernel import CPU, LOCK, STOPPED, Kernel
 from ..frames.listing import encode, listed, marked
 from ..frames.waits import named_wait
 from ..stacks import Frame, JobName, Stack, Stacks
@@ -44,7 +44,7 @@ def _while_gil_is_held(
 ) -> list[Stack]:
     bare = [Stack(f"thread {ident:#x}", tuple(it)) for ident, it in frames.items()]
     stacks = dict(zip(frames, marked(bare)))
-    busy = _busy_threads(question.pid, question.kernel.threads)
+    busy = _busy_threads(question.kernel)
     unknown = busy - set(native.values())  # It began after the last report.
 
     def likelihood(ident: int) -> tuple[bool, ...]:
@@ -76,10 +76,7 @@ def _while_gil_is_held(
     return found
 
 
-def _busy_threads(pid: int, all_threads: Callable[[], list[int]]) -> set[int]:
-    def used_ns(thread: int) -> int:
-        return int(read(f"/proc/{pid}/task/{thread}/schedstat").partition(" ")[0] or 0)
-
-    before = {thread: used_ns(thread) for thread in all_threads()}
+def _busy_threads(kernel: Kernel) -> set[int]:
+    before = {thread: kernel.used_ns(thread) for thread in kernel.threads()}
     threads.sleep(_SAMPLE_S)
-    return {thread for thread, ns in before.items() if used_ns(thread) - ns > _BUSY_NS}
+    return {thread for thread, ns in before.items() if kernel.used_ns(thread) - ns > _BUSY_NS}
