@@ -21,13 +21,13 @@ def stay_well(*workers):
 
 def ends_are_counted(worker):
     worker.send("raises", row="alice")
-    for name in ("autoretries", "polls", "ignores", "absent"):
+    for name in ("autoretries", "catches", "polls", "ignores", "absent"):
         worker.send(name)
     worker.send(options={"expires": -1})
     with worker.app.producer_or_acquire() as producer:
         garbled = {"headers": {"task": "long", "id": "1"}, "content_type": "application/json"}
         producer.publish("{", routing_key=worker.queue, **garbled)
-    eventually(lambda: worker.consumer["failed_in_a_row"] == 4)
+    eventually(lambda: worker.consumer["failed_in_a_row"] == 5)
     worker.send()
     eventually(lambda: "work" in worker.outcomes)
 
@@ -38,6 +38,7 @@ def ends_are_counted(worker):
         "work": (1, 0, None),
         "raises": (0, 1, "ValueError: no row for …"),
         "autoretries": (0, 1, "TimeoutError: no answer"),
+        "catches": (0, 1, "OSError: too many open files"),
     }
     eventually(lambda: worker.consumer["in_flight"] == worker.consumer["unstarted"] == 0)
     assert worker.consumer["failed_in_a_row"] == 0

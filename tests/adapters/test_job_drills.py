@@ -92,6 +92,20 @@ def test_drill_38_a_job_that_is_taken_and_never_starts_is_a_stall(stack):
     eventually(lambda: not is_running(horse))
 
 
+def test_drill_38_dead_worker_threads_are_named(stack):
+    threads_die = """
+    class Dies(dramatiq.Middleware):
+        def after_worker_thread_boot(self, broker, thread):
+            raise SystemExit
+
+    broker.add_middleware(Dies())
+    """
+    app = Scripted(stack, "dramatiq", set_up=threads_die, WATCHDOG_START_GRACE="3s").start()
+    app.send()
+    app.ends_for("job_not_started")
+    assert "waiting on its worker threads, of which 2 died" in app.worker.log
+
+
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_drill_39_a_replica_that_fails_every_job_is_healed_once_a_sibling_does_not(stack, library):
     bad, good = (Scripted(stack, library, it, queue="q", version="3.9") for it in ("bad", "good"))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stalldog_agent.local_fault import local_fault
+from stalldog_agent.local_fault import job_timeout_s, local_fault
 from stalldog_agent.monitor.meter import Meter
 
 STALL_AFTER_S = 10
@@ -63,3 +63,24 @@ def test_one_task_that_goes_on_failing_keeps_a_grant_for_failures_good():
         assert outcomes.still_failing == (id == "3")
     outcomes.finished("save", 0.1)
     assert not outcomes.still_failing
+
+
+def test_jobs_that_fail_in_turn_at_each_retry_count_once_each():
+    outcomes = Loop().meter.outcomes
+    for id in "ababab":
+        outcomes.failed("save", id, "OSError")
+    assert outcomes.failed_in_a_row == 2
+
+
+@pytest.mark.parametrize(
+    ("queue", "limits", "limit_s"),
+    [
+        ("mail,reports", {"*": 5, "reports": 7200}, 7200),
+        ("mail,reports", {"*": 600, "reports": 5}, 600),
+        ("mail,reports", {"reports": 5}, None),
+        ("mail,reports", {"reports": 7200, "save": 5}, 5),
+        ("mail,rep…", {"*": 5, "reports": 7200}, 7200),
+    ],
+)
+def test_a_consumer_of_several_queues_gets_the_longest_of_their_limits(queue, limits, limit_s):
+    assert job_timeout_s(limits, queue, "save") == limit_s

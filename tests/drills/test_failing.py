@@ -41,7 +41,8 @@ def test_drill_39_one_heal_beside_a_sound_sibling_and_otherwise_only_an_alert(st
         text = alert(stack, "replica_failing", replica=name)["text"]
         assert ERROR in text
         assert "It is left alone" in text
-    assert [it["name"] for it in watchdog.heals] == ["pair-1"]
+    under_load(lambda: stack.inbox.find("firing", "heal_failed"))
+    assert [(it["name"], it["outcome"]) for it in watchdog.heals] == [("pair-1", "failed")]
     assert all(it.alive for it in workers.values())
     assert CARD not in json.dumps([stack.inbox.alerts, again.health])
 

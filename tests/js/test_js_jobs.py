@@ -241,6 +241,9 @@ def test_only_an_orderly_end_says_goodbye_and_a_farewell_says_if_it_is_a_crash(s
         "exits-0": plain(stack, "bull4", None, "bun", "exits-0", WATCHDOG_URL=url),
         "exits-1": plain(stack, "bull4", None, "bun", "exits-1", WATCHDOG_URL=url),
         "crashes": plain(stack, "bull4", None, "bun", "crashes", WATCHDOG_URL=url, **rescue),
+        "caught": plain(
+            stack, "bull4", name="caught", WATCHDOG_URL=url, FLAGS="hasty stops-itself"
+        ),
         "stopped": loop_replica(stack, WATCHDOG_URL=url, REDIS_URL=stack.redis_server.url),
     }
     eventually(lambda: len({it["boot_id"][0] for it in asked}) == len(apps))
@@ -249,8 +252,9 @@ def test_only_an_orderly_end_says_goodbye_and_a_farewell_says_if_it_is_a_crash(s
     apps["exits-0"].order("exit", code=0)
     apps["exits-1"].order("exit", code=1)
     apps["crashes"].order("crash")
+    apps["caught"].order("crash")
     apps["stopped"].signal(signal.SIGTERM)
-    assert [app.wait() for app in apps.values()] == [0, 1, 1, 0]
+    assert [app.wait() for app in apps.values()] == [0, 1, 1, 0, 0]
 
     eventually(lambda: len(said_goodbye()) >= 2)
     assert said_goodbye() == {"exits-0", "stopped"}

@@ -110,6 +110,7 @@ function serve(library) {
   if (env.SLOW_START_S) setTimeout(() => handlers.compute({ s: Number(env.SLOW_START_S) }));
 
   if (flags.has("hasty")) process.on("SIGTERM", () => (note("shutdown"), process.exit(0)));
+  if (flags.has("stops-itself")) process.on("uncaughtException", () => process.kill(process.pid, "SIGTERM"));
   if (flags.has("reraises")) process.once("SIGTERM", () => process.kill(process.pid, "SIGTERM"));
   if (!env.APP_PORT) return;
   createServer(async (request, response) => {

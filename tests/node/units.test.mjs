@@ -200,3 +200,9 @@ test("a job's error keeps its wording, and loses the job's data", () => {
     assert.equal(withoutData(text), shown);
   }
 });
+
+test("jobs that fail in turn at each retry count once each", () => {
+  const outcomes = new Outcomes(() => 0);
+  for (const id of "ababab") outcomes.failed("save", id, "no");
+  assert.equal(outcomes.news().failedInARow, 2);
+});

@@ -109,3 +109,12 @@ def test_min_replicas(least, left, reasons):
     watch.fleet = watch.fleet[:left]
     watch.run(600)
     assert [it.reason for it in watch.fired] == reasons
+
+
+@pytest.mark.parametrize(("code", "severity"), [(0, "warning"), (1, "critical")])
+def test_processes_that_end_before_any_has_answered(code, severity):
+    (replica,) = fleet(1)
+    replica.exit(float("inf"))
+    watch = Watch(replica)
+    watch.run(600, lambda: replica.exit(float("inf"), code))
+    assert told(watch) == [("crash_loop", severity)]

@@ -93,6 +93,14 @@ def polls(self):
     raise self.retry(countdown=3000)
 
 
+@app.task(name="catches", bind=True)
+def catches(self):
+    try:
+        raise OSError("too many open files")
+    except OSError:
+        raise self.retry(countdown=3000)  # noqa: B904
+
+
 @app.task(name="ignores")
 def ignores():
     raise exceptions.Ignore

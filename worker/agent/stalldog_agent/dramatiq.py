@@ -202,9 +202,9 @@ class _DramatiqWorker(Watched):
             if not message.failed:  # Or middleware has turned it away.
                 self.meter.outcomes.finished(job.name, time.monotonic() - job.started_at)
         elif isinstance(error, dramatiq.Retry):
-            if message.failed:  # It has no retry left.
-                cause = error.__cause__ or error.__context__ or error
-                self.meter.outcomes.failed(job.name, job.id, cause)
+            cause = error.__cause__ or error.__context__
+            if cause or message.failed:  # It was raised for an error, or has no retry left.
+                self.meter.outcomes.failed(job.name, job.id, cause or error)
         elif not (isinstance(error, _PUT_OFF) or self._is_expected(message, error)):
             self.meter.outcomes.failed(job.name, job.id, error)
 
@@ -289,8 +289,11 @@ class _DramatiqWorker(Watched):
         queues = sorted(self._fetchers.copy(), key=lambda it: self._heard_at.get(it, -math.inf))
         fetchers = [self._fetchers[it] for it in queues]
         green = threads.are_green()
-        starters = self._job_runners.copy() if green else {it.ident for it in self.worker.workers}
-        free = starters - {job.runner for job in self._jobs.copy().values()}
+        alive = [it.ident for it in self.worker.workers if green or it.is_alive()]
+        starters = self._job_runners.copy() if green else {*alive}
+        free = [*starters - {job.runner for job in self._jobs.copy().values()}]
+        if dead := len(self.worker.workers) - len(alive):
+            free.insert(0, f"its worker threads, of which {dead} died")
         return [*free, *fetchers] if self._startable else [*fetchers, *free]
 
     def drain(self) -> None:

@@ -64,8 +64,15 @@ def local_fault(
 
 
 def job_timeout_s(limits: Mapping[str, float], queue: str, name: str) -> float | None:
-    """By the setting `job_timeout`: the task's, or else its queue's, or else that under `*`."""
-    return limits.get(name) or limits.get(queue) or limits.get("*")
+    """By the setting `job_timeout`: the task's, or else its queue's, or else that under `*`.
+
+    A consumer of several queues does not say which one a job came from, so it gets their longest.
+    """
+    if limit_s := limits.get(name) or limits.get(queue):
+        return limit_s
+    each_s = [limits.get(part) or limits.get("*") or math.inf for part in queue.split(",")]
+    longest_s = max(*each_s, *limits.values() if queue.endswith("…") else [0])  # It is cut short.
+    return longest_s if longest_s < math.inf else None
 
 
 def excess_silence_s(consumer: Consumer, clock_s: float = math.inf) -> float:

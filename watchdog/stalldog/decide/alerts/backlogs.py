@@ -81,11 +81,11 @@ def _is_told(situation: Situation, name: str, waiting: Waiting) -> bool:
 
 def _paused(waiting: Waiting, still: bool) -> list[str]:
     """One that rests between its jobs, or for their sake, is at work."""
-    at_work = ("job_", "running_alone", "starting", *(() if still else _THROTTLED))
+    at_work = ("job_", "event_loop", "running_alone", "starting", *(() if still else _THROTTLED))
     return [
         _with_reason(reader, consumer)
         for reader, consumer in waiting.consumers()
-        if reader.finding.verdict is not Verdict.DRAINING
+        if not (reader.doubtful or reader.finding.verdict is Verdict.DRAINING)
         if waiting.wait_list.paused
         or (consumer.paused and not (consumer.paused_reason or "").startswith(at_work))
     ]
@@ -105,7 +105,8 @@ def _backlog(situation: Situation, name: str, waiting: Waiting, still_s: float |
         and (consumer.fetch_silence_s is None or (still_s and not oldest))
     ]
     about, line, stacks_of = None, Line(), None
-    advice = "A long wait list alone restarts nobody; the service may need more replicas."
+    advice = "A long wait list alone restarts nobody"
+    advice += "." if still_s else "; the service may need more replicas."
     if paused:
         about = paused[0].rpartition(" (")[0]
         advice = "The queue is paused, for" if wait_list.paused else "Paused:"

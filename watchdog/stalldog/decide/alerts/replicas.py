@@ -4,13 +4,14 @@ import shlex
 from collections.abc import Iterator
 
 import msgspec
+from msgspec.structs import replace
 
 from stalldog_agent.text import clean
 from stalldog_agent.values import Mode
 
 from ...text import listed
 from ..healing.govern import choose_method
-from ..healing.heals import Method
+from ..healing.heals import Method, Outcome
 from ..healing.news import cut_evidence, cut_text
 from ..verdicts.rules import Diagnosis
 from ..verdicts.tracks import Verdict
@@ -19,6 +20,7 @@ from .lines import Line, line_of_fault
 
 _NAMES_LISTED = 20
 _BRIEF_REFUSALS = ("waiting_turn", "backing_off")
+_LASTING_REFUSALS = ("cannot_exit", "cannot_restart", "failing_once", "isolated_once")
 
 
 def replica_faults(situation: Situation) -> Iterator[Incident]:
@@ -87,6 +89,12 @@ def _response(situation: Situation, key: str) -> str:
 
 def heal_problems(situation: Situation) -> Iterator[Incident]:
     troubled = {heal.key: heal for heal in situation.heals if heal.problem}
+    for heal in situation.heals:
+        # The replica's own alert said that it would be healed, so that one is only a warning.
+        refusal = situation.refusals.get(heal.key)
+        if heal.outcome is Outcome.FAILED and refusal and refusal.reason in _LASTING_REFUSALS:
+            problem = f"it did not help, and the replica is now left alone: {refusal.text}."
+            troubled.setdefault(heal.key, replace(heal, problem=problem))
     for key, heal in troubled.items():
         track = situation.tracks.get(key)
         if track is None or track.ailing_since is None or heal.started_at < track.ailing_since:

@@ -37,7 +37,8 @@ def crash_loops(situation: Situation) -> Iterator[Incident | Concern]:
         ended = ended and not any(_may_start_again(each) for each in known)
         if (recent or down) and not ended:
             yield from situation.keep(f"crash_loop:{service}")
-            if recent and len(chain) >= IN_A_LOOP:
+            yield from situation.keep(f"exit_loop:{service}")
+            if recent and len(chain) >= IN_A_LOOP and f"crash_loop:{service}" not in situation.open:
                 incident = _crash_loop(situation, service, chain)
                 logs_of = chain[-1].life.key if chain[-1].life.incarnation else None
                 yield Concern(incident, checks=timings.failures, logs_of=logs_of)
@@ -57,10 +58,12 @@ def _crash_loop(situation: Situation, service: str, chain: Sequence[Crash]) -> I
     logs = (situation.seen.logs.get(last.life.key) or "")[-_LOG_KEPT:]
     lines = _DOCKERS_TIME.sub("", logs).splitlines()
     said = next(filter(_ERROR_LINE.search, reversed(lines)), None)
+    # It may have nothing to do, as `rq worker --burst` has on an empty queue.
+    content = all(crash.exit_code == 0 for crash in chain[-IN_A_LOOP:])
     return Incident(
-        key=f"crash_loop:{service}",
+        key=f"{'exit_loop' if content else 'crash_loop'}:{service}",
         kind="crash_loop",
-        severity="critical",
+        severity="warning" if content else "critical",
         service=service,
         replica=last.life.name,
         reason="crash_loop" if last.life.boot_id else "crash_at_start",

@@ -15,7 +15,7 @@ from ...text import span
 from ..facts import task_key
 
 FAILURES_IN_A_ROW = 10
-_OF_ONE_TASK = 3
+OF_ONE_TASK = 3
 _FINISHED_IN_A_ROW = 3
 _TURNS = 2
 
@@ -97,7 +97,7 @@ def failure_text(count: int, failing_s: float, task: Task) -> str:
 def _failing_tasks(health: Health) -> Iterator[Task]:
     for task in health.local.tasks:
         if task.failed_in_a_row >= FAILURES_IN_A_ROW or (
-            task.failed_in_a_row >= _OF_ONE_TASK and fails_every_job(health)
+            task.failed_in_a_row >= OF_ONE_TASK and fails_every_job(health)
         ):
             yield task
 

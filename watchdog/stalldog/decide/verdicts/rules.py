@@ -15,7 +15,7 @@ from stalldog_agent.local_fault import Timings, excess_silence_s, local_fault
 
 from ...text import span
 from ..facts import LONG_AGO, EngineCheck, Reading, Replica, Sample, Trouble
-from .failures import fails_every_job, failure_text, proven_failure
+from .failures import OF_ONE_TASK, fails_every_job, failure_text, proven_failure
 from .outages import Outage
 from .paces import StuckJob
 from .tracks import FAULTS, Finding, Streak, Track, Verdict, extend, holds_gil
@@ -376,7 +376,10 @@ def _is_well(case: Case) -> bool:
         return case.replica.check.status == "healthy"
     track, half_s = case.track, case.timings.stall_after_s / 2
     was_failing = track.ailment and track.ailment.verdict is Verdict.FAILING
-    if was_failing and any(turns.finisher for turns in track.turns.values()):
+    if was_failing and (
+        any(turns.finisher for turns in track.turns.values())
+        or any(consumer.failed_in_a_row >= OF_ONE_TASK for consumer in case.consumers)
+    ):
         return False
     return not any(map(case.needs, track.down_since)) and all(
         consumer.running

@@ -25,16 +25,16 @@ def note_result(outcomes: Outcomes, request: Any, result: Any) -> None:
     """`result` is what Celery's tracer has returned."""
     failed, value, took_s = result
     if failed:
-        note_error(outcomes, request, value.exception)
+        note_error(outcomes, request, value.exception, value.traceback)
     elif took_s is not None:  # Or it was skipped, as a copy of one that had finished.
         outcomes.finished(str(request.name), took_s)
 
 
-def note_error(outcomes: Outcomes, request: Any, error: Any) -> None:
+def note_error(outcomes: Outcomes, request: Any, error: Any, traceback: str = "") -> None:
     if type(error).__name__ == "ExceptionWithTraceback":
         error = error.exc
     if isinstance(error, exceptions.Retry):
-        error = error.exc
+        error = error.exc or _error_being_handled(traceback)
     elif isinstance(error, exceptions.Reject):
         cause = error.reason if isinstance(error.reason, BaseException) else None
         error = cause if cause or error.requeue else error
@@ -42,6 +42,13 @@ def note_error(outcomes: Outcomes, request: Any, error: Any) -> None:
         return
     if not (request._already_revoked or request._already_cancelled):
         outcomes.failed(str(request.name), str(request.id), error, (request.args, request.kwargs))
+
+
+def _error_being_handled(traceback: str) -> str | None:
+    """Only as text does it cross from a pool's child. Frames are indented, and the error is not."""
+    handled, chained, _ = traceback.rpartition("\nDuring handling of the above exception")
+    lines = handled.rpartition("Traceback (most recent call last):\n")[2].splitlines()
+    return next((it for it in lines if not it.startswith(" ")), None) if chained else None
 
 
 def note_refused_messages(outcomes: Outcomes, consumer: Any) -> None:

@@ -40,6 +40,7 @@ class Prefork:
         self._jobs: dict[tuple[int, object], RunningJob] = {}
         self._slots: dict[int, Slot] = {}
         self._suspects: list[int] = []
+        self._some_are_not_up = False
         self._reaped_by = -math.inf
         self._empty_since = math.inf
         """Since jobs have waited for the autoscaler to make a first child."""
@@ -94,6 +95,8 @@ class Prefork:
             for child, row in rows.items()
             if child.index in free and (child in written.values() or not (row and row.up))
         ]
+        up = {child.index for child, row in rows.items() if row and row.up}
+        self._some_are_not_up = bool(self._board and free.keys() - up)
         times = [
             max(waiting[request], free[child.index].free_since)
             for request, child in written.items()
@@ -112,7 +115,8 @@ class Prefork:
 
     def runners(self) -> Iterable[object]:
         """The children that have a job to start, or have not come up."""
-        return map(Child, self._suspects)
+        unborn = ["its pool's children, which do not come up"] if self._some_are_not_up else []
+        return [*map(Child, self._suspects), *unborn]
 
     def wake_children(self) -> None:
         """A drain would wait in vain for the job of a child that is stopped."""

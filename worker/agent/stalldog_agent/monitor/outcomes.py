@@ -9,6 +9,7 @@ from ..frames.errors import error_text
 from ..text import clean
 
 _MOST_NAMES = 100
+_MOST_IDS = 100
 _A_RUN = 3
 _PERIOD_S = 300.0
 
@@ -28,7 +29,7 @@ class Outcomes:
         self.failed_in_a_row = 0
         self.any_finished = False
         self._failing_since = 0.0
-        self._failed_id: str | None = None
+        self._failed_ids: set[str] = set()
         self._clock = clock
         self._period_began_at = clock()
         self._records: dict[str, _Record] = {}
@@ -65,10 +66,12 @@ class Outcomes:
         record.error = error_text(error, payload)
         record.failed += 1
         record.finished_in_a_row = 0
-        if id and id == self._failed_id and record.failed_in_a_row:
+        if id and id in self._failed_ids and record.failed_in_a_row:
             return
         record.failed_at = record.ended_at = now
-        self._failed_id = id
+        if len(self._failed_ids) >= _MOST_IDS:
+            self._failed_ids = set()
+        self._failed_ids.add(id)
         if not record.failed_in_a_row:
             record.failing_since = now
         if not self.failed_in_a_row:

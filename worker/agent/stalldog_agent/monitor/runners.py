@@ -1,7 +1,7 @@
 """What runs a job or a fetch loop, so that its stack can be found once something looks wrong.
 
 A runner is a thread's id as `sys._current_frames` has it, an `asyncio.Task`, a greenlet, a `Child`,
-or None if it is not known.
+or None if it is not known. For one that is gone, it is a phrase for `Stack.waits_on`.
 """
 
 from __future__ import annotations

@@ -27,7 +27,7 @@ _SAMPLE_S = 0.05
 _BUSY_S = 0.002
 _DETAILS_S = 0.6
 """Beside a busy thread each read of /proc waits for the GIL, so the last stacks go without."""
-_CHILDREN_S = 1.0
+_CHILDREN_S = 1.5
 _MOST_JOBS = 1000
 _MOST_CHILDREN = 100
 _MOST_OTHERS = 200
@@ -76,7 +76,7 @@ class _Look:
         self._chains = Chains(threads.main_thread())
 
         wanted = list(self._with_blockers(wanted))
-        chains = [None if isinstance(it, Child) else self._follow(it) for it, _ in wanted]
+        chains = [None if isinstance(it, (Child, str)) else self._follow(it) for it, _ in wanted]
         for runner in self._others([it for it, _ in wanted]):
             if (runner if isinstance(runner, int) else id(runner)) not in self._chains.reached:
                 wanted.append((runner, Stack("", ())))
@@ -87,7 +87,9 @@ class _Look:
         children = {it.pid: _stacks_of_child(it, until) for it in questions}
         found = [it for stacks in children.values() for it in stacks[1:]]
         for at, (runner, known) in enumerate(wanted):
-            if isinstance(runner, Child) and children.get(runner.pid):
+            if isinstance(runner, str):
+                own[at] = replace(known, title="gone", waits_on=runner)
+            elif isinstance(runner, Child) and children.get(runner.pid):
                 main = children[runner.pid][0]
                 own[at] = replace(main, role=known.role, queue=known.queue, jobs=known.jobs)
         return marked([it for it in own if it] + found)

@@ -121,7 +121,8 @@ export class MainLink extends Link {
 
   /** @param {number} code */
   #isOrderly(code) {
-    return this.#toldToStop || (ORDERLY_CODES.includes(Number(code)) && realS() - this.#uncaughtAtS > CRASH_LASTS_S);
+    // An app may answer an uncaught error by sending itself a stop signal.
+    return (this.#toldToStop || ORDERLY_CODES.includes(Number(code))) && realS() - this.#uncaughtAtS > CRASH_LASTS_S;
   }
 
   /** Returns once the port is free. */

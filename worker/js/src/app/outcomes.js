@@ -4,6 +4,7 @@ import { realS } from "../clock.js";
 /** @import { OutcomesReport, TaskRecord } from "../messages.js" */
 
 const MOST_NAMES = 100;
+const MOST_IDS = 100;
 const MOST_REPORTED = 50;
 const PERIOD_S = 300;
 /** Of a text that is yet to be cleaned, which looks far ahead for the end of a password. */
@@ -14,7 +15,7 @@ export class Outcomes {
   #records = new Map();
   #failedInARow = 0;
   #failingSinceS = 0;
-  #failedId = "";
+  #failedIds = new Set();
   #changed = false;
   #periodBeganS;
   #clock;
@@ -48,9 +49,10 @@ export class Outcomes {
     record.error = withKind(error).slice(0, LONGEST_TEXT);
     record.failed++;
     record.finishedInARow = 0;
-    if (id && id === this.#failedId && record.failedInARow) return;
+    if (id && this.#failedIds.has(id) && record.failedInARow) return;
     record.failedAtS = record.endedAtS = nowS;
-    this.#failedId = id;
+    if (this.#failedIds.size >= MOST_IDS) this.#failedIds.clear();
+    this.#failedIds.add(id);
     if (!record.failedInARow++) record.failingSinceS = nowS;
     if (!this.#failedInARow++) this.#failingSinceS = nowS;
   }

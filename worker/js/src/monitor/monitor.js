@@ -182,7 +182,7 @@ export class Monitor {
     const { departure, brokers } = this;
     // Past the grace a loop that has never fetched is parked, which a self-exit can cure.
     const late = process.uptime() >= start_grace_s;
-    this.#started ||= this.meters.some((meter) => late || meter.begun);
+    this.#started ||= this.closed.meters.length > 0 || this.meters.some((meter) => late || meter.begun);
     const phase = departure.begun ? "draining" : this.#started ? "running" : "starting";
     const consumers = this.threads.flatMap(({ meters, wedged, excused }) =>
       [...meters.values()].map((meter) => this.#read(meter, { wedged, excused })),
