@@ -34,6 +34,7 @@ KEPT_ENGINE = os.environ.get("STALLDOG_TEST_ENGINE")
 """A short path. The private engine there is left running, which saves a minute on the next run."""
 IMAGE = f"stalldog-test:{RUN}"
 LONG_IN_DOCKER = {"test_operators", "test_stack", "test_js_containers"}
+ONLY_COMPUTE = {"test_install", "test_simulation", "test_init", "test_js_package", "test_decoder"}
 IN_DOCKER_AT_ONCE = 4
 """With more on two cores, their containers starve each other and look frozen."""
 NO_ENGINE = "NO DOCKER ENGINE"
@@ -133,7 +134,13 @@ def pytest_collection_modifyitems(items):
     # come last, but for one that has the images built while the others run.
     in_docker = [item for item in items if "engine" in item.fixturenames]
     longest_first = sorted(in_docker[1:], key=lambda item: item.path.stem not in LONG_IN_DOCKER)
-    items[:] = in_docker[:1] + [item for item in items if item not in in_docker] + longest_first
+    others = [item for item in items if item not in in_docker]
+    # They leave half of the cores idle, so the tests that only compute are dealt out among them.
+    fillers = [item for item in others if item.path.stem in ONLY_COMPUTE]
+    count = max(1, len(longest_first) // 2)
+    for number, item in enumerate(reversed(fillers)):
+        longest_first.insert(number * count // len(fillers) + number, item)
+    items[:] = in_docker[:1] + [item for item in others if item not in fillers] + longest_first
 
 
 def pytest_unconfigure(config):

@@ -100,15 +100,17 @@ def test_dramatiq(stack):
     assert limits_of(app) == (600, False)
     assert limits_of(app, limit_s=3600) == (3600, True)
 
-    retries = "import dramatiq\ntry: {}['k']\nexcept KeyError: raise dramatiq.Retry()"
-    app.send(retries)
+    polls = "import dramatiq; raise dramatiq.Retry('not yet')"
+    app.send(polls)
     app.send("import dramatiq; raise dramatiq.RateLimitExceeded('later')")
     app.send("raise PermissionError")
     app.until(lambda: app.consumer["jobs_taken"] == 5 and not app.consumer["in_flight"])
     assert app.task() == {"finished": 0, "failed": 0}
 
     assert app.error_of("1 / 0") == "ZeroDivisionError: division by zero"
-    assert app.error_of(retries, retries=20) == "KeyError: 'k'"
+    assert app.error_of(polls, retries=20) == "Retry: not yet"
+    retries = "import dramatiq\ntry: {}['k']\nexcept KeyError: raise dramatiq.Retry()"
+    assert app.error_of(retries) == "KeyError: 'k'"
     assert app.error_of(held_by("never"), limit_s=0.1) == "TimeLimitExceeded"
     assert app.error_of("", "unknown") == "ActorNotFound: scripted_jobs.unknown"
     app.redis.hset("dramatiq:dramatiq.msgs", "bad", "no JSON")

@@ -5,7 +5,7 @@ import pytest
 from support.waiting import eventually, throughout
 
 GRACE_S = 5
-CRASH = "sleep 2; echo 'ImportError: no module named settings'; exit 1"
+CRASH = "sleep 1.5; echo 'ImportError: no module named settings'; exit 1"
 
 
 @pytest.mark.parametrize("socket", [True, False], ids=["socket", "no socket"])

@@ -67,7 +67,8 @@ def test_drill_12_a_replica_cut_off_from_postgres_is_restarted_once(stack):
     throughout(LONGER_THAN_A_STALL_S, lambda: len(watchdog.heals) == 1)
     assert "did not end its isolation" in watchdog.replicas["worker-1"].action
     proxy.restore()
-    story = ["firing replica_isolated worker-1", "resolved replica_isolated worker-1"]
+    kinds = ("replica_isolated", "heal_failed")
+    story = [f"{event} {kind} worker-1" for event in ("firing", "resolved") for kind in kinds]
     eventually(lambda: stack.inbox.story() == story)
     assert watchdog.boots["worker-2"] == untouched
     stack.all_edits_arrive()

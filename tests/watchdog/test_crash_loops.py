@@ -118,3 +118,14 @@ def test_processes_that_end_before_any_has_answered(code, severity):
     watch = Watch(replica)
     watch.run(600, lambda: replica.exit(float("inf"), code))
     assert told(watch) == [("crash_loop", severity)]
+
+
+@pytest.mark.parametrize(("socket", "alerts"), [(True, []), (False, [("crash_loop", "critical")])])
+def test_an_address_that_comes_and_goes_is_a_crash_unless_the_engine_knows_better(socket, alerts):
+    steady, glimpsed = Process("worker", "a", not socket), Process("worker", "b", by_address=True)
+    glimpsed.exit(float("inf"))
+    watch = Watch(steady)
+    for _ in range(8):
+        for watch.fleet in ((steady, glimpsed), (steady,)):
+            watch.run(2)
+    assert told(watch) == alerts

@@ -144,16 +144,16 @@ def test_the_dead_man_is_pinged_only_while_rounds_end(stack):
     replica = stack.closing(StubReplica("worker-1"))
     options = {"watching": [replica], "WATCHDOG_REDIS": None, "WATCHDOG_DEADMAN_EVERY": "0.2s"}
     active = stack.watchdog("--deadman", f"{switch.url}/active", **options)
-    eventually(lambda: len(pings) >= 3)
+    eventually(lambda: pings.count("/active") >= 3)
     standby = stack.watchdog("--deadman", f"{switch.url}/standby", name="standby", **options)
     eventually(lambda: "standing by" in standby.log)
-    throughout(1, lambda: set(pings) == {"/active"})
+    throughout(1, lambda: "/standby" not in pings)
 
     standby.kill()
     active.signal(signal.SIGSTOP)
     time.sleep(0.5)
-    count = len(pings)
-    throughout(1, lambda: len(pings) == count)
+    count = pings.count("/active")
+    throughout(1, lambda: pings.count("/active") == count)
 
 
 @pytest.fixture

@@ -317,7 +317,8 @@ class _CeleryWorker(Watched):
         if self._pool:
             self._pool.wake_children()
         # What SIGTERM does, unless the app has made that signal a cold shutdown.
-        self._worker.state.should_stop = SELF_EXIT_CODE
+        if self._worker.state.should_stop is None:  # Or an operator's stop has only just come.
+            self._worker.state.should_stop = SELF_EXIT_CODE
 
     def put_back(self) -> None:
         if self._prefetch:

@@ -65,9 +65,11 @@ def follow_lives(
             lives[place] = life = _life(before.get(place), diagnosis, now)
             if old := before.get(place):
                 ends += _ends(place, old, life, diagnosis.replica, now)
+    # Where a runtime knows a service too, an address is only a glimpse of one of its containers.
+    known = {replica.service for replica in seen.replicas if replica.incarnation}
     for place, old in before.items():
         # Docker's DNS names only the containers that run. One that it removes has been asked.
-        if place not in lives and old.incarnation is None and not old.leaving:
+        if place not in lives and not (old.incarnation or old.leaving or old.service in known):
             ends.append(Crash(old, place, now))
     return lives, ends
 
