@@ -115,7 +115,7 @@ def test_dramatiq(stack):
     assert app.error_of("", "unknown") == "ActorNotFound: scripted_jobs.unknown"
     app.redis.hset("dramatiq:dramatiq.msgs", "bad", "no JSON")
     app.redis.rpush("dramatiq:dramatiq", "bad")
-    app.until(lambda: app.consumer["failed_in_a_row"] == 5)
+    app.until(lambda: app.consumer["failed_in_a_row"] == 6)
     assert app.task("")["error"].startswith("DecodeError")
 
     # Those retries have filled the window, so Dramatiq never sees this one fall due.
