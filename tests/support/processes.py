@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from stalldog.store import records
-from stalldog.store.database import Database
+from stalldog.store.database import Database, StoreError
 from support.net import get
 
 BIN = Path(sys.executable).parent
@@ -123,7 +123,12 @@ class Watchdog(Process):
 
     @property
     def status(self):
-        return records.read_status(self.database) if self.database.path.exists() else None
+        try:
+            return records.read_status(self.database) if self.database.path.exists() else None
+        except StoreError as error:
+            if "locked" in str(error):  # SQLite does not wait while a new file is put in WAL mode.
+                return None
+            raise
 
     @property
     def role(self):
