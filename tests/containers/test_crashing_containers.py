@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.containers import PLAIN_IMAGE
 from support.waiting import eventually, throughout
 
 GRACE_S = 5
@@ -56,3 +57,24 @@ def test_drill_40_the_last_worker_dies_and_then_its_project_is_taken_down(site, 
         container.handle.stop()
         container.handle.remove()
     quiet_for_long(1)
+
+
+def test_drill_40_a_project_is_taken_down_while_docker_waits_to_start_a_crashed_worker(site, watch):
+    watchdog = watch("--start-grace", f"{GRACE_S}s", sees=0)
+    crashing = site.run(
+        "worker-1",
+        ["sh", "-c", "exit 1"],
+        image=PLAIN_IMAGE,
+        labels={"watchdog.enable": "true"},
+        restart_policy={"Name": "always"},
+    )
+
+    def waits_for_long():  # Docker doubles its wait, from a tenth of a second.
+        crashing.handle.reload()
+        return crashing.handle.status == "restarting" and crashing.handle.attrs["RestartCount"] > 6
+
+    eventually(lambda: "FIRING crash_loop" in watchdog.log and waits_for_long())
+    crashing.handle.stop()  # There is no process to signal, so the engine tells of no `kill`.
+    eventually(lambda: "RESOLVED crash_loop" in watchdog.log)
+    crashing.handle.remove()
+    throughout(2 * GRACE_S + 2, lambda: watchdog.log.count("FIRING") == 1)

@@ -198,7 +198,8 @@ class Docker(Runtime):
             return
         actor = event.get("Actor") or {}
         key, attributes = actor.get("ID", ""), actor.get("Attributes") or {}
-        if event.get("Action") == "kill" and key not in self._restarting:
+        # A container that waits for its next start is stopped with no `kill` and no `die`.
+        if event.get("Action") in ("kill", "stop") and key not in self._restarting:
             number, time_s = str(attributes.get("signal", "")), event.get("timeNano", 0) / 1e9
             if key not in self._signalled or time_s > self._signalled[key].engine_time_s:
                 self._signalled[key] = Signalled(
@@ -222,6 +223,8 @@ class Docker(Runtime):
                 self._asked_to_stop.add(replica.key)
         elif action == "die" and replica.key in self._asked_to_stop:
             self._asked_to_stop.discard(replica.key)
+            self._stopped[replica.service] = attributes.get(PROJECT_LABEL)
+        elif action == "stop" and replica.told_to_stop:
             self._stopped[replica.service] = attributes.get(PROJECT_LABEL)
         elif action in ("die", "start"):
             self._stopped.pop(replica.service, None)
