@@ -55,13 +55,13 @@ class SocketProxy:
         ):
             request = client.recv(65536)  # No call of the watchdog's has a body.
             method, path, _ = request.decode().split(" ", 2)
+            engine.connect(self._engine.socket)
+            self._open.add(engine)  # First, so that a call that a test has seen can be cut.
             self.calls.append(f"{method} {path}")
             if refusal := self.intercept(method, path):
                 head = f"HTTP/1.1 {refusal[0]} No\r\nConnection: close\r\n\r\n"
                 return client.sendall((head + json.dumps({"message": refusal[1]})).encode())
-            engine.connect(self._engine.socket)
             engine.sendall(request.replace(b"keep-alive", b"close"))
-            self._open.add(engine)
             while data := engine.recv(65536):
                 client.sendall(data)
 
