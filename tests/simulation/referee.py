@@ -166,7 +166,8 @@ class Referee:
             mode = history.mode_of(it.service)
             by_restart = mode.restarts and not it.by_address
             by_exit = mode.exits and it.has_restart_policy and history.probes
-            stalled = (it.parked and not it.busy) or it.overdue or it.frozen or it.wedged
+            parked = it.parked and not (it.busy or it.app_paused)  # Or else no fetch is due.
+            stalled = parked or it.overdue or it.frozen or it.wedged
             stalled = stalled or self.is_past_its_limit(it)
             blocked = it.service in given_up | stubborn or (in_a_wave and history.trial_may_fail)
             if stalled and (by_restart or by_exit) and not blocked:

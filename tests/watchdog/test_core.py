@@ -308,6 +308,24 @@ def test_a_pause_while_a_grant_is_out_ends_the_heal(replica):
     assert (watch.memory.heals[0].outcome, watch.memory.incidents) == ("overtaken", {})
 
 
+@pytest.mark.parametrize(("by_operator", "outcome"), [(True, "overtaken"), (False, "lost")])
+def test_a_replica_that_stays_down_after_its_exit_is_lost_unless_it_was_stopped(
+    replica, by_operator, outcome, monkeypatch
+):
+    watch = Watch(replica, mode=Mode.AUTO)
+    replica.parked = True
+    watch.run(16)
+    watch.memory = replace(
+        watch.memory, heals=(watch.memory.heals[0].enter(Stage.VERIFYING, watch.now),)
+    )
+    replica.set_aside, replica.exit_code = "stopped", 75
+    described = replace(replica.describe(watch.now), told_to_stop=by_operator)
+    monkeypatch.setattr(replica, "describe", lambda _: described)
+    watch.run(50)
+    assert watch.memory.heals[0].outcome == outcome
+    assert ("firing heal_failed" in watch.alerts) != by_operator
+
+
 def saying(sample, dependencies, **consumer):
     """The sample, with another word on its dependencies and other fields in its consumer."""
     health = sample.health

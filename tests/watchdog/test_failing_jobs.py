@@ -89,3 +89,15 @@ def test_failures_add_up_over_processes_that_are_recycled(pair, last, severities
     assert watch.memory.heals == ()
     work(watch, 2, None)
     assert watch.memory.incidents == {}
+
+
+@pytest.mark.parametrize("state", ["stopped", "paused"])
+def test_the_added_up_failures_end_when_an_operator_sets_the_replica_aside(pair, state):
+    watch = Watch(*pair)
+    for _ in range(20):
+        work(watch, 2, ERROR)
+        pair[0].exit(watch.now, code=0)
+        pair[0].boot(watch.now, start_s=0)
+    pair[0].set_aside = state
+    watch.run(4)
+    assert watch.alerts == ["firing replica_failing", "resolved replica_failing"]

@@ -318,7 +318,7 @@ def _others_drain(heal: Heal, seen: Observation) -> bool:
 def _stayed_down(heal: Heal, diagnosis: Diagnosis) -> bool:
     replica = diagnosis.replica
     ours = heal.method is Method.SELF_EXIT and replica.exit_code == SELF_EXIT_CODE
-    return replica.ignored == "stopped" and ours
+    return replica.ignored == "stopped" and ours and not replica.told_to_stop
 
 
 def _process_ended(heal: Heal, diagnosis: Diagnosis) -> bool:
