@@ -25,7 +25,7 @@ from stalldog_agent.local_fault import Timings
 from stalldog_agent.values import Mode
 
 from .fleet import DEPENDENCIES, NEVER, Process
-from .referee import HEAL_BOUND_S, RESOLVE_BOUND_S, Referee, require
+from .referee import HEAL_BOUND_S, Referee, require
 
 TICK_S = 0.5
 STORM_S = 45
@@ -112,7 +112,8 @@ class History:
             if f"heal:{process.name}" in self.referee.open or alone or self.random.random() < 0.5:
                 self._operator_resumes(process)
         while self.referee.open or self.now < mended_at + 2:
-            require(self.now < mended_at + RESOLVE_BOUND_S, "every alert resolves with its cause")
+            due_at = mended_at + self.referee.resolve_bound_s()
+            require(self.now < due_at, "every alert resolves with its cause")
             self._tick()
         return sum(map(len, self.referee.acts.values()))
 

@@ -155,6 +155,11 @@ class Referee:
             else:
                 del self.open[key]
 
+    def resolve_bound_s(self):
+        """A crash loop is over only when a process has outlived the last one that crashed."""
+        only_crashes = {it.kind for it in self.open.values()} == {"crash_loop"}
+        return RESOLVE_BOUND_S + only_crashes * 10 * self.history.limits.timings.start_grace_s
+
     def awaiting_a_heal(self):
         """The stalls that the watchdog can and may cure. Call it only in calm weather."""
         history, waiting = self.history, []
