@@ -13,6 +13,7 @@ from support.javascript import (
     MODULES,
     PLAIN_APP,
     ROOT,
+    SETTLE,
     Lines,
     PlainApp,
     fleet,
@@ -106,7 +107,7 @@ def test_node_life(stack, row, modules, library, version, runtime):
     runtime, lines = runtime_of(runtime), Lines(stack)
     begin(row, NAMES[library], version, runtime, LIFE)
     path = modules / f"{library}-{version}"
-    app = plain(stack, path, lines.connection, runtime, WATCHDOG_SETTLE="6s")
+    app = plain(stack, path, lines.connection, runtime, WATCHDOG_SETTLE=SETTLE)
     lead_through_life(stack, app, lines, fetch_connection(library, version))
     assert stack.redis.keys("stalldog*") == []
 
@@ -139,7 +140,7 @@ def test_node_sentinel(stack, row, modules, library, version):
     direct["sentinels"] = [{"host": "127.0.0.1", "port": port} for port in ports]
     # The next master is reached through `lines`, where its connections can be killed.
     through = direct | {"natMap": {f"127.0.0.1:{broker.proxy.port}": lines.connection}}
-    variables = {"PRODUCER": json.dumps(direct), "WATCHDOG_SETTLE": "6s"}
+    variables = {"PRODUCER": json.dumps(direct), "WATCHDOG_SETTLE": SETTLE}
     app = plain(stack, modules / f"{library}-{version}", through, **variables)
     outage = {"go_down": broker.go_down, "come_back": broker.come_back}
     lead_through_life(stack, app, lines, fetch_connection(library, version), **outage)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.javascript import Lines, lead_through_life, plain
+from support.javascript import SETTLE, Lines, lead_through_life, plain
 
 
 @pytest.mark.parametrize(
@@ -17,6 +17,6 @@ from support.javascript import Lines, lead_through_life, plain
 )
 def test_only_a_parked_worker_exits_and_nothing_is_written(stack, library, runtime, dead):
     lines = Lines(stack)
-    app = plain(stack, library, lines.connection, runtime, WATCHDOG_SETTLE="6s")
+    app = plain(stack, library, lines.connection, runtime, WATCHDOG_SETTLE=SETTLE)
     lead_through_life(stack, app, lines, dead)
     assert stack.redis.keys("stalldog*") == []

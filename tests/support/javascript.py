@@ -24,6 +24,8 @@ APP = ROOT / "tests/node/app.mjs"
 LOOP_APP = APP.with_name("loop.mjs")
 PLAIN_APP = APP.with_name("plain.cjs")
 CHILD = APP.with_name("child.cjs")
+SETTLE = "9s"
+"""For `lead_through_life`. After its outage Bull and BullMQ may wait 8.1 s to connect again."""
 _WELL = ("taking_jobs", "no_jobs", "slots_full")
 
 
