@@ -35,10 +35,11 @@ def follow_failures(
     followed = dict(before)
     for diagnosis in diagnoses:
         case, replica = diagnosis.case, diagnosis.replica
-        tasks = case.health.local.tasks if case.health else ()
         if replica.ignored:
             followed.pop(place_of(replica), None)
-        if replica.ignored or not (case.health and tasks):
+            continue
+        tasks = case.health.local.tasks if case.health else ()
+        if not (case.health and tasks):
             continue
         old, boot_id = followed.pop(place_of(replica), None), case.health.replica.boot_id
         if any(task.finished for task in tasks) or case.calm_for_s <= 0:
