@@ -62,6 +62,7 @@ def test_a_bull_queue_on_the_next_free_port_is_held_in_an_outage_and_drained_by_
 
     jobs = [app.add("until", file="done") for _ in range(4)]
     eventually(lambda: app.consumer()["in_flight"] == 3)
+    eventually(lambda: app.health["shared"]["ok"])  # It is false until each first probe has ended.
     (stack.folder / "down").touch()
     eventually(lambda: not app.health["shared"]["ok"])
     (stack.folder / "done").touch()
