@@ -134,6 +134,10 @@ class Consumer:
     """Whatever their names."""
     failing_s: float | None = None
     """Since the first of those."""
+    no_signal: str | None = None
+    """Why it gives no fetch signal, with the version or the setting that would."""
+    limits_every_job: bool = False
+    """The app or its library is known to give each job a time limit."""
 
     @property
     def full(self) -> bool:
@@ -158,6 +162,16 @@ class Container:
 
 
 @dataclass(frozen=True)
+class Listens:
+    """Where a replica looks for orders. None of it holds a login."""
+
+    namespace: str
+    url: str | None = None
+    redis: str | None = None
+    """As `HOST:PORT/DATABASE`."""
+
+
+@dataclass(frozen=True)
 class Identity:
     id: str
     boot_id: str
@@ -175,6 +189,9 @@ class Identity:
     neighbours: tuple[int, ...] = ()
     """The ports of the other processes whose search began there."""
     container: Container | None = None
+    listens: Listens | None = None
+    watchdog_id: str | None = None
+    """From the orders in force, while it hears the watchdog that gave them."""
 
 
 @dataclass(frozen=True)

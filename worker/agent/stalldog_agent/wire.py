@@ -52,6 +52,8 @@ class Orders:
     in_place: bool = False
     """An exit would end other programs too, so the process is to replace itself instead."""
     job_timeouts: dict[str, float] = field(default_factory=dict)
+    watchdog_id: str | None = None
+    """The replica repeats it in its answers, which shows that it hears this watchdog."""
 
     def mode_after(self, age_s: float) -> Mode:
         live = (layer.mode for layer in self.modes if layer.for_s is None or age_s < layer.for_s)
