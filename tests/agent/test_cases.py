@@ -14,6 +14,7 @@ from stalldog_agent.local_fault import job_timeout_s
 from stalldog_agent.orders.standing import Reply, StandingOrders
 from stalldog_agent.settings import Settings
 from stalldog_agent.text import clean
+from stalldog_agent.urls import redis_place
 from stalldog_agent.values import ConfigError
 
 SETTINGS, REDACTION, ORDERS, METRICS = (
@@ -117,11 +118,20 @@ def test_orders(case):
                 for queue, name, _ in expected.get("limits", ())
             ],
             "via": standing.via,
+            "listens": vars(standing.listens),
+            "watchdog_id": standing.watchdog_id,
             "alone": standing.alone,
             "foreign": standing.redis_is_foreign,
             **vars(standing.timings),
         }
         assert only(found, expected) == expected, f"step {number}"
+
+
+def test_the_place_of_sentinels_does_not_depend_on_their_order():
+    """Not in a table, since JavaScript takes no such URL."""
+    place = "a:26379,b:5000/main/2"
+    assert redis_place("redis+sentinel://:hunter2@b:5000,a/main/2") == place
+    assert redis_place("rediss+sentinel://a,b:5000/main?db=2&sentinel_password=hunter2") == place
 
 
 @each_case_of(METRICS)

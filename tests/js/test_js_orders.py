@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
+from stalldog_agent.urls import redis_place
 from support.javascript import loop_replica, problems
 from support.net import HttpStub, certificate, reserve_port
 from support.waiting import eventually, throughout
@@ -18,6 +19,7 @@ STANDBY = 503, b'{"role": "standby"}'
 
 def orders(grant=None, alive_s=1):
     given = {"modes": [{"mode": "self-exit"}], "timings": {}, "watchdog_alive_s": alive_s}
+    given["watchdog_id"] = "stand-in"
     return 200, json.dumps({"age_s": 0, "orders": given, "grant": grant}).encode()
 
 
@@ -49,6 +51,9 @@ def test_with_no_redis_it_follows_the_mode_and_leaves_only_on_a_grant(stack, run
     identity, request = worker.health["replica"], watchdog.requests[0]
     who = {"boot_id": identity["boot_id"], "replica": "worker & 1", "service": "worker"}
     assert identity["mode"] == "self-exit"
+    assert identity["watchdog_id"] == "stand-in"
+    url = f"http://localhost:{watchdog.port}/dog"
+    assert (identity["listens"]["url"], identity["listens"]["redis"]) == (url, None)
     assert urlsplit(request.path).path == "/dog/orders"
     assert dict(parse_qsl(urlsplit(request.path).query)) == who
     assert request.headers["Authorization"] == "Bearer s3cret"
@@ -59,6 +64,7 @@ def test_with_no_redis_it_follows_the_mode_and_leaves_only_on_a_grant(stack, run
     throughout(2, lambda: worker.health["replica"]["phase"] == "running")
     assert problems(worker) == {TASK: "only a standby answers at WATCHDOG_URL"}
     assert via(worker) is None
+    assert worker.health["replica"]["watchdog_id"] is None
 
     watchdog.answer = orders({"for_s": 30, "stop_grace_s": 0.5})
     assert worker.wait() == 75
@@ -140,6 +146,8 @@ def test_its_redis_is_foreign_until_the_watchdogs_orders_are_there_too(stack):
     stand_in.answer = STANDBY
     eventually(lambda: via(worker) == "redis")
     assert worker.health["replica"]["mode"] == "alert-only"
+    assert worker.health["replica"]["watchdog_id"] != "stand-in"
+    assert worker.health["replica"]["listens"]["redis"] == redis_place(stack.redis_server.url)
 
 
 def test_a_watchdog_with_no_redis_grants_the_exit(stack):

@@ -70,6 +70,7 @@ const runners = {
       }
       const { mode, mayExit, grant, via, alone, redisIsForeign, timings } = standing;
       const found = { mode, via, alone, may_exit: mayExit, foreign: redisIsForeign, ...timings };
+      Object.assign(found, { listens: standing.listens, watchdog_id: standing.watchdogId });
       found.grant = grant && [grant.for_s, grant.stop_grace_s];
       found.failing = grant?.failing ?? false;
       found.limits = step.expect?.limits?.map(([queue, name]) => [queue, name, jobTimeoutS(standing.jobTimeouts, queue, name)]);

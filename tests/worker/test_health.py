@@ -25,6 +25,9 @@ def test_the_document_is_the_contract_and_last_job_taken_is_this_processs_own(st
     assert (status, document["contract"], document["status"]) == (200, 1, "healthy")
     replica = {"id": "worker-2", "service": "edits", "phase": "running", "mode": "alert-only"}
     assert replica.items() <= document["replica"].items()
+    redis = f"127.0.0.1:{stack.redis_server.port}/0"
+    assert document["replica"]["listens"] == {"namespace": "stalldog", "url": None, "redis": redis}
+    assert document["replica"]["watchdog_id"] is None
     assert set(document["shared"]["dependencies"]) == {"redis", "postgres"}
     assert working.consumer()["jobs_taken"] == 3
     assert working.consumer()["last_job_taken_at"].endswith("Z")

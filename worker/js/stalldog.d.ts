@@ -93,6 +93,9 @@ export interface Health {
     /** The ports of the other processes whose search began there. */
     neighbours?: number[];
     container?: Container | null;
+    listens?: Listens;
+    /** From the orders in force, while it hears the watchdog that gave them. */
+    watchdog_id?: string | null;
   };
   local: {
     ok: boolean;
@@ -109,6 +112,14 @@ export interface Health {
     dependencies: Record<string, Dependency>;
     wait_lists: WaitList[];
   };
+}
+
+/** Where a replica looks for orders. None of it holds a login. */
+export interface Listens {
+  namespace: string;
+  url: string | null;
+  /** As `HOST:PORT/DATABASE`. */
+  redis: string | null;
 }
 
 /** The other processes of the replica's container, each by the kernel's short name for it. */

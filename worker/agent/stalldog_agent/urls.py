@@ -8,6 +8,8 @@ from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urls
 from .values import ConfigError, as_text
 
 WATCHDOG_PORT = 4003
+SENTINEL_PORT = 26379
+_REDIS_PORT = 6379
 
 # Prisma and other ORMs add these to DATABASE_URL, and libpq refuses a URL that has them.
 _NOT_FOR_LIBPQ = {
@@ -50,6 +52,32 @@ def _as_sentinel_url(text: str) -> str:
     if not (all(hosts) and re.fullmatch(r"/[^/]+(/\d*)?", url.path)):
         raise ConfigError(f"write it as {example}")
     return _join(url)
+
+
+def redis_place(url: str) -> str:
+    """`HOST:PORT/DATABASE`, with no login, of a URL that `as_redis_url` takes.
+
+    A Unix socket gives `PATH/DATABASE`, and Sentinels give `HOST:PORT,HOST:PORT/MASTER/DATABASE`.
+    """
+    parts = urlsplit(url)
+    hosts, path = parts.netloc.rpartition("@")[2], parts.path.strip("/")
+    if parts.scheme == "unix":
+        server, database = unquote(parts.path), ""
+    elif is_sentinel_url(url):
+        master, _, database = path.partition("/")
+        sentinels = sorted(_with_port(host, SENTINEL_PORT) for host in hosts.split(","))
+        server = f"{','.join(sentinels)}/{unquote(master)}"
+    else:
+        server, database = _with_port(hosts, _REDIS_PORT), path
+    # As in redis-py, the first `db` of the query wins over the path.
+    database = next((value for key, value in parse_qsl(parts.query) if key == "db"), database)
+    return f"{server}/{database.lstrip('0') or 0}"
+
+
+def _with_port(address: str, default: int) -> str:
+    parts = urlsplit(f"//{address}")
+    host = parts.hostname or ""
+    return f"{f'[{host}]' if ':' in host else host}:{parts.port or default}"
 
 
 def as_postgres_url(value: object) -> str:

@@ -14,6 +14,7 @@ from .local_fault import Timings
 from .values import Mode
 
 DEFAULT_NAMESPACE = "stalldog"
+_LONGEST_ID = 64
 
 
 class Keys:
@@ -85,6 +86,7 @@ def as_orders(value: Any) -> Orders:
             may_exit=may_exit,
             in_place=value.get("in_place") is True,
             job_timeouts={name: it for name, it in limits if as_number(it) > 0},
+            watchdog_id=_as_id(value.get("watchdog_id")),
         )
     except (AttributeError, KeyError, TypeError):
         raise ValueError("these are no orders") from None
@@ -105,6 +107,11 @@ def as_number(value: Any) -> Any:
 
 def _optional(value: object) -> Any:
     return None if value is None else as_number(value)
+
+
+def _as_id(value: object) -> str | None:
+    """No decision rests on it, so a wrong one does not spoil the orders."""
+    return value if isinstance(value, str) and len(value) <= _LONGEST_ID else None
 
 
 def replica_field(replica_id: str) -> str:

@@ -64,6 +64,25 @@ export function asWatchdogUrl(text) {
 }
 
 /**
+ * With no login, and in the words of the Python agent's `redis_place`.
+ * @param {import("./messages.js").Server} server
+ */
+export function redisPlace({ address, sentinel, database }) {
+  const sentinels = sentinel?.servers.map((it) => withPort(it.address)).sort();
+  return `${sentinel ? `${sentinels}/${sentinel.master}` : (address.path ?? withPort(address))}/${database}`;
+}
+
+/** @param {ReturnType<typeof asWatchdogUrl>} url */
+export const watchdogPlace = (url) =>
+  (url.tls ? `https://${withPort(url).replace(/:443$/, "")}` : `http://${withPort(url)}`) + url.prefix;
+
+/** @param {{ host?: string, port?: number }} address */
+function withPort({ host, port }) {
+  const name = String(host ?? "localhost").toLowerCase();
+  return `${name.includes(":") ? `[${name}]` : name}:${port}`;
+}
+
+/**
  * @param {string} text
  * @param {string} advice
  */

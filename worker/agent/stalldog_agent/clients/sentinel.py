@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 import redis
 from redis.connection import parse_url
 
-_PORT = 26379
+from ..urls import SENTINEL_PORT
 
 
 class Plan(NamedTuple):
@@ -35,7 +35,7 @@ def plan_of(text: str, options: dict[str, Any]) -> Plan:
         "socket_connect_timeout": options["socket_timeout"] / 2,
     }
     parts = [urlsplit(f"//{host}") for host in hosts.split(",")]
-    addresses = [(part.hostname or "", part.port or _PORT) for part in parts]
+    addresses = [(part.hostname or "", part.port or SENTINEL_PORT) for part in parts]
     return Plan(addresses, unquote(master), for_sentinels, options | given)
 
 

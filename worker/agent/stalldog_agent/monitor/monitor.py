@@ -219,6 +219,8 @@ class Monitor:
                 orders_via=self.orders.via,
                 attached=self.settings.attached,
                 first_port=self._health_port.first,
+                listens=self.orders.listens,
+                watchdog_id=self.orders.watchdog_id,
             ),
             local=contract.Local(
                 ok=fault is None, reason=fault.reason if fault else None, consumers=consumers

@@ -9,8 +9,10 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from .. import wire
+from ..contract import Listens
 from ..local_fault import Timings
 from ..settings import Settings
+from ..urls import redis_place
 from ..values import Mode
 
 Via = Literal["url", "redis"]
@@ -53,6 +55,11 @@ class StandingOrders:
             self._channels["redis"] = _Channel()
         self._in_force: Via | None = None
         self.timings = Timings(**settings.own_timings)
+        self.listens = Listens(
+            settings.namespace,
+            url="(not usable)" if settings.watchdog_problem else settings.watchdog_url,
+            redis=redis_place(settings.redis_url) if settings.redis_url else None,
+        )
 
     @property
     def known(self) -> bool:
@@ -91,6 +98,11 @@ class StandingOrders:
     def via(self) -> Via | None:
         """How it hears a watchdog that is alive, if it does."""
         return self._in_force if self._channel().is_live(self._clock()) else None
+
+    @property
+    def watchdog_id(self) -> str | None:
+        orders = self._channel().orders
+        return orders.watchdog_id if orders and self.via else None
 
     @property
     def redis_is_foreign(self) -> bool:

@@ -224,6 +224,8 @@ export class Monitor {
         orders_via: this.orders.via,
         attached: settings.attached,
         first_port: this.#healthPort.first,
+        listens: this.orders.listens,
+        watchdog_id: this.orders.watchdogId,
       },
       local: {
         ok: !shown,
@@ -286,7 +288,7 @@ export class Monitor {
     if (!broker) {
       broker = new Broker(this.#brokers.size ? `${FIRST_BROKER}@${clean(place)}` : FIRST_BROKER, server, this);
       this.#brokers.set(place, broker);
-      this.orders.listenToRedis();
+      this.orders.listenToRedis(server);
       void broker.run();
     }
     return broker;

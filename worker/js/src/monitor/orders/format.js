@@ -5,9 +5,11 @@ import { MODES } from "../../values.js";
 /** @typedef {ReturnType<typeof asOrders>} Orders */
 /** @typedef {ReturnType<typeof asGrant>} Grant */
 
+const LONGEST_ID = 64;
+
 /** @param {unknown} value */
 export function asOrders(value) {
-  const { modes, timings, watchdog_alive_s, may_exit = true, job_timeouts = {} } = asObject(value);
+  const { modes, timings, watchdog_alive_s, may_exit = true, job_timeouts = {}, watchdog_id } = asObject(value);
   expect(Array.isArray(modes) && typeof may_exit === "boolean");
   const given = { ...DEFAULT_TIMINGS, ...asObject(timings) };
   const known = Object.entries(given).filter(([name]) => Object.hasOwn(DEFAULT_TIMINGS, name));
@@ -19,6 +21,8 @@ export function asOrders(value) {
     watchdog_alive_s: asNumber(watchdog_alive_s),
     may_exit: Boolean(may_exit),
     job_timeouts: /** @type {Map<string, number>} */ (new Map(limits)),
+    // No decision rests on it, so a wrong one does not spoil the orders.
+    watchdog_id: typeof watchdog_id === "string" && [...watchdog_id].length <= LONGEST_ID ? watchdog_id : null,
   };
 }
 

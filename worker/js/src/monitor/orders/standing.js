@@ -2,11 +2,14 @@
 // of the Python agent's orders/standing.py, held to the same table of cases.
 import { realS } from "../../clock.js";
 import { DEFAULT_TIMINGS } from "../../local-fault.js";
+import { redisPlace, watchdogPlace } from "../../urls.js";
 import { asGrant, asOrders } from "./format.js";
 
 /** @typedef {"url" | "redis"} Via */
 /** @typedef {{ ageS: number, orders: unknown, grant: unknown }} Reply From JSON, and not yet checked. */
 
+/** @type {Via[]} */
+const VIAS = ["url", "redis"];
 /** A watchdog that restarts closes its port for a moment, but leaves its orders in Redis. */
 const FIRST_WAIT_S = 10;
 const LONGEST_READ_S = 4;
@@ -32,8 +35,6 @@ class Channel {
 /** Keeps the last orders that it read, through an outage or a Redis that lost its keys. */
 export class StandingOrders {
   #channels = { url: new Channel(), redis: new Channel() };
-  /** @type {Via[]} */
-  #configured = [];
   /** @type {Via | null} */
   #inForce = null;
   #settings;
@@ -43,14 +44,19 @@ export class StandingOrders {
   constructor(settings, clock = realS) {
     this.#settings = settings;
     this.#clock = clock;
-    if (settings.watchdog || settings.watchdogProblem) this.#configured.push("url");
-    if (settings.redis) this.#configured.push("redis");
+    const url = settings.watchdogProblem ? "(not usable)" : settings.watchdog && watchdogPlace(settings.watchdog);
+    /** @type {import("../../../stalldog.js").Listens} */
+    this.listens = { namespace: settings.namespace, url, redis: null };
+    if (settings.redis) this.listenToRedis(settings.redis);
     this.timings = { ...DEFAULT_TIMINGS, ...settings.ownTimings };
   }
 
-  /** The replica has learned of a Redis, in which a watchdog may leave orders. */
-  listenToRedis() {
-    if (!this.#configured.includes("redis")) this.#configured.push("redis");
+  /**
+   * The replica has learned of a Redis. It looks for orders only in the first.
+   * @param {import("../../messages.js").Server} server
+   */
+  listenToRedis(server) {
+    this.listens.redis ??= redisPlace(server);
   }
 
   get mode() {
@@ -79,15 +85,19 @@ export class StandingOrders {
     return this.#channel.isLive(this.#clock()) ? this.#inForce : null;
   }
 
+  get watchdogId() {
+    return this.via && (this.#channel.orders?.watchdog_id ?? null);
+  }
+
   /** It hears a watchdog by URL, and nothing shows that its Redis is that watchdog's too. */
   get redisIsForeign() {
     const { url, redis } = this.#channels;
-    return url.orders !== null && this.#configured.includes("redis") && !redis.hasBeenLive;
+    return url.orders !== null && this.listens.redis !== null && !redis.hasBeenLive;
   }
 
   /** Is there no watchdog to ask? Only after listening for as long as one may be quiet. */
   get alone() {
-    return this.#configured.every((via) => {
+    return VIAS.filter((via) => this.listens[via]).every((via) => {
       const { orders, listeningSinceS, askedAtS, writtenAtS } = this.#channels[via];
       if (listeningSinceS === null) return false;
       const firstS = via === "url" ? FIRST_WAIT_S : 2 * this.timings.interval_s;
@@ -111,7 +121,7 @@ export class StandingOrders {
         channel.grant = reply.grant == null ? null : asGrant(reply.grant);
       } catch {
         // Someone is in charge, in words we do not know. Stay, and call nothing down.
-        channel.orders = { modes: [], timings: this.timings, watchdog_alive_s: 60, may_exit: true, job_timeouts: new Map() };
+        channel.orders = { ...asOrders({ modes: [], timings: {}, watchdog_alive_s: 60 }), timings: this.timings };
       }
       channel.writtenAtS = askedAtS - Math.max(0, reply.ageS);
       channel.hasBeenLive ||= channel.isLive(nowS);
