@@ -1,5 +1,7 @@
 """Dramatiq's processes, limits and queues. Its four states are in test_lives.py."""
 
+import re
+
 import pytest
 
 from support import brokers, lives
@@ -95,6 +97,7 @@ signal.pause()
     worker = start("3.15", "python", "-c", source)
     eventually(lambda: worker.consumer().get("jobs_taken") == 1 and "done" in worker.log)
     assert worker.consumer()["fetch_silence_s"] is None
+    assert worker.consumer()["no_signal"].startswith("its broker, StubBroker, shows no sign")
     assert worker.health["shared"]["dependencies"] == {}
     assert worker.log.count("no fetch signal") == 1
 
@@ -109,6 +112,9 @@ def test_a_version_without_the_hook_works_says_so_and_gives_no_signal(stack, sta
     stack.start("send", [app_bin("3.9") / "python", "-c", SENDS, 0], BROKER_URL=url).wait()
     eventually(lambda: worker.consumer("reports")["jobs_taken"] == 1)
     assert worker.consumer("reports")["fetch_silence_s"] is None
+    why = worker.consumer("reports")["no_signal"]
+    assert re.match(rf"Dramatiq 1\.14\.\d+ lacks .*{hook}.* needs Dramatiq 1\.14 or later", why)
+    assert why in worker.log
     assert worker.log.count("no fetch signal") == 1
     assert "Traceback" not in worker.log
 

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import rq
 from celery import Celery
 from redis import Redis
 
+from stalldog_agent.adapter.watched import Library
 from stalldog_agent.wire import Keys
 from support.adapters import RENAMES_A_HOOK, example, script
 from support.net import get
@@ -242,14 +244,16 @@ def test_bullmq_workers_that_rest_or_block_are_well_and_an_overdue_job_is_not(st
 
 
 @pytest.mark.parametrize(
-    ("page", "package", "hook"),
+    ("page", "package", "hook", "least"),
     [
-        ("bullmq-python.md", "bullmq", "getNextJob"),
-        ("celery.md", "kombu", "_brpop_start"),
-        ("rq.md", "rq", "dequeue_job_and_maintain_ttl"),
+        ("bullmq-python.md", "bullmq", "getNextJob", "BullMQ 2.15"),
+        ("celery.md", "kombu", "_brpop_start", "Celery 5.3"),
+        ("rq.md", "rq", "dequeue_job_and_maintain_ttl", "RQ 1.16"),
     ],
 )
-def test_a_version_without_the_hook_works_says_so_and_gives_no_signal(stack, page, package, hook):
+def test_a_version_without_the_hook_works_says_so_and_gives_no_signal(
+    stack, page, package, hook, least
+):
     """The real library, loaded with the hook under another name."""
     before = [*script(stack, RENAMES_A_HOOK), package, hook]
     worker = start_example(stack, page, before=before)
@@ -259,13 +263,46 @@ def test_a_version_without_the_hook_works_says_so_and_gives_no_signal(stack, pag
     assert (consumer["fetch_silence_s"], consumer["fetch_every_s"]) == (None, None)
     (line,) = [line for line in worker.log.splitlines() if "no fetch signal" in line]
     assert hook in line
+    why, name = consumer["no_signal"], least.split()[0]
+    assert line.endswith(why)
+    assert why.startswith(f"{name} {version(name)} lacks ")
+    assert why.endswith(f"needs {least} or later, up to the newest in docs/tested.md")
 
 
 def test_celery_on_another_transport_gives_no_signal(stack):
     worker = start_example(stack, "celery.md", BROKER_URL="memory://")
     assert worker.consumer("reports")["fetch_silence_s"] is None
     assert worker.health["shared"]["dependencies"] == {}
-    assert "only Celery's Redis and RabbitMQ transports" in worker.log
+    why = worker.consumer("reports")["no_signal"]
+    assert why.startswith("its transport, memory, shows no sign of life; the signal needs Redis")
+    eventually(lambda: why in worker.log)
+
+
+def test_a_version_that_is_too_old_is_told_the_oldest_that_would_do():
+    why = Library("RQ", (99, 1)).lacks("heartbeat")
+    assert why == f"RQ {version('rq')} lacks heartbeat; the signal needs RQ 99.1 or later"
+
+
+def test_there_is_no_signal_while_the_brokers_probe_cannot_work(stack):
+    stack.redis.execute_command("ACL SETUSER app on >right ~* &* +@all -ping")
+    source = f"""
+    import redis, rq
+    from stalldog_agent.rq import watch
+
+    client = redis.Redis("127.0.0.1", {stack.redis_server.port}, username="app", password="right")
+    watch(rq.SimpleWorker(["store"], connection=client)).work()
+    """
+    worker = stack.worker(command=script(stack, source), wait=False, REDIS_URL=None)
+    why = eventually(lambda: worker.consumer().get("no_signal"))
+    assert why.startswith("its broker cannot be probed (")
+    assert "ping" in why
+    eventually(lambda: why in worker.log)
+    assert worker.consumer()["fetch_silence_s"] is None
+
+    stack.redis.execute_command("ACL SETUSER app +ping")
+    eventually(lambda: worker.consumer()["fetch_silence_s"] is not None)
+    assert worker.consumer()["no_signal"] is None
+    assert worker.log.count("no fetch signal") == 1
 
 
 @pytest.mark.parametrize("page", ["celery.md", "rq.md"])

@@ -67,7 +67,11 @@ def test_it_learns_each_server_from_the_librarys_own_connection(stack):
     assert states() == dict.fromkeys(["redis", *(f"redis@{it}" for it in places)], True)
     assert lists()["prefixed"]["paused"]
     assert app.consumer("clustered")["fetch_silence_s"] is None
-    why = "a parked worker of clustered is not found, since it uses Redis Cluster"
+    no_signal = "it uses Redis Cluster; the signal needs a single Redis, or Sentinels"
+    assert app.consumer("clustered")["no_signal"] == no_signal
+    assert app.consumer("tls")["no_signal"] is None
+    assert app.health["replica"]["listens"]["redis"] == f"127.0.0.1:{port}/0"
+    why = f"a parked worker of clustered is not found, since {no_signal}"
     assert problems(app) == {"the fetch signal": why}
     assert app.log.count(why) == 1
     assert "p@ss" not in app.log + get(app.url)[1]

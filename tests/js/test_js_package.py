@@ -104,6 +104,7 @@ def test_it_speaks_the_contract_and_pythons_metrics_with_tls_and_a_password(stac
 
 
 MISUSE = """
+import Bull from "bull4";
 import { Worker } from "bullmq5";
 import { ConfigError, start } from "../../worker/js/src/index.js";
 async function refused(action) {
@@ -125,10 +126,13 @@ await refused(() => dog.watch(worker, { timeout: "soon" }));
 await refused(() => dog.watch(worker, { needs: ["mysql"] }));
 await refused(() => dog.loop("poll"));
 worker.waitForJob = undefined;
-dog.watch(worker);
+dog.watch(worker, { timeout: "1m" });
+const queue = new Bull("endless", process.env.REDIS_URL, { settings: { drainDelay: 0 } });
+dog.watch(queue, { timeout: "1m" });
 console.log(JSON.stringify((await dog.health()).local.consumers));
 await worker.waitUntilReady(); // BullMQ can crash if it is closed while it connects.
 await worker.close();
+await queue.close();
 """
 
 
@@ -151,4 +155,10 @@ def test_misuse_gets_one_line_and_a_missing_hook_means_no_signal(stack, runtime)
         "every: cannot use",
     ]
     assert [line[: len(it)] for line, it in zip(lines, beginnings, strict=True)] == beginnings
-    assert [it["fetch_silence_s"] for it in json.loads(consumers)] == [None]
+    consumers = json.loads(consumers)
+    assert [it["fetch_silence_s"] for it in consumers] == [None, None]
+    assert [it["no_signal"] for it in consumers] == [
+        "BullMQ 5.79.4 lacks waitForJob; "
+        "the signal needs BullMQ 3 or later, up to the newest in docs/tested.md",
+        "its drainDelay is 0; the signal needs one above 0",
+    ]

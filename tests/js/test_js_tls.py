@@ -75,7 +75,10 @@ def test_until_its_key_can_be_read_a_worker_gives_no_fetch_signal(stack, tls):
     worker = replica(stack, REDIS_URL=tls(keyfile=key), FIRST_QUEUE_URL=stack.redis_server.url)
     assert problems(worker) == {"the probe of redis": f"ssl_keyfile: cannot read the file {key}"}
     assert worker.consumer()["fetch_every_s"] is None
+    cause = worker.consumer()["no_signal"].removesuffix("; the signal needs that to be corrected")
+    eventually(lambda: cause in worker.log)
 
     (stack.folder / "client/key.pem").rename(key)
     eventually(lambda: not problems(worker))
     assert worker.consumer()["fetch_every_s"] == 1
+    assert worker.consumer()["no_signal"] is None

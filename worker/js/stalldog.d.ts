@@ -154,6 +154,8 @@ export interface Consumer {
   loop_silence_s?: number | null;
   failed_in_a_row?: number;
   failing_s?: number | null;
+  /** Why it gives no fetch signal, with the version or the setting that would. */
+  no_signal?: string | null;
 }
 
 export interface Dependency {

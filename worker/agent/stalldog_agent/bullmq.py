@@ -15,7 +15,7 @@ from redis import Redis
 from . import threads
 from .adapter.process import attach_with_broker
 from .adapter.redis_address import address_of_client
-from .adapter.watched import Checks, Watched, seconds
+from .adapter.watched import Checks, Library, Watched, seconds
 from .clients.connect import run_script
 from .clients.outages import is_error_reply
 from .clients.wait_lists import as_wait_list
@@ -27,6 +27,7 @@ __all__ = ["watch"]
 W = TypeVar("W")
 
 _CLIENT_BACK_OFF_S = 20.0
+_HOOKS = ("getNextJob", "getBlockTimeout")
 _PUT_OFF = {"DelayedError", "RateLimitError", "WaitingChildrenError", "WaitingError"}
 
 
@@ -40,6 +41,8 @@ def watch(worker: W, *, timeout: Duration | None = None, depends_on: Checks | No
 
 
 class _BullWorker(Watched):
+    library = Library("BullMQ", (2, 15))
+
     def __init__(self, worker: Any, timeout_s: float | None, checks: Checks | None) -> None:
         super().__init__([worker.name], worker.opts["concurrency"], checks)
         try:
@@ -58,11 +61,11 @@ class _BullWorker(Watched):
         self.back_off_s = _CLIENT_BACK_OFF_S + worker.opts.get("runRetryDelay", 0) / 1000
         self._time_jobs(timeout_s)
         self._hear_the_app()
-        if hasattr(worker, "getNextJob") and hasattr(worker, "getBlockTimeout"):
+        if missing := [name for name in _HOOKS if not hasattr(worker, name)]:
+            self.lacks(", ".join(missing))
+        else:
             self._hear_replies()
             self._limit_waits()
-        else:
-            self.give_no_signal("this BullMQ lacks getNextJob or getBlockTimeout")
         attach_with_broker(self, address_of_client(getattr(worker, "client", None)))
 
     async def work(self, run: Callable[..., Awaitable[object]], /, *arguments: object) -> object:

@@ -27,7 +27,7 @@ from .adapter.celery_replies import TURN_S, RabbitReplies, RedisReplies, Replies
 from .adapter.celery_timers import Timers
 from .adapter.celery_unstarted import Pool, Unstarted
 from .adapter.process import as_command, attach_with_broker
-from .adapter.watched import Checks, Watched, as_checks, seconds
+from .adapter.watched import Checks, Library, Watched, as_checks, seconds
 from .contract import SELF_EXIT_CODE, WaitList
 from .monitor.event_loops import running_loop
 from .monitor.runners import current_runner
@@ -91,6 +91,8 @@ def _watched(consumer: Any) -> _CeleryWorker | None:
 
 
 class _CeleryWorker(Watched):
+    library = Library("Celery", (5, 3))
+
     def __init__(
         self, worker: Any, timeout_s: float | None, checks: Checks | None, board: Board | None
     ) -> None:
@@ -115,7 +117,10 @@ class _CeleryWorker(Watched):
         connection = worker.app.connection_for_read()
         self._listen = _REPLIES.get(connection.transport.driver_name)
         if not self._listen:
-            self.give_no_signal("only Celery's Redis and RabbitMQ transports show a sign of life")
+            self.give_no_signal(
+                f"its transport, {connection.transport.driver_name}, shows no sign of life; "
+                "the signal needs Redis, or RabbitMQ through py-amqp"
+            )
         in_process = not worker.pool.uses_semaphore  # Any pool but prefork.
         if in_process and (worker.pool.is_green or threads.are_green()):
             self._let_tasks_block_the_hub()
@@ -150,7 +155,10 @@ class _CeleryWorker(Watched):
         if gevent and gevent.is_module_patched("socket") and (hub := running_loop()):
             self.meter.event_loop, self.meter.any_job_may_block = hub, True
         else:
-            self.give_no_signal("of the green pools, only gevent's shows when a task blocks it")
+            self.give_no_signal(
+                "its green pool does not show when a task blocks it; "
+                "the signal needs --pool gevent, prefork, threads or solo"
+            )
 
     def connected(self, consumer: Any) -> None:
         if self._began_at is None:  # `worker_ready` is still to come, and runs on this loop.
@@ -193,7 +201,10 @@ class _CeleryWorker(Watched):
             return
         self._replies = replies = self._listen(consumer, self.meter.fetched)
         if not replies.every_s:
-            return self.give_no_signal("with this polling_interval an idle fetch never returns")
+            return self.give_no_signal(
+                "with a polling_interval of 0 an idle fetch never returns; "
+                "the signal needs one above 0 in broker_transport_options"
+            )
         self.fetch_every_s = replies.every_s + (0 if consumer.hub else _BLOCKING_READ_S)
         self.meter.resume()
         self._turning = replies

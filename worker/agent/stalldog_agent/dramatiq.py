@@ -18,7 +18,7 @@ from . import threads
 from .adapter.dramatiq_brokers import known_broker
 from .adapter.dramatiq_consumers import is_for_delays, is_undecodable
 from .adapter.process import as_command, attach_with_broker, finish
-from .adapter.watched import Checks, Watched, as_checks, seconds
+from .adapter.watched import Checks, Library, Watched, as_checks, seconds
 from .clients.outages import is_redis_error
 from .contract import WaitList
 from .monitor.event_loops import running_loop
@@ -58,7 +58,9 @@ class _Report(dramatiq.Middleware):  # type: ignore[misc]
     def before_worker_boot(self, broker: Any, worker: Any) -> None:
         with as_command():
             if self._watched and not self._watched.closed:
-                self._watched.give_no_signal("a second worker shares its broker")
+                self._watched.give_no_signal(
+                    "a second worker shares its broker; the signal needs a broker object for each"
+                )
             else:
                 self._watched = _DramatiqWorker(worker, *self._options)
                 if broker.middleware[0] is not self:  # A new list, since this one is being read.
@@ -114,6 +116,8 @@ class _Report(dramatiq.Middleware):  # type: ignore[misc]
 class _DramatiqWorker(Watched):
     """Each queue has a thread and a delay thread. A reply counts once all of them have had one."""
 
+    library = Library("Dramatiq", (1, 14))
+
     def __init__(self, worker: Any, timeout_s: float | None, checks: Checks) -> None:
         broker, only = worker.broker, worker.consumer_whitelist
         queues = _undelayed(it for it in broker.get_declared_queues() if not only or it in only)
@@ -141,7 +145,10 @@ class _DramatiqWorker(Watched):
         if self._kind:
             self.fetch_every_s = worker.worker_timeout / 1000 + 1
         else:
-            self.give_no_signal("only Dramatiq's Redis and RabbitMQ brokers show a sign of life")
+            self.give_no_signal(
+                f"its broker, {type(broker).__name__}, shows no sign of life; "
+                "the signal needs RedisBroker or RabbitmqBroker"
+            )
         attach_with_broker(self, self._kind.address if self._kind else None)
         if self._kind:
             self._hear_consumers(broker, self._kind.heard)

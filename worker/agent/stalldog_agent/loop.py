@@ -44,6 +44,9 @@ def watch(
     watched = _Polled([setting("queue", as_name, queue)], slots, depends_on)
     watched.count_unstarted = unstarted
     watched.fetch_every_s = seconds("fetch_every", fetch_every)
+    if fetch_every is None:  # The app has chosen that, so it needs no warning.
+        why = "its fetch_every is None; the signal needs the longest time between two replies there"
+        watched.give_no_signal(why, warn=False)
     own_code.declare(sys._getframe(1).f_code.co_filename)
     return Loop(watched, seconds("timeout", timeout))
 

@@ -19,7 +19,7 @@ from .adapter.redis_address import address_of_client
 from .adapter.rq_execution import Execution, is_overridden, is_stop, wrap
 from .adapter.rq_loop import LoopThread
 from .adapter.rq_wait_lists import WaitLists
-from .adapter.watched import Checks, Watched
+from .adapter.watched import Checks, Library, Watched
 from .contract import WaitList
 from .monitor.runners import current_runner
 from .values import ConfigError
@@ -66,6 +66,8 @@ class SimpleWorker(rq.SimpleWorker):
 
 
 class _RqWorker(Watched):
+    library = Library("RQ", (1, 16))
+
     def __init__(self, worker: Any, checks: Checks | None) -> None:
         super().__init__(worker.queue_names(), 1, checks)
         self._worker = worker
@@ -114,7 +116,7 @@ class _RqWorker(Watched):
         self.meter.begin()
         with as_command():
             if self._missing:
-                self.give_no_signal(f"this RQ lacks {', '.join(self._missing)}")
+                self.lacks(", ".join(self._missing))
             attach_with_broker(self, address_of_client(self._worker.connection))
             self._worker.max_connection_wait_time = _POLL_S
 

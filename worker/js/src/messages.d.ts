@@ -5,6 +5,8 @@ export interface ConsumerSpec {
   queue: string;
   concurrency: number;
   fetchEveryS: number | null;
+  /** Why that is null, and what would give the signal. */
+  noSignal?: string | null;
   /** For a library with a second connection: the longest normal time between two replies there. */
   pollEveryS?: number;
   timeoutS: number | null;

@@ -19,7 +19,7 @@ from ..text import describe
 from ..values import ConfigError
 from .broker import Address, Broker, same_server
 from .ending import Ending
-from .watched import Watched
+from .watched import Watched, cannot_probe
 
 _CLOSED_LOOPS_KEPT = 20
 _LAST_OF_THE_DRAIN_S = 0.5
@@ -57,7 +57,7 @@ class Process:
                 if address:
                     loop.broker = self._brokers.get(address.key) or self._probe(address)
             except (ImportError, ConfigError) as error:
-                loop.give_no_signal(f"its broker cannot be probed ({describe(error)})")
+                loop.give_no_signal(cannot_probe(describe(error)))
             self._closed.pop(loop.meter.queue, None)
             self._loops = [*(it for it in self._loops if it is not loop), loop]
             self._update()
@@ -184,7 +184,8 @@ def attach(loop: Watched, address: Address | None = None) -> None:
 
 def attach_with_broker(loop: Watched, address: Address | None) -> None:
     if address is None and "broker" not in loop.checks:
-        loop.give_no_signal('its broker cannot be probed (give depends_on={"broker": check})')
+        needed = 'watch(..., depends_on={"broker": check})'
+        loop.give_no_signal(f"its broker cannot be probed; the signal needs {needed}")
     attach(loop, address)
 
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import inspect
 import math
+import re
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import log
 from ..contract import WaitList
@@ -19,8 +21,24 @@ from .broker import Broker
 Checks = Mapping[str, Callable[[], object]]
 
 
+class Library(NamedTuple):
+    name: str
+    least: tuple[int, int]
+    """The oldest version that is known to give the fetch signal."""
+
+    def lacks(self, what: str) -> str:
+        version = str(getattr(sys.modules.get(self.name.lower()), "__version__", ""))
+        installed = f"{self.name} {version}" if version else f"this {self.name}"
+        needed = f"{self.name} {self.least[0]}.{self.least[1]} or later"
+        if tuple(map(int, re.findall(r"\d+", version))) >= self.least:
+            needed += ", up to the newest in docs/tested.md"
+        return f"{installed} lacks {what}; the signal needs {needed}"
+
+
 class Watched:
     """One fetch loop. A subclass feeds `meter`, and keeps the flags true to its library."""
+
+    library: Library | None = None
 
     def __init__(self, queues: Iterable[str], concurrency: int, checks: Checks | None) -> None:
         name = clean(",".join(queues), 256) or "none"
@@ -45,7 +63,7 @@ class Watched:
         self.fetch_error: Exception | None = None
         """What the queue now answers to a fetch, if that is an error."""
         self._troubled_at = self._connected_at = -math.inf
-        self._no_signal = False
+        self._no_signal: str | None = None
         self._closing_since: float | None = None
         """Or since its last job, if that is later."""
 
@@ -85,13 +103,26 @@ class Watched:
         try:
             yield
         except Exception as error:
-            self.give_no_signal(f"this version of its library lacks a hook ({describe(error)})")
+            self.lacks(f"a hook ({describe(error)})")
 
-    def give_no_signal(self, why: str) -> None:
+    def lacks(self, what: str) -> None:
+        self.give_no_signal(self.library.lacks(what) if self.library else f"it lacks {what}")
+
+    def give_no_signal(self, why: str, *, warn: bool = True) -> None:
+        """For good. `why` also says what would give the signal."""
         if not self._no_signal:
-            self._no_signal = True
-            advice = "it reports no fetch signal, so it is never healed for silence"
-            log.warning("stalldog: %s: %s; %s", self.meter.queue, why, advice)
+            self._no_signal = self.meter.no_signal = why
+            if warn:
+                self._warn(why)
+
+    def _warn(self, why: str) -> None:
+        line = "stalldog: %s gives no fetch signal, so it is never healed for silence: %s"
+        log.warning(line, self.meter.queue, why)
+
+    def _why_unprobed(self) -> str | None:
+        if not (self.broker and self.broker.probe.misconfigured) or "broker" in self.checks:
+            return None
+        return cannot_probe(self.broker.probe.why_misconfigured)
 
     def update(self) -> None:
         with self.hook():
@@ -104,8 +135,11 @@ class Watched:
             self._excuse_closing()
         else:
             self._closing_since = None
-        unprobed = self.broker and self.broker.probe.misconfigured and "broker" not in self.checks
-        if self._no_signal or unprobed or self.fetch_every_s is None:
+        unprobed = self._why_unprobed()
+        if unprobed and not self.meter.no_signal:
+            self._warn(unprobed)
+        self.meter.no_signal = self._no_signal or unprobed
+        if self.meter.no_signal or self.fetch_every_s is None:
             self.meter.fetch_every_s = None
         else:
             failed_at = self._troubled_at if self._troubled_at > self._connected_at else -math.inf
@@ -127,6 +161,10 @@ class Watched:
             meter.pause("closing")
         elif lasted_s < self.stop_grace_s:
             meter.pause("closing", self.stop_grace_s - lasted_s)
+
+
+def cannot_probe(error: str) -> str:
+    return f"its broker cannot be probed ({error}); the signal needs that to be corrected"
 
 
 def as_checks(checks: Checks | None) -> Checks:

@@ -74,6 +74,8 @@ class Meter:
     ) -> None:
         self.queue = queue
         self.fetch_every_s = fetch_every_s
+        self.no_signal: str | None = None
+        """Why `fetch_every_s` is None, if that will last, and what would give the signal."""
         self.needs = None if needs is None else tuple(needs)
         self.running = True
         self.start_grace_s = 0.0
@@ -339,6 +341,7 @@ class Meter:
             loop_silence_s=None if turns_every_s is None else late_s(turned_at + turns_every_s),
             failed_in_a_row=self.outcomes.failed_in_a_row,
             failing_s=self.outcomes.failing_s,
+            no_signal=self.no_signal if self.fetch_every_s is None else None,
         )
 
     def held(self) -> list[HeldJob]:

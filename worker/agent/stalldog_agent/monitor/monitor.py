@@ -113,6 +113,7 @@ class Monitor:
     ) -> Meter:
         meter = Meter(queue, concurrency=concurrency, fetch_every_s=fetch_every_s, needs=needs)
         meter.memory = self.memory
+        meter.no_signal = "its fetch_every_s is None; the signal needs a number of seconds there"
         self.meters.append(meter)
         return meter
 

@@ -40,6 +40,7 @@ class Probe:
     ) -> None:
         self.name = name
         self.misconfigured = False
+        self.why_misconfigured = ""
         self._check = check
         self._check_afresh = check_afresh or check
         self._problems = problems
@@ -118,6 +119,7 @@ class Probe:
             # A login that has worked is not ours to blame: the server has changed.
             changed = isinstance(error, LoginRefused) and self._has_worked
             if isinstance(error, ConfigError) and not changed:
+                self.why_misconfigured = describe(error)
                 self._problems.report(task, error)
             else:
                 refusing, text = changed or isinstance(error, ServerFull), describe(error)

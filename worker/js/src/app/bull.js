@@ -4,6 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { log } from "../log.js";
 import { prefixOf, replyFrom, serverOf } from "./connection.js";
 import { HOLD_POLL_MS } from "./consumer.js";
+import { whyNoSignal } from "./no-signal.js";
 import { followResume } from "./resume.js";
 import { followPool } from "./sandboxes.js";
 import { wrap } from "./wrap.js";
@@ -27,11 +28,12 @@ const waitingOn = new WeakMap();
 export function watchQueue(queue, _link, register) {
   const missing = HOOKS.filter((name) => typeof queue[name] !== "function");
   const { drainDelay, guardInterval } = queue.settings;
+  const noSignal = whyNoSignal({ name: "Bull", least: 4 }, missing, drainDelay);
   const consumer = register({
     queue: queue.name,
     concurrency: slotsOf(queue),
-    // With 0 it waits without end, and so an idle queue never replies.
-    fetchEveryS: missing.length || !(drainDelay > 0) ? null : Number(drainDelay),
+    fetchEveryS: noSignal ? null : Number(drainDelay),
+    noSignal,
     pollEveryS: guardInterval / 1000,
     bull: { library: "bull", prefix: prefixOf(queue, queue.client), server: serverOf(queue.client), rescue: null },
   });
@@ -39,8 +41,8 @@ export function watchQueue(queue, _link, register) {
   consumer.stop = () => queue.close();
   consumer.sandboxes = () => Object.keys(queue.childPool?.retained ?? {}).map(Number);
   followState(queue, consumer);
-  if (missing.length) return log(`this Bull has no ${missing.join(", ")}: ${queue.name} has no fetch signal`);
-  if (!(drainDelay > 0)) log(`its drainDelay is ${drainDelay}: ${queue.name} has no fetch signal`);
+  if (noSignal) log(`${queue.name} has no fetch signal: ${noSignal}`);
+  if (missing.length) return;
   wrapFetching(queue, consumer);
   wrapHandlers(queue, consumer);
 }

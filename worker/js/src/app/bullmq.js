@@ -6,6 +6,7 @@ import { log } from "../log.js";
 import { prefixOf, replyFrom, serverOf } from "./connection.js";
 import { HOLD_POLL_MS } from "./consumer.js";
 import { handBack, lastTry, named, sparingOutages, steers } from "./hand-back.js";
+import { whyNoSignal } from "./no-signal.js";
 import { followResume } from "./resume.js";
 import { followPool, pidOf } from "./sandboxes.js";
 import { wrap } from "./wrap.js";
@@ -33,10 +34,13 @@ export function watchWorker(worker, link, register) {
   const client = clientOf(worker, "connection");
   const [prefix, server] = [prefixOf(worker, client), serverOf(client)];
   const { drainDelay, lockDuration } = worker.opts;
+  const version = connectionOf(worker, "connection")?.packageVersion;
+  const noSignal = whyNoSignal({ name: "BullMQ", least: 3, version }, missing, drainDelay);
   const consumer = register({
     queue: worker.name,
     concurrency: slotsOf(worker),
-    fetchEveryS: missing.length || !(drainDelay > 0) ? null : drainDelay,
+    fetchEveryS: noSignal ? null : drainDelay,
+    noSignal,
     bull: {
       library: "bullmq",
       prefix,
@@ -47,9 +51,8 @@ export function watchWorker(worker, link, register) {
   consumer.followClose(worker, "closed");
   consumer.stop = () => worker.close();
   const loop = followState(worker, consumer);
-  if (missing.length) {
-    return log(`this BullMQ has no ${missing.join(", ")}: ${worker.name} has no fetch signal`);
-  }
+  if (noSignal) log(`${worker.name} has no fetch signal: ${noSignal}`);
+  if (missing.length) return;
 
   const { holds } = consumer.gate;
   const rescued = holds && heedsInterruptions(worker);
@@ -68,7 +71,10 @@ export function watchWorker(worker, link, register) {
 }
 
 /** @type {(worker: Internals, connection: string) => Internals} */
-const clientOf = (worker, connection) => (worker[connection] ?? worker.backend?.[connection])?._client;
+const connectionOf = (worker, connection) => worker[connection] ?? worker.backend?.[connection];
+
+/** @type {(worker: Internals, connection: string) => Internals} */
+const clientOf = (worker, connection) => connectionOf(worker, connection)?._client;
 
 /** @param {Internals} worker */
 const slotsOf = (worker) => Math.ceil(worker.concurrency ?? worker.opts.concurrency);

@@ -10,17 +10,17 @@ const TLS_OPTIONS = [
 
 /**
  * @param {Internals} client
- * @returns {Server | string} Or why it cannot be probed.
+ * @returns {Server | string} Or why it cannot be probed, and what the fetch signal needs.
  */
 export function serverOf(client) {
-  if (!client) return "its queue is not in a Redis that can be found";
-  if (client.isCluster || client.startupNodes) return "it uses Redis Cluster";
+  if (!client) return "its queue is not in a Redis that can be found; the signal needs one, through ioredis";
+  if (client.isCluster || client.startupNodes) return "it uses Redis Cluster; the signal needs a single Redis, or Sentinels";
   const { options, connector } = client;
-  if (!connector || !options) return "its Redis client is not ioredis";
-  if (options.Connector) return "its Redis client has a connector of the app's own";
+  if (!connector || !options) return "its Redis client is not ioredis; the signal needs ioredis";
+  if (options.Connector) return "its Redis client has a connector of the app's own; the signal needs the one that ioredis has";
   const { host, port, path, family, sentinels } = options;
   const secure = sentinels ? options.enableTLSForSentinelMode && options.tls : options.tls;
-  if (secure?.secureContext) return "its TLS options are in a secureContext, which cannot be read";
+  if (secure?.secureContext) return "its TLS options are in a secureContext; the signal needs them as ca, cert and key";
   return {
     address: path ? { path } : { host, port: Number(port), family: Number(family) || 0 },
     tls: tlsOf(secure),

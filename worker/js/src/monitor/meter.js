@@ -263,6 +263,7 @@ export class Meter {
       loop_silence_s: this.spec.bull ? (this.#steps.find((step) => !isUnstarted(step))?.lateS ?? 0) : null,
       failed_in_a_row: failedInARow,
       failing_s: failedInARow ? this.ageOf(failingSinceS) : null,
+      no_signal: this.spec.noSignal ?? null,
     };
   }
 

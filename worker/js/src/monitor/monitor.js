@@ -28,6 +28,13 @@ const JOBS_SHOWN = 100;
 const TASKS_SHOWN = 50;
 const NO_SIGNAL = { fetch_silence_s: null, fetch_every_s: null, loop_silence_s: null, unstarted_s: null };
 
+/** @param {Meter} meter */
+function whyUnprobed({ broker, spec }) {
+  if (!broker) return typeof spec.bull?.server === "string" ? spec.bull.server : null;
+  const { name, cannotTry } = broker.reading;
+  return cannotTry === null ? null : `the probe of ${name} fails: ${cannotTry}; the signal needs that to be corrected`;
+}
+
 export class Monitor {
   /** @type {AppThread[]} */
   threads = [];
@@ -260,8 +267,8 @@ export class Monitor {
       consumer.needs = [broker.name, ...[...others].filter((name) => name !== FIRST_BROKER)];
     }
     // With no probe of Redis, its outage would pass for a parked worker.
-    const unprobed = spec.bull && (broker?.reading.cannotTry ?? true);
-    return unprobed ? { ...consumer, ...NO_SIGNAL } : consumer;
+    const unprobed = whyUnprobed(meter);
+    return unprobed ? { ...consumer, ...NO_SIGNAL, no_signal: consumer.no_signal ?? unprobed } : consumer;
   }
 
   /** @param {ToMonitor & { type: "added" }} message */

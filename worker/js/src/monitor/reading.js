@@ -7,8 +7,8 @@ import { log } from "../log.js";
 export class Reading {
   /** The check cannot work as it is configured, and counts as none. */
   misconfigured = false;
-  /** Nor does it get as far as the server, so it would not see an outage either. */
-  cannotTry = false;
+  /** @type {string | null} Why it does not get as far as the server, and so would see no outage. */
+  cannotTry = null;
   /** @type {Checked | null} */
   #last = null;
   /** @type {number | null} */
@@ -29,9 +29,9 @@ export class Reading {
   record(result) {
     const { error, cause } = result;
     this.#hasWorked ||= error === null;
-    this.cannotTry = cause === "setting";
+    this.cannotTry = cause === "setting" ? error : null;
     // A login that has worked is not ours to blame: the server has changed.
-    this.misconfigured = this.cannotTry || (cause === "login" && !this.#hasWorked);
+    this.misconfigured = cause === "setting" || (cause === "login" && !this.#hasWorked);
     const [wasDown, isDown] = [this.#last?.error != null, error !== null && !this.misconfigured];
     if (!isDown) this.#problems.note(`the probe of ${this.name}`, error);
     if (isDown !== wasDown) log(`${this.name} is ${isDown ? `down: ${error}` : "back"}`);
