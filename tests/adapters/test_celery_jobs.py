@@ -62,6 +62,7 @@ def test_in_each_pool(stack):
     for worker in forks, threads, green, solo:
         ends_are_counted(worker.fetches())
         for_all_s = 600 if worker in (threads, solo) else None
+        assert worker.consumer["limits_every_job"] is bool(for_all_s)
         assert limit_of(worker, stack.folder, "work") == for_all_s
         assert limit_of(worker, stack.folder, "patient") == for_all_s
         assert limit_of(worker, stack.folder, "timed") == 700

@@ -98,8 +98,30 @@ signal.pause()
     eventually(lambda: worker.consumer().get("jobs_taken") == 1 and "done" in worker.log)
     assert worker.consumer()["fetch_silence_s"] is None
     assert worker.consumer()["no_signal"].startswith("its broker, StubBroker, shows no sign")
+    assert not worker.consumer()["limits_every_job"]  # Nothing enforces Dramatiq's default here.
     assert worker.health["shared"]["dependencies"] == {}
     assert worker.log.count("no fetch signal") == 1
+
+
+def test_an_actor_with_no_limit_is_noticed_whenever_it_is_declared(stack, start):
+    source = """
+import math, os, signal, time, dramatiq
+from dramatiq.brokers.stub import StubBroker
+from stalldog_agent.dramatiq import watch
+
+dramatiq.set_broker(broker := watch(StubBroker(), timeout="1m"))
+dramatiq.actor(print, actor_name="job", queue_name="store")
+dramatiq.actor(print, actor_name="elsewhere", queue_name="other", time_limit=math.inf)
+dramatiq.Worker(broker, queues={"store"}).start()
+while not os.path.exists("declare"):
+    time.sleep(0.05)
+dramatiq.actor(print, actor_name="endless", queue_name="store", time_limit=math.inf)
+signal.pause()
+"""
+    worker = start("3.9", "python", "-c", source)
+    eventually(lambda: worker.consumer().get("limits_every_job"))
+    (stack.folder / "declare").touch()
+    eventually(lambda: not worker.consumer()["limits_every_job"])
 
 
 def test_a_version_without_the_hook_works_says_so_and_gives_no_signal(stack, start):

@@ -27,6 +27,7 @@ def limits_of(app, **options):
 def test_rq(stack, version, kind):
     app = Scripted(stack, "rq", set_up=kind + NO_SCHEDULER, version=version).start()
     assert limits_of(app, description="mail.to(ann@example.com)") == (180, False)
+    assert app.consumer["limits_every_job"]
     assert limits_of(app, limit_s=3600) == (3600, True)
     assert limits_of(app, limit_s=-1) == (None, False)
 
@@ -98,6 +99,7 @@ def test_dramatiq(stack):
     """
     app = Scripted(stack, "dramatiq", set_up=set_up, version="3.9").start()
     assert limits_of(app) == (600, False)
+    assert app.consumer["limits_every_job"]
     assert limits_of(app, limit_s=3600) == (3600, True)
 
     polls = "import dramatiq; raise dramatiq.Retry('not yet')"
@@ -141,6 +143,7 @@ def test_bullmq(stack):
     """
     app = Scripted(stack, "bullmq", set_up=set_up).start()
     assert limits_of(app) == (None, False)
+    assert not app.consumer["limits_every_job"]
     app.send("put_off()", "evaluate")
     assert app.error_of("1 / 0") == "ZeroDivisionError: division by zero"
     assert app.error_of("{}['k']", attempts=2, backoff=3_600_000) == "KeyError: 'k'"

@@ -235,6 +235,7 @@ def test_bullmq_workers_that_rest_or_block_are_well_and_an_overdue_job_is_not(st
     worker = stack.worker(command=script(stack, source), WATCHDOG_MODE="self-exit")
     eventually(lambda: worker.consumer("paused").get("paused_reason") == "operator")
     assert worker.consumer("later")["paused_reason"] == "not_started"
+    assert worker.consumer("idle")["limits_every_job"]
 
     enqueue(stack, "bullmq-python.md", 600)
     eventually(lambda: worker.consumer("idle")["paused_reason"] == "job_blocks_loop")
@@ -290,7 +291,8 @@ def test_there_is_no_signal_while_the_brokers_probe_cannot_work(stack):
     from stalldog_agent.rq import watch
 
     client = redis.Redis("127.0.0.1", {stack.redis_server.port}, username="app", password="right")
-    watch(rq.SimpleWorker(["store"], connection=client)).work()
+    queue = rq.Queue("store", connection=client, default_timeout=-1)
+    watch(rq.SimpleWorker([queue], connection=client)).work()
     """
     worker = stack.worker(command=script(stack, source), wait=False, REDIS_URL=None)
     why = eventually(lambda: worker.consumer().get("no_signal"))
@@ -302,6 +304,7 @@ def test_there_is_no_signal_while_the_brokers_probe_cannot_work(stack):
     stack.redis.execute_command("ACL SETUSER app +ping")
     eventually(lambda: worker.consumer()["fetch_silence_s"] is not None)
     assert worker.consumer()["no_signal"] is None
+    assert not worker.consumer()["limits_every_job"]
     assert worker.log.count("no fetch signal") == 1
 
 

@@ -118,13 +118,14 @@ def test_it_imports_on_the_apps_thread_and_so_never_beside_it(stack, app):
             print("imported aside:", arguments[0], flush=True)
 
     sys.addaudithook(note)
-    loop = watch("store", fetch_every=None)
+    loop = watch("store", fetch_every=None, timeout="1m")
     time.sleep(600)
     """
     urls = {"REDIS_URL": stack.redis_server.url, "DATABASE_URL": stack.database_url}
     worker = app(source, WATCHDOG_URL="127.0.0.1:1", WATCHDOG_MODE="self-exit", **urls)
     eventually(lambda: worker.health["local"]["problems"])
     assert eventually(worker.consumer)["no_signal"].startswith("its fetch_every is None; ")
+    assert worker.consumer()["limits_every_job"]
     assert re.findall("imported aside: (.*)", worker.log) == []
 
 

@@ -70,6 +70,7 @@ def test_it_learns_each_server_from_the_librarys_own_connection(stack):
     no_signal = "it uses Redis Cluster; the signal needs a single Redis, or Sentinels"
     assert app.consumer("clustered")["no_signal"] == no_signal
     assert app.consumer("tls")["no_signal"] is None
+    assert not app.consumer("tls")["limits_every_job"]
     assert app.health["replica"]["listens"]["redis"] == f"127.0.0.1:{port}/0"
     why = f"a parked worker of clustered is not found, since {no_signal}"
     assert problems(app) == {"the fetch signal": why}

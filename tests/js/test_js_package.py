@@ -162,3 +162,4 @@ def test_misuse_gets_one_line_and_a_missing_hook_means_no_signal(stack, runtime)
         "the signal needs BullMQ 3 or later, up to the newest in docs/tested.md",
         "its drainDelay is 0; the signal needs one above 0",
     ]
+    assert [it["limits_every_job"] for it in consumers] == [False, True]

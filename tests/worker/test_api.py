@@ -198,7 +198,10 @@ def test_finished_jobs_expire_by_count_and_by_age_and_leave_no_key(stack, jobs):
 
 
 def test_a_tasks_options_win_over_the_apps_and_a_jobs_over_both(stack, jobs):
-    stack.workers(2, app="lanes_app:with_defaults")
+    worker, _ = stack.workers(2, app="lanes_app:with_defaults")
+    limited = {it["queue"]: it["limits_every_job"] for it in worker.health["local"]["consumers"]}
+    # The callbacks run in store, and take none of the app's options.
+    assert limited == {"store": False, "ledger": True, "default": True, "sequential": True}
     hopeless = {"failures": 9}
     refs = [jobs.enqueue(name, hopeless) for name in ("save", "post")]
     refs.append(jobs.enqueue("post", hopeless, attempts=3))

@@ -156,6 +156,8 @@ export interface Consumer {
   failing_s?: number | null;
   /** Why it gives no fetch signal, with the version or the setting that would. */
   no_signal?: string | null;
+  /** It was given a `timeout`, which holds for each job that has none of its own. */
+  limits_every_job?: boolean;
 }
 
 export interface Dependency {

@@ -100,7 +100,7 @@ class _BullWorker(Watched):
     def _time_jobs(self, timeout_s: float | None) -> None:
         """A job has finished only once BullMQ has stored its result, which may be impossible."""
         process, meter, loop = self._worker.processor, self.meter, self._event_loop
-        outcomes = meter.outcomes
+        outcomes, meter.limits_every_job = meter.outcomes, timeout_s is not None
 
         async def processor(job: Any, *arguments: object) -> object:
             running = meter.job_taken(job.id, job.name, timeout_s, None, asyncio.current_task(loop))

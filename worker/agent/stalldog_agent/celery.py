@@ -142,6 +142,7 @@ class _CeleryWorker(Watched):
         self._unstarted = Unstarted(pool, self._timers)
         meter.runners = self._runners
         note_refused_messages(meter.outcomes, worker.consumer)
+        meter.limits_every_job = limits.cover_every_task
 
     def _runners(self) -> list[object]:
         """While the loop turns and jobs do not start, the children are the cause."""

@@ -70,6 +70,10 @@ class _Report(dramatiq.Middleware):  # type: ignore[misc]
         if watched := self._of(worker):
             watched.booted()
 
+    def after_declare_actor(self, broker: Any, actor: Any) -> None:
+        if self._watched:
+            self._watched.note_limits()
+
     def before_worker_shutdown(self, broker: Any, worker: Any) -> None:
         if watched := self._of(worker):
             watched.closing = True
@@ -167,9 +171,21 @@ class _DramatiqWorker(Watched):
         broker.consume = consume_heard
 
     def booted(self) -> None:
+        self.note_limits()
         self.meter.begin()
         self.meter.turned()
         self._booted_at, self.started = time.monotonic(), True
+
+    def note_limits(self) -> None:
+        with self.hook():
+            only, actors = self.worker.consumer_whitelist, list(self.worker.broker.actors.values())
+            own_ms = [
+                it.options.get("time_limit") for it in actors if not only or it.queue_name in only
+            ]
+            limits = [self._limits_s(it) for it in own_ms or [None]]
+            self.meter.limits_every_job = all(
+                (stated_s or default_s or math.inf) < math.inf for stated_s, default_s in limits
+            )
 
     def heard(self, queue: str) -> None:
         self._heard_at[queue] = time.monotonic()
@@ -188,7 +204,7 @@ class _DramatiqWorker(Watched):
 
     def begun(self, message: Any) -> None:
         with self.hook():
-            stated_s, default_s = self._limits_s(message)
+            stated_s, default_s = self._limits_s(self._own_limit_ms(message))
             meter, name, now = self.meter, message.actor_name, time.monotonic()
             timeout_s, runner = None if stated_s == math.inf else stated_s, current_runner()
             job = RunningJob(message.message_id, name, now, timeout_s, default_s, runner)
@@ -227,10 +243,12 @@ class _DramatiqWorker(Watched):
             self.meter.memory.remove_job(slot)
         return job
 
-    def _limits_s(self, message: Any) -> tuple[float | None, float | None]:
-        """The one that the app has stated, or else Dramatiq's default."""
+    def _own_limit_ms(self, message: Any) -> object:
         actor = self.worker.broker.actors.get(message.actor_name)
-        own_ms = message.options.get("time_limit") or (actor and actor.options.get("time_limit"))
+        return message.options.get("time_limit") or (actor and actor.options.get("time_limit"))
+
+    def _limits_s(self, own_ms: object) -> tuple[float | None, float | None]:
+        """The one that the app has stated, or else Dramatiq's default."""
         if isinstance(own_ms, (int, float)) and own_ms:
             return own_ms / 1000, None
         if self._timeout_s or not (limit := self._time_limit):

@@ -58,6 +58,7 @@ class Loop:
         self._watched = watched
         self._meter = watched.meter
         self._timeout_s = timeout_s
+        self._meter.limits_every_job = timeout_s is not None
         self._attached = False
         self._fetcher = current_runner()
         self._meter.runners = lambda: [self._fetcher]

@@ -117,6 +117,8 @@ class _RqWorker(Watched):
         with as_command():
             if self._missing:
                 self.lacks(", ".join(self._missing))
+            sees_jobs = "execute_job" not in self._missing
+            self.meter.limits_every_job = sees_jobs and self._execution.limits_every_job
             attach_with_broker(self, address_of_client(self._worker.connection))
             self._worker.max_connection_wait_time = _POLL_S
 

@@ -7,6 +7,8 @@ export interface ConsumerSpec {
   fetchEveryS: number | null;
   /** Why that is null, and what would give the signal. */
   noSignal?: string | null;
+  /** Its library lacks a hook, so no job of it is followed. */
+  jobsUnseen?: boolean;
   /** For a library with a second connection: the longest normal time between two replies there. */
   pollEveryS?: number;
   timeoutS: number | null;

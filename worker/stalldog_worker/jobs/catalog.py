@@ -75,6 +75,12 @@ class Catalog:
             return SEQUENTIAL_QUEUE
         return task.queue
 
+    def limits_every_job(self, queue: str) -> bool:
+        """A queue with no task of its own is there for any that an operator routes to it."""
+        tasks = self.all_tasks()
+        own = [it for it in tasks if queue in (it.queue, self.queue_for(it, delayed=True))]
+        return all(task.options.timeout_s for task in own or tasks)
+
     def find(self, wanted: TaskRef) -> Task:
         found = [
             task

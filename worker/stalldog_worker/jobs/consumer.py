@@ -44,6 +44,7 @@ class Consumer:
         self.meter = monitor.consumer(
             queue.name, concurrency=app.ceiling(queue.name), fetch_every_s=FETCH_EVERY_S
         )
+        self.meter.limits_every_job = app.catalog.limits_every_job(queue.name)
         self.attempts: set[Attempt] = set()
         self._app = app
         self._sequential = app.catalog.lanes[queue.name] == "sequential"

@@ -12,6 +12,12 @@ class Limits:
         self._worker = worker
         self._timeout_s = timeout_s or 0.0
 
+    @property
+    def cover_every_task(self) -> bool:
+        worker = self._worker
+        hard = (task.time_limit or worker.time_limit for task in list(worker.app.tasks.values()))
+        return bool(self._timeout_s) or all(map(_seconds, hard))
+
     def of(self, request: Any) -> tuple[float | None, float]:
         """The limit that makes it overdue, and its soft limit or zero.
 

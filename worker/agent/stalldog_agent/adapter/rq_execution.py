@@ -91,6 +91,13 @@ class Execution:
                 self._hold_slot(gets_on(self._worker.worker_ttl))
 
     @property
+    def limits_every_job(self) -> bool:
+        """A queue writes its `default_timeout` into its jobs, and -1 there means no limit."""
+        general_s = getattr(self._worker.queue_class, "DEFAULT_TIMEOUT", None)
+        own_s = (getattr(it, "_default_timeout", None) or general_s for it in self._worker.queues)
+        return all(isinstance(it, (int, float)) and it > 0 for it in (general_s, *own_s))
+
+    @property
     def has_job(self) -> bool:
         return self._job is not None
 

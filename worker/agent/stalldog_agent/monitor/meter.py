@@ -76,6 +76,8 @@ class Meter:
         self.fetch_every_s = fetch_every_s
         self.no_signal: str | None = None
         """Why `fetch_every_s` is None, if that will last, and what would give the signal."""
+        self.limits_every_job = False
+        """The app or its library gives each job a limit, unless the job asks for none."""
         self.needs = None if needs is None else tuple(needs)
         self.running = True
         self.start_grace_s = 0.0
@@ -342,6 +344,7 @@ class Meter:
             failed_in_a_row=self.outcomes.failed_in_a_row,
             failing_s=self.outcomes.failing_s,
             no_signal=self.no_signal if self.fetch_every_s is None else None,
+            limits_every_job=self.limits_every_job,
         )
 
     def held(self) -> list[HeldJob]:

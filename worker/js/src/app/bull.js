@@ -34,6 +34,7 @@ export function watchQueue(queue, _link, register) {
     concurrency: slotsOf(queue),
     fetchEveryS: noSignal ? null : Number(drainDelay),
     noSignal,
+    jobsUnseen: missing.length > 0,
     pollEveryS: guardInterval / 1000,
     bull: { library: "bull", prefix: prefixOf(queue, queue.client), server: serverOf(queue.client), rescue: null },
   });

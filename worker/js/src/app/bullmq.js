@@ -41,6 +41,7 @@ export function watchWorker(worker, link, register) {
     concurrency: slotsOf(worker),
     fetchEveryS: noSignal ? null : drainDelay,
     noSignal,
+    jobsUnseen: missing.length > 0,
     bull: {
       library: "bullmq",
       prefix,

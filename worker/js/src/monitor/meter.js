@@ -264,6 +264,7 @@ export class Meter {
       failed_in_a_row: failedInARow,
       failing_s: failedInARow ? this.ageOf(failingSinceS) : null,
       no_signal: this.spec.noSignal ?? null,
+      limits_every_job: this.spec.timeoutS !== null && !this.spec.jobsUnseen,
     };
   }
 
