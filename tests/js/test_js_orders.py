@@ -101,7 +101,7 @@ def test_each_wrong_answer_is_a_problem_and_only_silence_leaves_it_alone(stack, 
 
     watchdog.close()
     assert worker.wait() == 75
-    assert "exiting with no watchdog to ask" in worker.log
+    assert "Z stalldog: exiting with no watchdog to ask" in worker.log
 
 
 @pytest.mark.parametrize("runtime", ["node", "bun"])

@@ -226,6 +226,7 @@ def test_an_operator_lists_retries_and_cancels(stack, jobs):
     assert header.split() == ["QUEUE", "ID", "TASK", "ATTEMPTS", "SINCE", "ERROR"]
     assert sorted(row.split()[1] for row in rows) == sorted(ref.id for ref in refs)
     assert all(row.endswith("not yet") for row in rows)
+    assert all(row.split()[4].endswith("Z") for row in rows)
 
     (stack.folder / "broken").unlink()
     partly = command(stack, "retry", "store", first, "nothing")

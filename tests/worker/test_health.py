@@ -1,9 +1,11 @@
 """What a worker process says about itself, and when it leaves."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -73,7 +75,8 @@ def test_the_wait_list_counts_due_jobs_and_does_not_age_a_delayed_one_from_its_c
 
 
 def test_with_no_watchdog_a_parked_process_dumps_its_stacks_and_exits_75(stack):
-    worker = stack.worker(WATCHDOG_MODE="self-exit", WATCHDOG_STOP_GRACE="60s")
+    began = datetime.now(UTC)
+    worker = stack.worker(WATCHDOG_MODE="self-exit", WATCHDOG_STOP_GRACE="60s", TZ="IST-5:30")
     healthy = stack.enqueue("wait", {"until": "go"}, "other")
     eventually(lambda: stack.journal("start"))
     worker.signal(signal.SIGWINCH)
@@ -82,7 +85,9 @@ def test_with_no_watchdog_a_parked_process_dumps_its_stacks_and_exits_75(stack):
     (stack.folder / "go").touch()
     assert worker.wait() == 75
     assert stack.state(healthy, "other") == "completed"
-    assert "exiting with no watchdog to ask (fetch_parked)" in worker.log
+    said = re.search(r"(?m)^(.*) ERROR +exiting with no watchdog to ask \(fetch_parked", worker.log)
+    assert datetime.fromisoformat(said[1]).utcoffset() == timedelta(hours=5, minutes=30)
+    assert began <= datetime.fromisoformat(said[1]) <= datetime.now(UTC)
     assert "(most recent call first)" in worker.log
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+from datetime import datetime, timezone
 
 # Greedy up to the last "@", since people paste passwords with "@", "/" and "#" unescaped.
 # The lengths are bounded so that no text can make them slow.
@@ -51,6 +52,10 @@ def describe(error: BaseException) -> str:
 
 class _Redacting(logging.Formatter):
     """Our own lines quote jobs and replicas, so they are made harmless. An app's are its own."""
+
+    def formatTime(self, record: logging.LogRecord, datefmt: str | None = None) -> str:
+        moment = datetime.fromtimestamp(record.created, timezone.utc).astimezone()
+        return moment.isoformat(" ", "milliseconds")
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         line = super().formatMessage(record)
