@@ -156,6 +156,7 @@ def test_a_dead_connection_of_the_probes_own_is_no_outage(stack):
 def test_a_redis_that_refuses_every_fetch_is_no_stall(stack):
     app = plain(stack, "bullmq5")
     eventually(app.fetches)
+    eventually(lambda: app.health["shared"]["ok"])  # It is false until each first probe has ended.
     stack.redis.replicaof("127.0.0.1", reserve_port())
     eventually(lambda: not app.health["shared"]["ok"])
     stack.redis.replicaof("no", "one")

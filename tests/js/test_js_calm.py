@@ -117,6 +117,7 @@ def test_drill_06_a_database_that_hangs_is_down_too(stack):
     execute(stack, "CREATE TABLE edits (revision int UNIQUE)")
     proxy, url = stack.proxy(stack.database_url, stack.postgres_server.port)
     worker = replica(stack, "bun", BULLMQ=6, DATABASE_URL=url, WATCHDOG_MODE="self-exit")
+    eventually(lambda: worker.health["shared"]["ok"])  # False until each first probe has ended.
     proxy.swallowing = True
     eventually(lambda: not worker.health["shared"]["ok"])
     eventually(lambda: worker.consumer()["paused_reason"] == "dependency_down")

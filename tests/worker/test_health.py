@@ -117,6 +117,7 @@ def test_a_shared_fault_never_makes_it_leave(stack, fault):
     proxy, url = stack.proxy(stack.redis_server.url, stack.redis_server.port)
     worker = stack.worker(WATCHDOG_MODE="self-exit", REDIS_URL=url, DATABASE_URL=stack.database_url)
     server = stack.postgres_server if fault == "postgres down" else stack.redis_server
+    eventually(lambda: worker.health["shared"]["ok"])  # False until each first probe has ended.
     if fault == "redis black-holed":
         proxy.swallowing = True
     else:
