@@ -1,5 +1,6 @@
 """Nothing that the app does can block the agent, and a frozen process still has no voice."""
 
+import json
 import os
 import signal
 import socket
@@ -8,7 +9,7 @@ import pytest
 from celery import Celery
 
 from support.adapters import ORDERED_LOOP, UNREAD_OUTPUT, give_job, on_one_python, park
-from support.net import get
+from support.net import HttpStub, get
 from support.processes import helper_of, is_running
 from support.waiting import eventually, throughout
 
@@ -58,10 +59,18 @@ def test_the_helper_lets_jobs_age_and_invents_no_other_clock(stack, app):
         with plain.job("timed", timeout="1h"):
             {HOLD.format(3600)}
     """
-    worker = app(source, WATCHDOG_STALL_AFTER="1h")
+    orders = {"modes": [], "timings": {}, "watchdog_alive_s": 3600, "watchdog_id": "one"}
+    watchdog = stack.closing(
+        HttpStub(lambda it: it.reply(200, json.dumps({"age_s": 0, "orders": orders}).encode()))
+    )
+    url = f"http://127.0.0.1:{watchdog.port}"
+    worker = app(source, WATCHDOG_STALL_AFTER="1h", WATCHDOG_URL=url)
     eventually(lambda: worker.consumer().get("unstarted_s"))
+    eventually(lambda: worker.health["replica"]["orders_via"])
     (stack.folder / "hold").touch()
     eventually(lambda: worker.consumer().get("paused_reason") == "job_holds_gil")
+    replica = worker.health["replica"]
+    assert (replica["watchdog_id"], replica["listens"]["url"]) == ("one", url)
 
     def ages():
         return {job["id"]: job["running_s"] for job in worker.health["local"]["jobs"]["listed"]}
