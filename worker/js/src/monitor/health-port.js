@@ -8,6 +8,41 @@ import { announce, portsFrom } from "./neighbours.js";
 
 const PORTS_TRIED = 64;
 const LAST_PORT = 65535;
+const MOST_CONNECTIONS = 512;
+/** For the whole of a request's head, and again for the whole of its answer. */
+const DEADLINE_MS = 10_000;
+
+/**
+ * Its files are the app's too. Node's `maxConnections` would turn away the newcomer, who may be the watchdog.
+ * @param {import("node:http").RequestListener} answer
+ */
+function boundedServer(answer) {
+  /** @type {Map<import("node:net").Socket, NodeJS.Timeout>} The one that has dawdled longest is first. */
+  const deadlines = new Map();
+  /** @param {import("node:net").Socket} socket */
+  const forget = (socket) => {
+    clearTimeout(deadlines.get(socket));
+    deadlines.delete(socket);
+  };
+  /** @param {import("node:net").Socket} socket */
+  const drop = (socket) => {
+    forget(socket);
+    socket.destroy();
+  };
+  /** @param {import("node:net").Socket} socket */
+  const startClock = (socket) => {
+    forget(socket);
+    deadlines.set(socket, setTimeout(drop, DEADLINE_MS, socket).unref());
+  };
+  return createServer(answer)
+    .prependListener("request", ({ socket }) => startClock(socket))
+    .on("connection", (socket) => {
+      const [oldest] = deadlines.keys();
+      if (deadlines.size >= MOST_CONNECTIONS) drop(oldest);
+      startClock(socket);
+      socket.once("close", () => forget(socket));
+    });
+}
 
 export class HealthPort {
   /** @type {number | null} */
@@ -28,10 +63,10 @@ export class HealthPort {
     if (port === null) return null;
     const last = portIsFixed ? port : Math.min(port + PORTS_TRIED - 1, LAST_PORT);
     for (let number = port; ; number++) {
-      const server = createServer(answer);
+      const server = boundedServer(answer);
       try {
         // Under `cluster`, a port that is not exclusive is shared with the other processes.
-        await once(server.listen({ port: number, exclusive: true, ...(host && { host }) }), "listening");
+        await once(server.listen({ port: number, backlog: 1024, exclusive: true, ...(host && { host }) }), "listening");
       } catch (error) {
         const taken = ["EADDRINUSE", "EACCES"].includes(Object(error).code);
         if (taken && number < last) continue;

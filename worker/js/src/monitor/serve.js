@@ -8,6 +8,9 @@ import { renderMetrics } from "./metrics.js";
 /** @type {(ok: boolean, body: object) => Answer} */
 const verdict = (ok, body) => [ok ? 200 : 503, "application/json", JSON.stringify(body)];
 
+/** @type {(error: unknown) => Answer} */
+const failure = (error) => [500, "text/plain", `internal error: ${describe(error)}\n`];
+
 /**
  * @param {string} path
  * @param {Health} health
@@ -46,7 +49,9 @@ const stacksAnswer = (readStacks) =>
  */
 export const serving = (readHealth, readStacks) => async (request, response) => {
   const [path] = (request.url ?? "").split("?");
-  const [status, type, body] = path === "/stacks" ? await stacksAnswer(readStacks) : answer(path, readHealth());
-  response.writeHead(status, { "Content-Type": type, "Content-Length": Buffer.byteLength(body) });
+  const route = async () => (path === "/stacks" ? stacksAnswer(readStacks) : answer(path, readHealth()));
+  const [status, type, body] = await route().catch(failure);
+  // With one request a connection, the deadlines of a request bound the connection.
+  response.writeHead(status, { "Content-Type": type, "Content-Length": Buffer.byteLength(body), Connection: "close" });
   response.end(body);
 };
