@@ -46,6 +46,7 @@ def assert_one_line(done, words):
         (["run", "--target", "http://worker:4002"], "write SERVICE=URL"),
         (["run", "--spawn", "no-such-program x"], "no program is named 'no-such-program'"),
         (["run", "--config", "missing.toml"], "cannot read missing.toml"),
+        (["run", "--config", "/dev/zero"], "/dev/zero is too large; the limit is 4 MiB"),
         (["run", "--intervall", "2s"], "--interval"),
         (["policy", "set", "sometimes"], "a mode is alert-only"),
         (["policy", "set", "auto", "--for", "-2h"], "--for: cannot use '-2h'"),

@@ -186,3 +186,31 @@ def test_a_services_job_timeouts_are_added_to_the_general_ones(from_file):
 def test_a_job_timeout_that_could_be_misread_is_refused(from_file, value):
     with pytest.raises(ConfigError, match=r"WATCHDOG_JOB_TIMEOUT.*write TIME or TASK=TIME"):
         from_file("", WATCHDOG_JOB_TIMEOUT=value)
+
+
+DEEP, LONG = "nested too deeply; the limit is 100 levels", "too long; the limit is 4300 digits"
+PAST_A_LIMIT = {
+    "arrays": ("target = " + "[" * 1000 + "]" * 1000, DEEP),
+    "arrays that tomllib reads": ("target = " + "[" * 101 + "]" * 101, DEEP),
+    "inline tables": ("job_timeout = " + "{a=" * 1000 + "1" + "}" * 1000, DEEP),
+    "a dotted key": ("job_timeout" + ".a" * 2000 + " = 1", DEEP),
+    "a quoted key": ("job_timeout = {a" + " . 'a'.\"b\"" * 200_000 + " = 1}", DEEP),
+    "a curly key": ("job_timeout" + ".\u201ca\u201d" * 2000 + " = 1", DEEP),
+    "a heading": ("[job_timeout" + ".a" * 500_000 + "]\nb = 1", DEEP),
+    "keys in tables": ("version = " + ("{a" + ".a" * 50 + "=") * 50 + "1" + "}" * 50, DEEP),
+    "decimal": ("failures = " + "9" * 5000, LONG),
+    "hexadecimal": ("target = [0x" + "f" * 5000 + "]", LONG),
+    "size": ("#" * (4 << 20) + "\n", "too large; the limit is 4 MiB"),
+}
+
+
+@pytest.mark.parametrize("name", PAST_A_LIMIT)
+def test_a_file_past_a_limit_is_refused_with_the_limit(from_file, name):
+    text, words = PAST_A_LIMIT[name]
+    with pytest.raises(ConfigError, match=words):
+        from_file(text)
+
+
+def test_a_file_at_the_limits_is_read(from_file):
+    text = "target = " + "[" * 100 + "'a=http://a:1'" + "]" * 100 + "\n"
+    assert from_file(text.ljust(4 << 20, "#")) == from_file("target = 'a=http://a:1'")
