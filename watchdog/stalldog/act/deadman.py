@@ -3,7 +3,7 @@
 import asyncio
 
 from .. import log
-from .http import Remote, Undelivered
+from .http import Remote, Undelivered, any_error_as_undelivered
 
 _RETRY_S = 5.0
 
@@ -23,7 +23,8 @@ class Deadman:
             self._round_ended.clear()
             await self._round_ended.wait()
             try:
-                await self._remote.request()
+                with any_error_as_undelivered():
+                    await self._remote.request()
                 failing = False
             except Undelivered as error:
                 if not failing:

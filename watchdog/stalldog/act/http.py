@@ -1,6 +1,8 @@
 """One request to somebody else's server, with a limit of time and no look at the answer's body."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -21,6 +23,24 @@ class Undelivered(Exception):
         self.retry_after_s = retry_after_s
         self.final = final
         """The receiver will never take this message, and it must not block the ones behind it."""
+
+
+class PartlyDelivered(Undelivered):
+    """It is final, since to send it again would repeat it to the targets that have it."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(f"some of its targets fail: {why}", final=True)
+
+
+@contextmanager
+def any_error_as_undelivered() -> Iterator[None]:
+    """A lack of files, threads or memory may pass, and can show as an error of any type."""
+    try:
+        yield
+    except Undelivered:
+        raise
+    except Exception as error:  # Its message may quote the URL, which holds the secret.
+        raise Undelivered(f"sending raised {type(error).__name__}") from None
 
 
 class Remote:

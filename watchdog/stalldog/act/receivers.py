@@ -5,9 +5,12 @@ import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextvars import ContextVar
 from fnmatch import fnmatchcase
 from functools import partial
+from typing import Annotated, Literal, TypedDict
 
+from msgspec import DecodeError, Meta
 from msgspec.json import decode, encode
 
 from stalldog_agent.text import clean
@@ -18,10 +21,15 @@ from ..config import Config
 from ..config.values import Destination, TextHook
 from ..decide.alerts.incidents import Severity
 from ..text import inert
-from .http import NEVER_ACCEPTABLE, Remote, Undelivered
+from .http import NEVER_ACCEPTABLE, PartlyDelivered, Remote, Undelivered
 from .notice import Notice
 
 _APPRISE_LIMIT_S = 60.0
+_NO_ANSWER = re.compile("(?i)connection ?error|did not finish")
+_COPY_REFUSED = re.compile(r"SMTP recipient \S+ was refused")
+"""Apprise says this, and marks no target, where the others on the same mail have taken it."""
+_taken_by: ContextVar[list[object]] = ContextVar("taken_by")
+"""One for each call, since a call that Apprise has given up on may still be running."""
 
 
 class Receiver(ABC):
@@ -120,7 +128,14 @@ class Alertmanager(Webhook):
             "annotations": annotations | ({"command": inert(notice.next)} if notice.next else {}),
             "startsAt": notice.opened_at,
         }
+        alert |= {"generatorURL": notice.url} if notice.url else {}
         return encode([alert | ({"endsAt": notice.at} if notice.event == "resolved" else {})])
+
+
+class _AppriseMessage(TypedDict):
+    title: str
+    body: Annotated[str, Meta(min_length=1)]
+    notify_type: Literal["failure", "warning", "success"]
 
 
 class Apprise(Receiver):
@@ -144,11 +159,25 @@ class Apprise(Receiver):
                 "its documentation gives the form for each service"
             )
         self.label = f"{service.service_name} (Apprise)"
+        if len(service) > 1 and not service.retry:
+            # Only Apprise's own retry leaves out the targets that have the message.
+            service.retry, service.wait = 1, service.wait or 1.0
+        mark_delivered = service.mark_delivered
+
+        def note_target(key: object, per_message: bool = False) -> None:
+            mark_delivered(key, per_message)
+            if not per_message:  # That is for an icon or the like.
+                _taken_by.get([]).append(key)
+
+        # Its result is one for the whole URL, but its plugins call this for each target.
+        service.mark_delivered = note_target  # type: ignore[method-assign]
 
     def body(self, notice: Notice) -> bytes:
         lines = [notice.text]
         if notice.next and inert(notice.next) not in notice.text:
             lines.append(f"Next: {inert(notice.next)}")
+        if notice.url:
+            lines.append(notice.url)
         state = "failure" if notice.severity == "critical" else "warning"
         word = "REMINDER" if notice.reminder else notice.severity.upper()
         if notice.event == "resolved":
@@ -158,18 +187,28 @@ class Apprise(Receiver):
         return encode({"title": title, "body": "\n".join(lines), "notify_type": state})
 
     async def send(self, body: bytes) -> None:
-        message = decode(body) | {"body_format": "text", "timeout": _APPRISE_LIMIT_S}
         try:
-            result = await in_thread(partial(self._apprise.notify, **message))
-        except Exception as error:  # Its message may quote the URL, which holds the secret.
-            raise Undelivered(f"Apprise raised {type(error).__name__}") from None
-        if not result:
+            message = decode(body, type=_AppriseMessage)
+        except DecodeError:
+            raise Undelivered("the stored alert is damaged", final=True) from None
+        await in_thread(partial(self._notify, message))
+
+    def _notify(self, message: _AppriseMessage) -> None:
+        _taken_by.set([])
+        try:
+            result = self._apprise.notify(**message, body_format="text", timeout=_APPRISE_LIMIT_S)
+            if result:
+                return
             said = " ".join(entry.message for entry in result.logs())
-            status = re.search(r"\berror=(\d{3})\b", said)
-            raise Undelivered(
-                f"HTTP {status[1]}" if status else "it could not be reached, or refused",
-                final=bool(status and int(status[1]) in NEVER_ACCEPTABLE),
-            )
+        except BaseException as error:  # Its message may quote the URL, which holds the secret.
+            raise Undelivered(f"Apprise raised {type(error).__name__}") from None
+        statuses = [int(status) for status in re.findall(r"\berror=(\d{3})\b", said)]
+        why = f"HTTP {statuses[0]}" if statuses else "it could not be reached, or refused"
+        if _taken_by.get() or _COPY_REFUSED.search(said):
+            raise PartlyDelivered(why)
+        # One target may reject all alerts while another is only down.
+        may_pass = set(statuses).difference(NEVER_ACCEPTABLE) or _NO_ANSWER.search(said)
+        raise Undelivered(why, final=bool(statuses) and not may_pass)
 
 
 def _subject(notice: Notice) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..decide.alerts.incidents import Alert, Incident
 from ..store.clock import Clock
-from .http import Undelivered
+from .http import PartlyDelivered, Undelivered, any_error_as_undelivered
 from .notice import notice_of
 from .receivers import Alertmanager, Receiver
 
@@ -31,9 +31,13 @@ async def _try(receiver: Receiver) -> str | None:
     # Alertmanager waits before it passes an alert on, and drops one that is resolved by then.
     if not isinstance(receiver, Alertmanager):
         alerts.append(Alert("resolved", clock(), incident.all_clear, incident))
-    try:
-        for alert in alerts:
-            await receiver.send(receiver.body(notice_of(alert, clock)))
-    except Undelivered as error:
-        return str(error)
-    return None
+    problem = None
+    for alert in alerts:
+        try:
+            with any_error_as_undelivered():
+                await receiver.send(receiver.body(notice_of(alert, clock)))
+        except PartlyDelivered as error:  # The targets that have the alert need its all-clear.
+            problem = str(error)
+        except Undelivered as error:
+            return str(error)
+    return problem
