@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shutil
 import signal
 import time
@@ -75,7 +76,7 @@ def test_a_stall_reaches_each_receiver_that_wants_it(stack):
 
     [alert] = eventually(stalls)
     assert (alert["labels"]["replica"], alert["labels"]["severity"]) == ("worker-1", "critical")
-    assert alert["annotations"]["command"] == "docker restart worker-1"
+    assert alert["annotations"]["command"].endswith("watchdog why worker-1")
     assert "no reply from queue store" in alert["annotations"]["description"]
 
     # An Alertmanager that restarts has forgotten the alert, and hears of it again.
@@ -111,7 +112,7 @@ def test_a_stall_reaches_each_receiver_that_wants_it(stack):
 
     eventually(lambda: "RESOLVED" in titles())
     assert titles() == ["CRITICAL", "REMINDER", "RESOLVED"]
-    assert any("\nNext: watchdog why 127.0.0.1:" in it["message"] for it in chat.alerts)
+    assert any(re.search(r"\nNext: .*watchdog why 127.0.0.1:", it["message"]) for it in chat.alerts)
 
     lines = [json.loads(line) for line in log.splitlines()]
     fired = next(it for it in lines if it.get("kind") == "replica_stalled")
