@@ -73,6 +73,8 @@ services:
       WATCHDOG_WEBHOOK: ${WATCHDOG_WEBHOOK:-}
       WATCHDOG_APPRISE: ${WATCHDOG_APPRISE:-}
       WATCHDOG_LISTEN: 0.0.0.0:4003
+      WATCHDOG_PAGE_URL: ${WATCHDOG_PAGE_URL:-}
+      WATCHDOG_EXEC_PREFIX: docker compose -p ${COMPOSE_PROJECT_NAME} exec watchdog
       HEALTH_PORT: "4003" # Where stalldog-health finds the watchdog's own /health.
     ports: ["127.0.0.1:${PAGE_PORT-4003}:4003"]
     volumes: [state:/state]

@@ -8,6 +8,7 @@ import yaml
 
 from support.containers import Compose
 from support.engine import ROOT
+from support.stack import FAST
 from support.waiting import eventually
 
 RECEIVER = """
@@ -29,11 +30,12 @@ def block(marker):
     )[1]
 
 
-def test_a_newcomer_gets_a_test_alert_and_changes_the_mode(site, tmp_path):
+def test_a_newcomer_gets_a_test_alert_changes_the_mode_and_pastes_what_is_advised(site, tmp_path):
     document = yaml.safe_load(block("compose"))
     services = document["services"]
     services["watchdog"] |= {"image": site.image, "ports": []}
     services["watchdog"]["environment"]["WATCHDOG_APPRISE"] = "ntfy://ntfy:8080/your-topic"
+    services["watchdog"]["environment"] |= FAST
     services["ntfy"] = {"image": site.image, "command": ["python", "-c", RECEIVER]}
     services["redis"] = {"image": "redis:7"}
     services["worker"] = {
@@ -42,6 +44,9 @@ def test_a_newcomer_gets_a_test_alert_and_changes_the_mode(site, tmp_path):
         "working_dir": "/tmp",
         "environment": {
             "REDIS_URL": "redis://redis:6379",
+            "WATCHDOG_URL": re.search(r"`WATCHDOG_URL: (.*?)`", (ROOT / "README.md").read_text())[
+                1
+            ],
             "TASKS": re.search(r"# tasks.py\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1],
         },
     }
@@ -57,3 +62,26 @@ def test_a_newcomer_gets_a_test_alert_and_changes_the_mode(site, tmp_path):
             compose(*shlex.split(line, comments=True)[2:])
         assert "your-topic" in ntfy.log
         eventually(lambda: '"mode":"self-exit"' in worker.exec("stalldog-health"), every_s=0.5)
+        inside = ("exec", "watchdog", "watchdog")
+        found = compose(*inside, "doctor")
+        assert f"{worker.name} of worker hears the watchdog, by url" in found
+        assert "0 problems, 0 warnings." in found
+        assert "job limit" not in found
+        by_id = compose(*inside, "why", worker.handle.id[:12])
+        assert by_id.startswith(f"{worker.name} of worker is idle")
+
+        def paste(line):
+            """In another folder than the project's."""
+            words = shlex.split(line)
+            program = site.engine.compose if words[1] == "compose" else words[:2]
+            return site.engine.run(*program, *words[2:], cwd="/").stdout
+
+        listing = compose(*inside, "report").splitlines()[-1].partition(": ")[2]
+        assert listing == f"docker compose -p {compose.project} exec watchdog watchdog incidents"
+        started_at = worker.started_at
+        worker.handle.pause()  # With no socket, that looks like a frozen process.
+        watchdog.logs(f"FIRING replica_frozen: {worker.name} of worker is frozen")
+        assert "replica_frozen" in paste(listing)
+        worker.handle.unpause()
+        paste(re.search("To restart it: (.*)", watchdog.log)[1])
+        assert worker.started_at != started_at

@@ -45,8 +45,6 @@ def test_under_supervisord_beside_a_web_server_that_has_the_first_port(stack):
     one_is_replaced(app, watchdog, "rq")
     assert len(before - set(children(manager.pid))) == 1
     assert is_open(app.port)
-    advice = stack.cli("restart", f"{host}:{app.port + 2}")
-    assert advice.stdout == f"docker restart {host}\n"
     doctor = stack.cli("doctor", "--target", f"worker=http://127.0.0.1:{app.port}")
     assert doctor.stdout.count("of worker answers") == 2
 

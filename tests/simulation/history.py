@@ -111,7 +111,7 @@ class History:
             alone = all(it.set_aside for it in self.siblings_of(process))
             if f"heal:{process.name}" in self.referee.open or alone or self.random.random() < 0.5:
                 self._operator_resumes(process)
-        while self.referee.open or self.now < mended_at + 2:
+        while self.referee.to_resolve() or self.now < mended_at + 2:
             due_at = mended_at + self.referee.resolve_bound_s()
             require(self.now < due_at, "every alert resolves with its cause")
             self._tick()

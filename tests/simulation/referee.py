@@ -69,6 +69,7 @@ class Referee:
             or incident.kind in ("fleet_stalled", "watchdog_blind", "dependency_down")
             or (incident.service == it.service and (it.waiting or incident.kind == "crash_loop"))
             for incident in self.open.values()
+            if incident.kind != "orders_unheard"
         )
 
     def is_past_its_limit(self, it):
@@ -155,9 +156,14 @@ class Referee:
             else:
                 del self.open[key]
 
+    def to_resolve(self):
+        """The kinds that are open. With no Redis, no orders are heard for as long as it runs."""
+        kinds = {it.kind for it in self.open.values()}
+        return kinds if self.history.probes else kinds - {"orders_unheard"}
+
     def resolve_bound_s(self):
         """A crash loop is over only when a process has outlived the last one that crashed."""
-        only_crashes = {it.kind for it in self.open.values()} == {"crash_loop"}
+        only_crashes = self.to_resolve() == {"crash_loop"}
         return RESOLVE_BOUND_S + only_crashes * 10 * self.history.limits.timings.start_grace_s
 
     def awaiting_a_heal(self):

@@ -31,9 +31,10 @@ def reporting(part, **facts):
 class Watch:
     """Runs rounds two seconds apart on the simulation's replicas."""
 
-    def __init__(self, *fleet, mode=Mode.ALERT_ONLY, limits=LIMITS):
+    def __init__(self, *fleet, mode=Mode.ALERT_ONLY, limits=LIMITS, now=0):
         self.limits, self.locks = limits, {}
-        self.fleet, self.policy, self.memory, self.now = fleet, Policy(configured=mode), Memory(), 0
+        self.fleet, self.policy, self.memory = fleet, Policy(configured=mode), Memory()
+        self.now = now
         self.down, self.alerts, self.edit = set(), [], lambda sample: sample
         self.fired, self.more = [], {"named_services": frozenset(it.service for it in fleet)}
         self.run(20)
@@ -62,4 +63,8 @@ class Watch:
             self.memory = self.decision.memory
             self.alerts += [f"{it.event} {it.incident.kind}" for it in self.decision.alerts]
             self.fired += [it.incident for it in self.decision.alerts if it.event == "firing"]
+            self.after_round()
         return [(it.finding.verdict, it.finding.reason) for it in self.decision.diagnoses.values()]
+
+    def after_round(self):
+        pass

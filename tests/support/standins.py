@@ -18,10 +18,18 @@ class StubReplica(HttpStub):
     """Answers `/health` with whatever the test says about it."""
 
     def __init__(self, name, queue="store"):
-        super().__init__(lambda request: request.reply(200, json.dumps(self.health).encode()))
+        super().__init__(self._answer)
+        self.answers = True
         self.name, self.queue = name, queue
         self.phase, self.postgres_ok, self.drain_left_s = "running", True, None
         self.consumer, self.identity, self.dependencies, self.problems = {}, {}, {}, []
+        self.wait_lists, self.jobs = [], []
+
+    def _answer(self, request):
+        if self.answers:
+            request.reply(200, json.dumps(self.health).encode())
+        else:
+            request.rfile.read()  # Until the caller gives up.
 
     def stall(self):
         self.consumer = {"fetch_silence_s": 41.2, "last_job_taken_age_s": 41.2}
@@ -55,10 +63,16 @@ class StubReplica(HttpStub):
                 "phase": self.phase,
                 **self.identity,
             },
-            "local": {"ok": True, "consumers": [consumer], "problems": self.problems},
+            "local": {
+                "ok": True,
+                "consumers": [consumer],
+                "problems": self.problems,
+                "jobs": {"listed": self.jobs},
+            },
             "shared": {
                 "ok": self.postgres_ok,
                 "dependencies": {"postgres": postgres, **self.dependencies},
+                "wait_lists": self.wait_lists,
             },
         }
 

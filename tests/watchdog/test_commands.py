@@ -49,7 +49,7 @@ def test_a_night_in_alert_only_and_the_morning_after(stack):
     assert "worker-1 is stalled" in done.stderr
     done = stack.cli("restart", "worker1")
     assert done.returncode == 2
-    assert "the nearest is worker-1" in done.stderr
+    assert "the replicas are: worker-1, worker-2" in done.stderr
 
     restart = stack.start("restart", [BIN / "watchdog", "restart", "worker-1", "--reason", "paged"])
     assert restart.wait() == 0
@@ -125,6 +125,7 @@ def test_with_no_socket(stack):
         '[services.mail]\nmode = "restart"\nstall_after = "1h"'
     )
     targets = ("--target", f"mail={mail.url}", "--retention", "8s")
+    targets += ("--restart-command", "systemctl restart {name}")
     watchdog = stack.watchdog(*targets, watching=[worker], WATCHDOG_REDIS=None)
     eventually(lambda: watchdog.sees_well(2))
     (stack.folder / "watchdog.toml").unlink()
@@ -144,8 +145,15 @@ def test_with_no_socket(stack):
     assert watchdog.verdicts == {"worker-1": "stalled", "mail-1": "working"}
 
     done = stack.cli("restart", "worker-1")
-    assert (done.returncode, done.stdout) == (1, "docker restart worker-1\n")
+    assert (done.returncode, done.stdout) == (1, "systemctl restart worker-1\n")
     assert "no Docker socket" in done.stderr
+
+    worker.wait_lists = [{"queue": "store", "waiting": 37}]
+    worker.jobs = [{"queue": "store", "id": "7", "name": "save", "running_s": it} for it in (3, 42)]
+    eventually(lambda: watchdog.replicas["worker-1"].oldest_job_s)
+    header, _, row, *notes = stack.cli("status").stdout.splitlines()
+    assert row[header.index("WAITING") :].split()[:3] == ["37", "42s", "save"]
+    assert notes[1].startswith("restart is not in force for mail-1: the watchdog has no Docker")
 
     typed = {"COMP_WORDS": "watchdog why w", "COMP_CWORD": 2, "_WATCHDOG_COMPLETE": "complete_bash"}
     assert stack.cli(**typed).stdout.split() == ["worker-1"]
@@ -187,7 +195,7 @@ def test_the_report_keeps_to_its_period_and_retention_keeps_what_is_open(tmp_pat
     lasted = read_report(database, now - 1000, now).services["w"].lasted_s
     assert (lasted.each, lasted.median, lasted.longest, lasted.total) == ([30, 10, 20], 20, 30, 60)
     with database.write() as connection:
-        assert forget_before(connection, now - 700)
+        assert forget_before(connection, now - 700, now)
     assert read_report(database, 0, now).services["w"].lasted_s.each == [8000, 10, 20]
     database.close()
 

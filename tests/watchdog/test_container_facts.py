@@ -5,18 +5,12 @@ import tempfile
 
 import pytest
 
-from simulation.fleet import Process
 from stalldog.autoheal import translate
 from stalldog.config import load as load_over
 from stalldog.config.docker import LabelSettings
-from stalldog.config.values import as_target
-from stalldog.decide.facts import Observation
-from stalldog.decide.verdicts.identity import identify
-from stalldog.runtimes import RuntimeContext
 from stalldog.runtimes.docker import engine
 from stalldog.runtimes.docker.containers import EngineSnapshot, read_container
 from stalldog.runtimes.docker.neighbours import Neighbours
-from stalldog.runtimes.targets import Targets
 from stalldog_agent.values import ConfigError, Mode
 
 
@@ -172,15 +166,3 @@ def test_a_hinted_container_that_ran_to_its_end_holds_nothing(exit_code, stopped
         snapshot.inspected["job"] = {"Id": "job", "State": state, "HostConfig": {}}, 0
         readings = neighbours.read(snapshot, ["job"] * stopped_by_hand)
     assert [it.error for it in readings.values()] == ["it is exited"] * holds
-
-
-@pytest.mark.parametrize(
-    ("api_host", "command"), [("", "docker restart -- -a"), ("api", "kubectl delete pod -- -a")]
-)
-def test_a_target_is_restarted_by_its_id_in_the_platforms_words(monkeypatch, api_host, command):
-    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", api_host)
-    targets = Targets([as_target("worker=http://127.0.0.1:4002")], RuntimeContext(lambda: 0))
-    [replica] = targets.replicas.values()
-    answer = Process("worker", "-a", by_address=True).answer(0, None)
-    seen, _ = identify(Observation(now=0, replicas=(replica,), samples={replica.key: answer}), {})
-    assert seen.replicas[0].restart_command == command

@@ -440,7 +440,7 @@ def test_a_job_that_holds_the_gil_ends_no_outage(replica):
 
 
 def test_a_last_word_before_a_job_held_the_gil_is_no_isolation(replica):
-    watch = Watch(replica, mode=Mode.AUTO, limits=own_servers("postgres"))
+    watch = Watch(replica, mode=Mode.RESTART, limits=own_servers("postgres"))
     replica.isolated = True
     watch.run(8)
     watch.edit = holding_the_gil

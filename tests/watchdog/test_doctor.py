@@ -61,8 +61,8 @@ def test_with_no_settings_it_goes_by_the_running_watchdog(stack):
     eventually(lambda: watchdog.status and watchdog.status.receivers[0].problem)
     assert_finds(
         stack.cli("doctor"),
-        ("takes no alerts (HTTP 404)", "alerts test"),
-        ("no grant to exit reaches worker-1", "WATCHDOG_URL"),
+        ("did not take the last alert (HTTP 404)", "alerts test"),
+        ("worker-1 does not hear the watchdog", "WATCHDOG_URL"),
         ("a critical alert is open: worker-1 of worker is stalled", "watchdog incidents"),
     )
 
@@ -70,11 +70,31 @@ def test_with_no_settings_it_goes_by_the_running_watchdog(stack):
 def test_a_replica_that_asks_a_watchdog_that_has_yet_to_start_needs_no_redis(stack):
     replica = stack.closing(StubReplica("worker-1"))
     flags = ["--target", f"worker={replica.url}", "--mode", "self-exit"]
-    assert_finds(stack.cli("doctor", *flags), ("no grant to exit reaches", "WATCHDOG_URL"))
+    assert_finds(stack.cli("doctor", *flags), ("does not hear the watchdog", "WATCHDOG_URL"))
     replica.problems = [{"task": "asking the watchdog for orders", "error": "no", "lasted_s": 9}]
     done = stack.cli("doctor", *flags)
     assert done.returncode == 0, done.stdout
-    assert "Start the watchdog" in done.stdout
+    assert "unknown whether worker-1 of worker hears the watchdog" in done.stdout
+    assert done.stdout.endswith("2 things could not be checked.\n")
+
+
+def test_it_says_what_is_not_watched_and_what_answers_instead(stack):
+    old, limited = (stack.closing(StubReplica(name)) for name in ("old-1", "limited-1"))
+    needs = "RQ 1.10.1 lacks heartbeat; the signal needs RQ 1.16 or later"
+    old.consumer = {"fetch_silence_s": None, "no_signal": needs}
+    limited.consumer = {"limits_every_job": True}
+    flags = ["--target", f"old={old.url}", "--target", f"limited={limited.url}"]
+    for name, body in {"n8n": b'{"status":"ok"}', "plain": b"OK"}.items():
+        app = stack.closing(HttpStub(lambda it, body=body: it.reply(200, body)))
+        flags += ["--target", f"{name}={app.url}/healthz"]
+
+    done = stack.cli("doctor", *flags)
+
+    assert_finds(done, *[("the app's own health check", "Attach the agent")] * 2)
+    assert f"no fetch signal for store, so a parked loop goes unseen: {needs}" in done.stdout
+    [note] = [it for it in problems(done.stdout, "note") if "job limit" in it]
+    assert "no job limit is known for old, so a job that hangs only gets an alert" in note
+    assert "job limit" not in stack.cli("doctor", *flags, "--job-timeout", "1h").stdout
 
 
 def test_faults_that_only_the_socket_shows(stack, site):

@@ -71,6 +71,11 @@ def test_variables_as_people_type_them(from_file, tmp_path):
     assert load({"mode": "", "apprise": [""]}, variables) == from_file(TIDY)
 
 
+def test_a_variables_file_with_no_end_is_refused():
+    with pytest.raises(ConfigError, match="/dev/zero is too large; the limit is 4 MiB"):
+        load({}, {"WATCHDOG_TOKEN_FILE": "/dev/zero"})
+
+
 def test_labels_as_people_type_them():
     labels = {"watchdog.enable": "\ufeff'TRUE'\r", "watchdog.mode": " B ", "watchdog.port": '"81"'}
     settings = read_labels(labels)

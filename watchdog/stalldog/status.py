@@ -1,16 +1,33 @@
 """The last round as people and scripts see it: `watchdog status`, and the watchdog's own routes."""
 
-from msgspec import Struct, convert
-from msgspec.structs import asdict
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from stalldog_agent.text import clean
 from stalldog_agent.values import Mode
 
 from .decide.alerts.incidents import Incident
+from .decide.healing.govern import mode_in_force
 from .decide.healing.heals import Heal
 from .decide.round import Decision
+from .decide.verdicts.crashes import Crash, in_a_row, place_of
 from .decide.verdicts.outages import still_holding
 from .decide.verdicts.rules import Diagnosis
+from .decide.verdicts.tracks import FAULTS, WELL, Verdict
+from .text import natural
+
+_DOUBT_BY_REASON = {
+    "no_answer": "silent",
+    "suspect": "suspect",
+    "job_stuck": "stuck",
+    "jobs_failing": "jobs-fail",
+}
+"""By the reasons that leave a replica its last good verdict."""
+DOUBTS = frozenset({*_DOUBT_BY_REASON.values(), "crashing", "recovering"})
 
 
 class ReplicaStatus(Struct, frozen=True, kw_only=True):
@@ -38,12 +55,29 @@ class ReplicaStatus(Struct, frozen=True, kw_only=True):
     seen_well_age_s: float | None = None
     """If its last answer showed it fetching, with its dependencies up: how old that answer is."""
     orders_via: str | None = "redis"
+    replica_id: str | None = None
+    """What it calls itself."""
+    doubt: str | None = None
+    """Why it is not known to be well, though it has no confirmed fault now."""
+    mode_in_force: Mode | None = None
+    mode_obstacle: str | None = None
+    """Why that is not `mode`."""
+    not_hearing: str | None = None
+    waiting: int | None = None
+    """In the queues that it serves."""
+    oldest_job: str | None = None
+    oldest_job_s: float | None = None
+
+    @property
+    def condition(self) -> str:
+        """The one word to show for it."""
+        return self.doubt or self.verdict
 
 
 class DependencyStatus(Struct, frozen=True):
     name: str
     state: str
-    """up, down, settling or misconfigured."""
+    """up, down, settling, misconfigured, or unchecked until its first probe has ended."""
     detail: str | None
 
 
@@ -55,6 +89,26 @@ class OpenAlert(Struct, frozen=True):
     text: str
     open_s: float
     command: str | None = None
+    id: str | None = None
+    text_age_s: float = 0.0
+    """Since its text was last known to be true."""
+    line: str | None = None
+
+
+class ModeStatus(Struct, frozen=True, kw_only=True):
+    """A mode that was chosen, for all the replicas on which it has the same effect."""
+
+    mode: Mode
+    source: str
+    who: str | None
+    why: str | None
+    set_age_s: float | None
+    left_s: float | None
+    then: Mode | None
+    in_force: Mode
+    obstacle: str | None
+    services: tuple[str, ...] = ()
+    replicas: tuple[str, ...] = ()
 
 
 class ReceiverStatus(Struct, frozen=True):
@@ -62,7 +116,11 @@ class ReceiverStatus(Struct, frozen=True):
     label: str
     waiting: int
     problem: str | None
-    """Why it did not take the last alert."""
+    """Why it, or one of its targets, did not take the last alert."""
+
+    @property
+    def complaint(self) -> str:
+        return f"{self.label} did not take the last alert ({self.problem}); {self.waiting} wait"
 
 
 class Status(Struct, frozen=True, kw_only=True):
@@ -79,6 +137,9 @@ class Status(Struct, frozen=True, kw_only=True):
     alerts: list[OpenAlert]
     service_modes: dict[str, Mode] = {}
     receivers: list[ReceiverStatus] = []
+    modes: list[ModeStatus] = []
+    cli: str = "watchdog"
+    watchdog_id: str | None = None
 
     def of(self, service: str | None) -> list[ReplicaStatus]:
         return [replica for replica in self.replicas if service in (None, replica.service)]
@@ -92,9 +153,10 @@ def summarise(decision: Decision, receivers: list[ReceiverStatus], *, can_restar
         _replica(diagnosis, under_way.get(key), decision)
         for key, diagnosis in decision.diagnoses.items()
     ]
+    replicas.sort(key=lambda replica: (natural(replica.service), natural(replica.replica)))
     dependencies = {}
     for name, reading in seen.readings.items():
-        state = "misconfigured" if reading.misconfigured else "up"
+        state = "misconfigured" if reading.misconfigured else "up" if reading.at else "unchecked"
         dependencies[name] = DependencyStatus(name, state, reading.error)
     answering = (diagnosis for diagnosis in decision.diagnoses.values() if diagnosis.case.health)
     for name in sorted({name for diagnosis in answering for name in diagnosis.track.reports}):
@@ -110,14 +172,86 @@ def summarise(decision: Decision, receivers: list[ReceiverStatus], *, can_restar
         can_grant=has_redis or any(replica.orders_via for replica in replicas),
         can_restart=can_restart,
         receivers=receivers,
-        replicas=sorted(replicas, key=lambda replica: (replica.service, replica.replica)),
+        cli=seen.contact.cli,
+        watchdog_id=seen.contact.watchdog_id,
+        replicas=replicas,
+        modes=_modes(replicas, decision),
         dependencies=list(dependencies.values()),
         alerts=[_open_alert(incident, seen.now) for incident in memory.incidents.values()],
     )
 
 
+def _modes(replicas: list[ReplicaStatus], decision: Decision) -> list[ModeStatus]:
+    now, policy = decision.seen.now, decision.policy
+
+    @cache
+    def describe(
+        service: str | None, label: Mode | None, in_force: Mode | None, obstacle: str | None
+    ) -> ModeStatus:
+        layer, *later = policy.layers(now, service, label)
+        change = layer.change
+        return ModeStatus(
+            mode=layer.mode,
+            source=layer.source,
+            who=change.who if change else None,
+            why=change.why or None if change else None,
+            set_age_s=now - change.at if change else None,
+            left_s=layer.until and layer.until - now,
+            then=later[0].mode if later else None,
+            in_force=in_force or layer.mode,
+            obstacle=obstacle,
+        )
+
+    groups: defaultdict[ModeStatus, list[ReplicaStatus]] = defaultdict(list)
+    for it in replicas:
+        if it.verdict != Verdict.IGNORED:
+            groups[describe(it.service, it.label_mode, it.mode_in_force, it.mode_obstacle)].append(
+                it
+            )
+    return [
+        replace(
+            mode,
+            services=tuple(dict.fromkeys(it.service for it in own)),
+            replicas=tuple(it.replica for it in own),
+        )
+        for mode, own in groups.items()
+    ] or [describe(None, None, None, None)]
+
+
 def _open_alert(incident: Incident, now: float) -> OpenAlert:
-    return convert(asdict(incident) | {"open_s": now - incident.opened_at}, OpenAlert)
+    return OpenAlert(
+        kind=incident.kind,
+        severity=incident.severity,
+        service=incident.service,
+        replica=incident.replica,
+        text=incident.text,
+        open_s=now - incident.opened_at,
+        command=incident.command,
+        id=incident.id,
+        text_age_s=now - (incident.worded_at or incident.opened_at),
+        line=incident.evidence.get("line"),
+    )
+
+
+def _doubt(diagnosis: Diagnosis, decision: Decision) -> str | None:
+    finding, track = diagnosis.finding, decision.memory.tracks[diagnosis.replica.key]
+    if finding.verdict in (*FAULTS, Verdict.IGNORED, Verdict.HELD):
+        return None
+    if finding.verdict is not Verdict.DRAINING and _is_crashing(diagnosis, decision.memory.crashes):
+        return "crashing"
+    recovering = "recovering" if track.ailment and finding.verdict in WELL else None
+    return _DOUBT_BY_REASON.get(finding.reason, recovering)
+
+
+def _is_crashing(diagnosis: Diagnosis, crashes: Sequence[Crash]) -> bool:
+    """It has not answered since a crash, or has yet to outlive the last of several."""
+    if not (own := [crash for crash in crashes if crash.place == place_of(diagnosis.replica)]):
+        return False
+    case, chain = diagnosis.case, in_a_row(own)
+    if case.health is None or case.health.replica.phase == "starting":
+        return case.track.boot_id is None or case.health is not None
+    outlived_s = max(case.timings.stall_after_s, 2 * chain[-1].lived_s)
+    return len(chain) > 1 and case.health.replica.uptime_s < outlived_s
 
 
 def _replica(diagnosis: Diagnosis, heal: Heal | None, decision: Decision) -> ReplicaStatus:
@@ -128,6 +262,12 @@ def _replica(diagnosis: Diagnosis, heal: Heal | None, decision: Decision) -> Rep
     endpoint, well = replica.endpoint, diagnosis.track.well
     ages_s = [c.last_job_taken_age_s for c in consumers if c.last_job_taken_age_s is not None]
     silences_s = [c.fetch_silence_s for c in consumers if c.fetch_silence_s is not None]
+    in_force, obstacle = mode_in_force(diagnosis, layer.mode)
+    wait_lists = health.shared.wait_lists if health else ()
+    jobs = health.local.jobs.listed if health and health.local.jobs else ()
+    oldest = max(
+        (job for job in jobs if job.running_s), key=lambda job: job.running_s or 0, default=None
+    )
     return ReplicaStatus(
         service=replica.service,
         replica=replica.name,
@@ -150,4 +290,12 @@ def _replica(diagnosis: Diagnosis, heal: Heal | None, decision: Decision) -> Rep
         cannot_restart=replica.cannot_restart,
         seen_well_age_s=diagnosis.case.now - well.last_at if well else None,
         orders_via=replica.orders_via,
+        replica_id=diagnosis.track.replica_id,
+        doubt=_doubt(diagnosis, decision),
+        mode_in_force=in_force,
+        mode_obstacle=clean(obstacle) if obstacle and in_force is not layer.mode else None,
+        not_hearing=replica.not_hearing and clean(replica.not_hearing),
+        waiting=sum(wait_list.waiting for wait_list in wait_lists) if wait_lists else None,
+        oldest_job=clean(oldest.name or oldest.id, 100) if oldest else None,
+        oldest_job_s=oldest.running_s if oldest else None,
     )

@@ -1,35 +1,33 @@
 """The loop: observe, decide, record, act. It runs while this process is the watchdog that acts."""
 
 import asyncio
-import contextlib
 import math
 import time
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
 from .act.deadman import Deadman
 from .act.healer import Healer
 from .act.log import RoundLog
-from .act.outbox import Letter, Outbox
+from .act.outbox import Outbox
 from .act.publisher import Publisher, Table
 from .act.receivers import receivers_for
 from .background import wait_for
 from .config import Config
-from .decide.alerts.incidents import Alert
+from .contact import contact_of
 from .decide.facts import Observation
-from .decide.healing.heals import Heal
 from .decide.policy import Policy
-from .decide.round import Decision, Memory, decide
+from .decide.round import Decision, decide
 from .observe.dependencies import Dependencies, probes_for
 from .observe.evidence import Evidence
 from .observe.observer import Observer
 from .runtimes import Runtime, RuntimeContext
 from .status import Status, summarise
-from .store import records
 from .store.database import Database, StoreError
-from .store.history import History
 from .store.lease import BEAT_S, Lease
+from .store.recorder import Recorder
 
 _CROSSING_MARGIN_S = 0.05
 
@@ -48,7 +46,7 @@ class Supervisor:
     ) -> None:
         self._config = config
         self._lease = lease
-        self._database = database
+        self._contact = contact_of(config)
         self._clock = clock = database.clock
         self._woken = woken
         self._on_round = on_round
@@ -58,18 +56,15 @@ class Supervisor:
         self._outbox = Outbox(receivers_for(config), database, woken.set)
         self._deadman = Deadman(config.deadman, config.deadman_every_s)
         self._log = RoundLog()
-        self._history = History(config.retention_s)
+        self._recorder = Recorder(database, lease, config.retention_s)
         self._publisher = Publisher(config, clock, on_orders)
         self._evidence = evidence = Evidence(self._observer, config, clock, goodbyes)
         context = RuntimeContext(clock, woken.set)
         self._healer = Healer(self._observer, evidence, lease, config, context)
         self._policy = Policy(configured=config.mode, configured_for=config.service_modes)
-        self._memory = Memory()
-        with contextlib.suppress(StoreError):
-            self._memory = replace(records.read_memory(database), last_round_at=None)
-        self._unsaved_heals: list[Heal] = []
-        self._unsaved_alerts: list[Alert] = []
+        self._memory = self._recorder.recall()
         self._lease_problem: str | None = None
+        self._policy_problem: str | None = None
 
     async def run(self) -> None:
         """Returns never. Raises `LeaseLost` when another watchdog has taken over."""
@@ -105,18 +100,18 @@ class Supervisor:
     def _round(self, seen: Observation) -> Decision:
         """No `await` in here: what is decided is recorded and begun with nothing in between."""
         self._read_policy()
+        more = {"damage": self._recorder.damage, "store_problem": self._policy_problem}
+        seen = replace(seen, contact=self._contact, **more)
         decision, status = self._decide(seen)
         letters = self._outbox.letters(decision)
         try:
-            self._record(decision, status, letters)
+            self._recorder.record(decision, status, partial(self._outbox.save, new=letters))
             self._outbox.post(letters, seen.now, saved=True)
-            self._unsaved_heals, self._unsaved_alerts = [], []
         except StoreError as error:
             problem = self._lease_problem or str(error)
             decision, status = self._decide(replace(seen, store_problem=problem))
             self._outbox.post(self._outbox.letters(decision), seen.now, saved=False)
-            self._unsaved_heals += decision.changed_heals
-            self._unsaved_alerts += decision.alerts
+            self._recorder.keep_unsaved(decision)
 
         self._memory = decision.memory
         self._healer.carry_out(decision)
@@ -131,22 +126,18 @@ class Supervisor:
         decision = decide(self._memory, seen, self._policy, self._config.limits)
         return decision, summarise(decision, self._outbox.status(), can_restart=self._can_restart)
 
-    def _record(self, decision: Decision, status: Status, letters: list[Letter]) -> None:
-        with self._lease.write() as connection:
-            records.write_heals(connection, [*self._unsaved_heals, *decision.changed_heals])
-            records.write_alerts(connection, [*self._unsaved_alerts, *decision.alerts])
-            self._history.write(connection, decision, status)
-            records.write_snapshots(connection, decision, status)
-            self._outbox.save(connection, letters)
-
     def _read_policy(self) -> bool:
-        """Returns whether it has changed."""
-        with contextlib.suppress(StoreError):
-            changes = records.read_policy_changes(self._database)
-            if changes != self._policy.changes:
-                self._policy = replace(self._policy, changes=changes)
-                return True
-        return False
+        """Returns whether it has changed. One that cannot be read may forbid a heal."""
+        try:
+            self._recorder.refresh_policy()
+            self._policy_problem = None
+        except StoreError as error:
+            self._policy_problem = str(error)
+        before, self._policy = (
+            self._policy,
+            replace(self._policy, changes=self._recorder.policy.changes),
+        )
+        return before != self._policy
 
     async def _keep_lease(self) -> None:
         while True:

@@ -25,6 +25,15 @@ def listed(names: Sequence[str], most: int) -> str:
     return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
 
 
+def natural(name: str) -> list[str | int]:
+    """A sort key by which worker-2 comes before worker-10."""
+    return [int(part) if n % 2 else part for n, part in enumerate(re.split("([0-9]+)", name))]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + ("" if count == 1 else "s")
+
+
 def command_on(words: Sequence[str], name: str) -> str:
     """A line to paste into a shell, in which the name cannot pass for an option."""
     return shlex.join([*words, *(["--"] if name.startswith("-") else []), name])

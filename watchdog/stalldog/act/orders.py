@@ -27,9 +27,8 @@ def table_of_orders(decision: Decision, now: float) -> dict[str, bytes]:
             for layer in policy.layers(now, service, label)
         )
         its = limits.of(service or "")
-        return encode(
-            wire.Orders(modes, its.timings, _ALIVE_S, job_timeouts=its.job_timeouts, **own)
-        )
+        own |= {"job_timeouts": its.job_timeouts, "watchdog_id": decision.seen.contact.watchdog_id}
+        return encode(wire.Orders(modes, its.timings, _ALIVE_S, **own))
 
     diagnoses = decision.diagnoses.values()
     services = {change.service for change in policy.changes if change.service}

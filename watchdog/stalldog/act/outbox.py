@@ -6,7 +6,6 @@ while the store is full.
 
 import asyncio
 import contextlib
-import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
@@ -15,6 +14,7 @@ from typing import NamedTuple
 
 from msgspec import DecodeError
 from msgspec.json import decode
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential
 
 from .. import log
 from ..decide.alerts.incidents import Incident
@@ -27,7 +27,7 @@ from .receivers import Receiver, heir_to
 
 _MOST_WAITING = 10_000
 _LONGEST_RETRY_AFTER_S = 600.0
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 15.0
+_backoff = wait_exponential(multiplier=0.5, max=15)
 _STORED = """
     SELECT id, CAST(alert_id AS BLOB), CAST(receiver AS BLOB), CAST(body AS BLOB) FROM outbox
     ORDER BY id
@@ -158,24 +158,27 @@ class Outbox:
 
     async def _deliver(self, name: str, body: bytes) -> None:
         """Returns once it is taken, or never will be."""
-        receiver, pause_s = self._receivers[name], _FIRST_PAUSE_S
-        for attempt in itertools.count(1):
-            try:
-                with any_error_as_undelivered():
+        receiver = self._receivers[name]
+
+        def pause_s(state: RetryCallState) -> float:
+            error = state.outcome and state.outcome.exception()
+            assert isinstance(error, Undelivered)
+            self._problems[name] = str(error)
+            if state.attempt_number.bit_count() == 1:  # The 1st, 2nd, 4th, 8th...
+                log.warning("%s has not taken an alert (%s); retrying", receiver.label, error)
+            return max(_backoff(state), min(error.retry_after_s, _LONGEST_RETRY_AFTER_S))
+
+        may_pass = retry_if_exception(lambda why: isinstance(why, Undelivered) and not why.final)
+        try:
+            async for attempt in AsyncRetrying(retry=may_pass, wait=pause_s):
+                with attempt, any_error_as_undelivered():
                     await receiver.send(body)
-                self._problems.pop(name, None)
-                return
-            except Undelivered as error:
-                self._problems[name] = str(error)
-                if error.final:
-                    partly = isinstance(error, PartlyDelivered)
-                    outcome = "only the others have it" if partly else "dropped it"
-                    log.error("%s rejects an alert (%s); %s", receiver.label, error, outcome)
-                    return
-                if attempt.bit_count() == 1:  # The 1st, 2nd, 4th, 8th...
-                    log.warning("%s has not taken an alert (%s); retrying", receiver.label, error)
-                await asyncio.sleep(max(pause_s, min(error.retry_after_s, _LONGEST_RETRY_AFTER_S)))
-                pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+            self._problems.pop(name, None)
+        except Undelivered as error:
+            self._problems[name] = str(error)
+            partly = isinstance(error, PartlyDelivered)
+            outcome = "only the others have it" if partly else "dropped it"
+            log.error("%s rejects an alert (%s); %s", receiver.label, error, outcome)
 
 
 def _worded(

@@ -34,9 +34,11 @@ def incidents(
         prefix = as_text(which).lower()
         found = stored.in_full("" if prefix == "last" else prefix)
         if not found or (len(found) > 1 and prefix != "last"):
-            many = "more than one" if found else "no"
-            raise ConfigError(f"{many} incident has the id {which!r}; see: watchdog incidents")
-        (print_json if as_json else _show)(found[0])
+            many, listing = "more than one" if found else "no", state.command("incidents")
+            raise ConfigError(f"{many} incident has the id {which!r}; see: {listing}")
+        # A process id or a container's name that it fired with may be another's by now.
+        now = {alert.id: alert.command for alert in state.last_round.alerts if state.running}
+        print_json(found[0]) if as_json else _show(found[0], now.get(found[0]["id"]))
         return
     if unknown := state.never_seen(service):
         raise ConfigError(f"--service: {unknown}")
@@ -59,13 +61,13 @@ def _row(incident: dict[str, Any]) -> list[str]:
     return [*said, clean(about or "", 60), span(incident["lasted_s"]), incident["ended"]]
 
 
-def _show(incident: dict[str, Any]) -> None:
+def _show(incident: dict[str, Any], command: str | None) -> None:
     say("{id}: {kind}, {severity}, {ended} ({0})".format(span(incident["lasted_s"]), **incident))
     say()
     print_table([], [[step["at"], step["text"]] for step in incident["timeline"]])
-    if incident["ended"] == "open" and incident["command"]:
+    if command:
         say()
-        say(f"Next: {incident['command']}")
+        say(f"Next: {command}")
     if stacks := incident["evidence"].get("stacks"):
         _quote("The stacks when it fired", "\n".join(_stack_lines(stacks)))
     if logs := incident["evidence"].get("logs"):

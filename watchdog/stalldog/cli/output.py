@@ -10,11 +10,13 @@ import msgspec
 from stalldog_agent.text import clean
 
 from ..decide.verdicts.tracks import FAULTS, WELL
+from ..status import DOUBTS
 
 _RED, _GREEN, _YELLOW = 31, 32, 33
 _COLOURS = {
-    **dict.fromkeys((*FAULTS, "down", "critical", "problem"), _RED),
+    **dict.fromkeys((*FAULTS, "crashing", "down", "critical", "problem"), _RED),
     **dict.fromkeys(("held", "unobservable", "settling", "misconfigured", "warning"), _YELLOW),
+    **dict.fromkeys(DOUBTS - {"crashing"}, _YELLOW),
     **dict.fromkeys((*WELL, "up", "ok"), _GREEN),
 }
 
@@ -45,10 +47,6 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], indent: in
     widths = [*(max(map(len, column)) for column in zip(*lines, strict=True))][:-1]
     for line in lines:
         print(" " * indent + "  ".join(map(paint, map(str.ljust, line, [*widths, 0]))))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" + ("" if count == 1 else "s")
 
 
 def warn(text: str) -> None:

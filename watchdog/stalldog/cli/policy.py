@@ -1,5 +1,6 @@
 """`watchdog policy`. It goes through the state database, so it works while Redis is down."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from stalldog_agent.values import Mode, as_duration, as_mode, setting
 
 from ..decide.policy import Change, Layer
+from ..decide.verdicts.hearing import NO_WAY
 from ..status import ReplicaStatus
 from ..text import span
 from .completion import modes
@@ -95,7 +97,8 @@ def _obstacles(state: State, change: Change, mode: Mode) -> Iterator[str]:
         for name in sorted({old.service for old in state.policy.changes if old.service}):
             layer = state.policy.layers(state.now, name)[0]
             if layer.change and layer.change.service and layer.mode is not mode:
-                yield f"{name} stays in {layer.mode}; to undo that: policy clear --service {name}"
+                undo = state.command(shlex.join(["policy", "clear", f"--service={name}"]))
+                yield f"{name} stays in {layer.mode}; to undo that: {undo}"
     if status is None:
         return
     replicas = state.replicas(change.service)
@@ -105,11 +108,11 @@ def _obstacles(state: State, change: Change, mode: Mode) -> Iterator[str]:
     elif mode.restarts and (stuck := [replica for replica in replicas if replica.cannot_restart]):
         yield f"{stuck[0].replica} cannot be restarted: {stuck[0].cannot_restart}"
     answering = [replica for replica in replicas if replica.concurrency is not None]
-    if mode.exits and (deaf := [replica for replica in answering if not replica.orders_via]):
-        yield (
-            f"{deaf[0].replica} has no WATCHDOG_URL that works, and this watchdog no --redis "
-            "to tell it; it follows its own WATCHDOG_MODE"
-        )
+    for replica in answering:
+        if not replica.orders_via and (mode.exits or replica.replica_mode in ("self-exit", "auto")):
+            why = replica.not_hearing or NO_WAY
+            yield f"{replica.replica} does not hear this, and follows its own mode: {why}"
+            break
     if mode.exits and (stuck := [replica for replica in replicas if replica.cannot_exit]):
         yield f"{stuck[0].replica} will not be allowed to exit: {stuck[0].cannot_exit}"
     channels = {replica.orders_via for replica in replicas}
@@ -145,7 +148,7 @@ def _describe_service(state: State, name: str) -> dict[str, Any]:
             "mode": layer.mode,
             "source": layer.source,
             "reports": replica.replica_mode,
-            "picked_up": replica.replica_mode == layer.mode,
+            "picked_up": replica.replica_mode == layer.mode and not replica.not_hearing,
         }
     return described
 

@@ -10,9 +10,9 @@ from stalldog_agent.values import as_duration, setting
 
 from ..decide.verdicts.paces import limit_setting
 from ..store.report import Figures, read_report
-from ..text import listed, span
+from ..text import counted, listed, span
 from .options import JsonFlag, with_state
-from .output import counted, print_json, print_table, say
+from .output import print_json, print_table, say
 from .state import State
 
 _LISTED = 10
@@ -58,7 +58,7 @@ def report(
         say("All services")
         print_table([], [["Alerts", _alerts(found.shared)]], indent=2)
     say()
-    say("For each alert, with its timeline: watchdog incidents")
+    say(f"For each alert, with its timeline: {state.command('incidents')}")
 
 
 def _rows(figures: Figures, period_s: float) -> Iterator[list[str]]:

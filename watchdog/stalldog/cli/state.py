@@ -4,6 +4,7 @@ import difflib
 import getpass
 import os
 import socket
+import unicodedata
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,16 +13,19 @@ from stalldog_agent.text import clean
 from stalldog_agent.values import ConfigError, as_name, setting
 
 from ..config import Config
+from ..contact import cli_of
 from ..decide.policy import Change, Policy, Verb
 from ..decide.verdicts.rules import Case
 from ..status import ReplicaStatus, Status
 from ..store import records
 from ..store.database import Database
-from ..text import span
+from ..store.policy import COPY_NAME, StoredPolicy, write_change
+from ..text import listed, span
 from .output import Failure
 
 POLL_S = 0.25
 _PATIENCE_S = 5.0
+_NAMED = 20
 
 
 class State:
@@ -30,17 +34,24 @@ class State:
     def __init__(self, config: Config) -> None:
         self._config = config
         self.database = Database(config.state, patience_s=_PATIENCE_S)
+        self._stored = StoredPolicy(self.database)
         self.refresh()
 
     def refresh(self) -> None:
         config, database = self._config, self.database
         exists = database.path.exists()
-        self.status = records.read_status(database) if exists else None
+        self.status, self.damage = None, None
+        if exists:
+            self._stored.refresh()
+            try:
+                self.status = records.read_status(database)
+            except records.Damaged as error:
+                self.damage = f"{error}. The next watchdog to run sets it aside"
         self.services = records.read_services(database) if exists else []
         self.policy = Policy(
             configured=self.status.configured_mode if self.status else config.mode,
             configured_for=(self.status or config).service_modes,
-            changes=records.read_policy_changes(database) if exists else (),
+            changes=self._stored.changes,
         )
         self.now = database.clock()
         self.running = (
@@ -53,12 +64,20 @@ class State:
     def absence(self) -> str | None:
         """If no watchdog is running on this state, a sentence that says so."""
         folder = self.database.path.parent
+        if self.damage:
+            return self.damage
+        if self.status is None and (folder / COPY_NAME).exists():
+            return f"{self.database.path} has been emptied; the next round puts the policy back"
         if self.status is None:
             return f"no watchdog has run with its state in {folder}; is WATCHDOG_STATE the same?"
         if not self.running:
             ago = span(self.now - self.status.at)
             return f"no watchdog is running on {folder}; the last round was {ago} ago"
         return None
+
+    def command(self, words: str) -> str:
+        """A line that works where the operator types."""
+        return f"{self.status.cli if self.status else cli_of(self._config)} {words}"
 
     def never_seen(self, service: str | None) -> str | None:
         """If a service is named that the watchdog does not know, a sentence that says so."""
@@ -77,14 +96,18 @@ class State:
     def replica(self, name: str, service: str | None) -> ReplicaStatus:
         """The one that is named so exactly. A guess could end in a restart of another."""
         known = self.last_round.of(service)
-        found = [replica for replica in known if name in (replica.replica, clean(replica.replica))]
+        spellings = {name, unicodedata.normalize("NFKC", name)}  # A chat shows look-alike signs.
+        found = [it for it in known if spellings & {it.replica, clean(it.replica)}]
+        if not found and len(by_id := [it for it in known if it.replica_id in spellings]) == 1:
+            found = by_id
         if len(found) > 1:
             services = " and ".join(replica.service for replica in found)
             raise ConfigError(f"{services} each have a replica named {name}; give --service")
         if not found:
             names = [replica.replica for replica in known]
-            nearest = difflib.get_close_matches(name, names, 1, cutoff=0)
-            hint = f"the nearest is {nearest[0]}" if nearest else "the watchdog sees none"
+            hint = (
+                f"the replicas are: {listed(names, _NAMED)}" if names else "the watchdog sees none"
+            )
             raise ConfigError(f"no replica is named {name!r}; {hint}")
         return found[0]
 
@@ -102,7 +125,7 @@ class State:
             self.now = at = self.database.clock()
             more |= {"until": at + for_s if for_s else None, "who": _who(), "why": clean(why)}
             change = Change(verb=verb, service=service, at=at, **more)
-            records.write_policy_change(connection, change)
+            write_change(connection, change)
         self.policy = replace(self.policy, changes=(*self.policy.changes, change))
         return change
 

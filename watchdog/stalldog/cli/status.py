@@ -9,12 +9,15 @@ import typer
 from stalldog_agent.text import clean
 
 from ..status import ReplicaStatus, Status
-from ..text import span
+from ..text import listed, span
 from .options import JsonFlag, with_state
 from .output import on_terminal, paint, print_json, print_table, say, warn
 from .state import POLL_S, State
 
+_NAMED = 5
 _CLEAR_SCREEN = "\x1b[H\x1b[J"
+_HEADER = ["SERVICE", "REPLICA", "VERDICT", "MODE", "JOBS", "WAITING", "OLDEST JOB", "LAST JOB"]
+_HEADER += ["SILENCE", "WHY"]
 
 
 @with_state
@@ -62,10 +65,14 @@ def _document(state: State) -> dict[str, Any]:
 
 def _print(status: Status) -> None:
     if status.replicas:
-        header = ["SERVICE", "REPLICA", "VERDICT", "MODE", "JOBS", "LAST JOB", "SILENCE", "WHY"]
-        print_table(header, [_row(replica) for replica in status.replicas])
+        print_table(_HEADER, [_row(replica) for replica in status.replicas])
     else:
         print("No replica is found.")
+    for mode in status.modes:
+        if mode.obstacle:
+            print()
+            who = listed(mode.replicas, _NAMED)
+            say(f"{mode.mode} is not in force for {who}: {mode.obstacle}.")
     if status.dependencies:
         print()
     for dependency in status.dependencies:
@@ -74,19 +81,24 @@ def _print(status: Status) -> None:
     if status.alerts:
         print()
     for alert in status.alerts:
-        print(f"{paint(alert.severity)} {alert.kind}, for {span(alert.open_s)}: {alert.text}")
+        old = f" (as of {span(alert.text_age_s)} ago)" if alert.text_age_s else ""
+        print(f"{paint(alert.severity)} {alert.kind}, for {span(alert.open_s)}{old}: {alert.text}")
     for receiver in status.receivers:
         if receiver.problem:
-            warn(f"{receiver.label} takes no alerts ({receiver.problem}); {receiver.waiting} wait")
+            warn(receiver.complaint)
 
 
 def _row(replica: ReplicaStatus) -> list[str]:
     return [
         replica.service,
         replica.replica,
-        replica.verdict,
-        replica.mode,
+        replica.condition,
+        replica.mode_in_force or replica.mode,
         "" if replica.in_flight is None else f"{replica.in_flight}/{replica.concurrency}",
+        "" if replica.waiting is None else str(replica.waiting),
+        ""
+        if replica.oldest_job_s is None
+        else f"{span(replica.oldest_job_s)} {replica.oldest_job}",
         "" if replica.last_job_taken_age_s is None else f"{span(replica.last_job_taken_age_s)} ago",
         "" if replica.fetch_silence_s is None else span(replica.fetch_silence_s),
         replica.text + (f"; {replica.action}" if replica.action else ""),

@@ -7,9 +7,10 @@ import typer
 
 from stalldog_agent.values import as_count, as_duration, as_name, setting
 
+from ..text import counted
 from .completion import services
 from .options import with_state
-from .output import Failure, counted, say
+from .output import Failure, say
 from .state import POLL_S, State
 
 

@@ -17,7 +17,8 @@ def why(
     """Walk the rules for one replica, with its numbers."""
     found = state.replica(replica, service)
     rules = list(walk(case := state.case(found)))
-    named = ("service", "replica", "verdict", "reason", "text", "mode", "mode_source", "action")
+    named = ["service", "replica", "verdict", "reason", "text", "mode", "mode_source", "action"]
+    named += ("mode_in_force", "mode_obstacle")
     said = {name: getattr(found, name) for name in named}
     if as_json:
         print_json(said | {"rules": rules})
@@ -33,6 +34,8 @@ def why(
         )
         say(f"Its timings: {', '.join(timings)}.")
         say(f"The mode is {found.mode}, from the {found.mode_source}.")
+        if found.mode_obstacle:
+            say(f"It works as {found.mode_in_force}: {found.mode_obstacle}.")
         say(f"Now: {found.action}." if found.action else "There is no confirmed fault to act on.")
     if state.absence:
         warn(state.absence)

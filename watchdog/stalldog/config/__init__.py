@@ -1,5 +1,6 @@
 """The watchdog's configuration: its sources merged, over the defaults in `settings`."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,17 @@ REPLICA_SERVERS = {"redis": "REDIS_URL", "postgres": "DATABASE_URL"}
 """With `--spawn`, each of these settings and the replicas' variable stand in for each other."""
 
 
+def usual_state(environ: Mapping[str, str]) -> Path:
+    home = environ.get("XDG_STATE_HOME", "").strip()
+    return Path(home, "stalldog") if home else Path(os.path.expanduser(BY_NAME["state"].default))
+
+
 def load(flags: Mapping[str, Any], environ: Mapping[str, str], **defaults: Any) -> Config:
     """Flag over variable over file over `defaults`, which go by the fields of `Config`."""
     variables, flagged = from_variables(environ), from_flags(flags)
     values, services = defaults, dict[str, dict[str, Any]]()
-    if state_home := environ.get("XDG_STATE_HOME", "").strip():
-        values["state"] = Path(state_home, "stalldog")
+    if environ.get("XDG_STATE_HOME", "").strip():
+        values["state"] = usual_state(environ)
     for source in (from_file({**variables, **flagged}.get("config")), variables, flagged):
         values |= {BY_NAME[name].field: value for name, value in source.items()}
         for service, name, value in source.get("services", ()):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stalldog_agent.local_fault import Timings
-from stalldog_agent.urls import as_http_url, as_postgres_url, as_redis_url
+from stalldog_agent.urls import as_http_url, as_postgres_url, as_redis_url, redis_place
 from stalldog_agent.values import (
     Mode,
     as_bool,
@@ -53,7 +53,7 @@ _BUDGET = f"replicas + {SPARE_HEALS}, at least {MIN_BUDGET}"
 PER_SERVICE = (
     *("mode", "failures", "stall_after", "frozen_after", "settle", "start_grace"),
     *("backlog_after", "budget", "budget_window", "restart_shared", "redis", "postgres", "depends"),
-    *("stuck_after", "job_timeout", "min_replicas"),
+    *("stuck_after", "job_timeout", "min_replicas", "restart_command"),
 )
 SECRET = ("webhook", "alertmanager", "apprise", "deadman", "token")
 """Their values are never shown, even in an error."""
@@ -114,6 +114,10 @@ class Config:
     listen: tuple[str, int] | None = _one(
         as_address, "HOST:PORT", f"Serve HTTP here (default {DEFAULT_LISTEN})"
     )
+    page_url: str | None = _one(as_http_url, "URL", "Where people open the page; alerts link to it")
+    exec_prefix: str | None = _one(
+        as_text, "COMMAND", "What suggested commands begin with, such as: docker compose exec NAME"
+    )
     token: str | None = _one(as_token, "TEXT", "A password for the page, /metrics and /orders")
     mode: Mode = _one(as_mode, "MODE", ", ".join(Mode), Mode.ALERT_ONLY.value)
     interval_s: float = _one(as_duration, "TIME", "Between rounds of checks", Timings.interval_s)
@@ -133,6 +137,9 @@ class Config:
     budget: int | None = _one(as_count, "N", f"Heals for a service in a window ({_BUDGET})")
     budget_window_s: float = _one(as_duration, "TIME", "The budget's window", "1h")
     restart_shared: bool = _one(as_bool, "", "Let a heal end a container's other programs", "off")
+    restart_command: str | None = _one(
+        as_text, "COMMAND", "With --target: what alerts advise for a restart by hand"
+    )
     services: Mapping[str, Mapping[str, Any]] = _many(as_text, "NAME.KEY=VALUE", "For one service")
     retention_s: float = _one(as_duration, "TIME", "How long history is kept", "90d")
     log_format: str = _one(one_of("a format", "text", "json"), "FORMAT", "text or json", "text")
@@ -187,6 +194,9 @@ class Config:
             min_replicas=own.min_replicas,
             depends_on=tuple(declared.name for declared in own.depends),
             servers={kind: self.servers(kind)[url] for kind, url in urls.items() if url},
+            redis_place=own.redis and redis_place(own.redis),
+            namespace=self.namespace,
+            restart_command=own.restart_command,
         )
 
 

@@ -70,7 +70,9 @@ class Replica(Struct, frozen=True, kw_only=True):
     restart_command: str | None = None
     """What an operator could type, in the runtime's words."""
     restart_by_id: tuple[str, ...] = ()
-    """Where only an address is known: that command, but for the id that the replica will give."""
+    """Where only an address is known: that command, but for the name of what to restart."""
+    known_as: str | None = None
+    """Where only an address is known: the container's name, by the engine's DNS."""
     check: EngineCheck | None = None
     depends_on: tuple[str, ...] = ()
     """The declared dependencies that apply to it, by the names of their readings."""
@@ -84,6 +86,8 @@ class Replica(Struct, frozen=True, kw_only=True):
     servers: dict[str, str] = {}
     orders_via: str | None = "redis"
     """How a mode or a grant reaches it: `url`, the name of a Redis, or not at all."""
+    not_hearing: str | None = None
+    """Why its answers have long shown that no orders reach it."""
     container: Container | None = None
     shares: bool = False
     """A restart would end other programs or replicas too."""
@@ -177,8 +181,18 @@ class Stop(StrEnum):
     WITH_ITS_PROJECT = "with_its_project"
 
 
+class Contact(Struct, frozen=True, kw_only=True):
+    """How people and replicas know this watchdog."""
+
+    cli: str = "watchdog"
+    """What an operator types before a command's own words."""
+    page_url: str | None = None
+    watchdog_id: str | None = None
+
+
 class Observation(Struct, frozen=True, kw_only=True):
     now: float
+    contact: Contact = Contact()
     replicas: tuple[Replica, ...] = ()
     samples: dict[str, Sample] = {}
     """The latest for each replica, by key. A slow replica's may be from an earlier round."""
@@ -189,6 +203,8 @@ class Observation(Struct, frozen=True, kw_only=True):
     """By the name of the Postgres."""
     runtime_problems: dict[str, str] = {}
     store_problem: str | None = None
+    damage: dict[str, str] = {}
+    """What is wrong with the stored state, or was and has been mended, by a key for each."""
     rechecked: dict[str, Recheck] = {}
     restarting: frozenset[str] = frozenset()
     """The keys for which this process has a restart call under way."""
@@ -225,6 +241,10 @@ class Limits(Struct, frozen=True, kw_only=True):
     depends_on: tuple[str, ...] = ()
     servers: dict[str, str] = {}
     """For `redis` and `postgres`, where the watchdog has a URL: the name of that dependency."""
+    redis_place: str | None = None
+    """Where its orders are put, as `HOST:PORT/DATABASE`."""
+    namespace: str = ""
+    restart_command: str | None = None
 
 
 class ServiceLimits(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,7 @@
 """Which mode is in force for a replica, and where it comes from."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from stalldog_agent.values import Mode
 from .facts import LONG_AGO
 
 Verb = Literal["set", "clear", "reset", "restart"]
+_REQUEST_KEPT_S = 60.0
 
 
 class Change(Struct, frozen=True, kw_only=True):
@@ -25,6 +27,25 @@ class Change(Struct, frozen=True, kw_only=True):
     until: float | None = None
     who: str = ""
     why: str = ""
+
+
+def in_force(changes: Sequence[Change], now: float) -> tuple[Change, ...]:
+    """Those that can still have an effect, oldest first as they come."""
+    kept, was_reset = [], set[str | None]()
+    decided_until: dict[str | None, float] = {}
+    for change in reversed(changes):
+        if change.verb == "restart":
+            counts = now - change.at < _REQUEST_KEPT_S
+        elif change.verb == "reset":
+            counts = change.service not in was_reset
+            was_reset.add(change.service)
+        else:
+            until, later = change.until or math.inf, decided_until.get(change.service, now)
+            counts = change.verb == "set" and until > later
+            decided_until[change.service] = max(until, later)
+        if counts:
+            kept.append(change)
+    return tuple(reversed(kept))
 
 
 class Layer(Struct, frozen=True):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from .alerts import backlogs, jobs, replicas, services, shared
+from .alerts import backlogs, jobs, orders, replicas, services, shared
 from .alerts.incidents import Alert, Concern, Incident, Situation, reconcile
 from .facts import Observation, ServiceLimits
 from .healing.admission import Admission
@@ -15,6 +15,7 @@ from .healing.open_faults import follow_open_faults
 from .healing.wave import Wave, follow_wave
 from .policy import Policy
 from .verdicts.crashes import Crash, Life, follow_crashes, follow_lives
+from .verdicts.hearing import Unheard, follow_hearing
 from .verdicts.identity import identify
 from .verdicts.job_limits import apply_job_limits
 from .verdicts.outages import Outage, follow_outages
@@ -30,9 +31,11 @@ from .verdicts.wait_lists import Stillness, find_waiting, follow_stillness
 
 _TOPICS = (
     shared.own_troubles,
+    shared.state_damage,
     shared.dependencies,
     shared.lock_waits,
     shared.side_tasks,
+    orders.unheard_orders,
     replicas.waves,
     replicas.replica_faults,
     replicas.heal_problems,
@@ -69,6 +72,7 @@ class Memory(Struct, frozen=True, kw_only=True):
     crashes: tuple[Crash, ...] = ()
     presence: dict[str, Presence] = {}
     failures: dict[str, Failures] = {}
+    unheard: dict[str, Unheard] = {}
 
 
 class Decision(Admission, frozen=True, kw_only=True):
@@ -90,7 +94,7 @@ class Decision(Admission, frozen=True, kw_only=True):
 
 def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLimits) -> Decision:
     now, timings = seen.now, limits.default.timings
-    seen, names = identify(seen, memory.names)
+    seen, names = identify(seen, memory.names, limits)
     seen = name_servers(seen, memory.tracks, limits)
     seen = mind_containers(seen, memory.tracks, limits)
     seen = apply_job_limits(seen, limits)
@@ -98,6 +102,7 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
     blind = late or blindness(seen)
     awake_since = now if blind or memory.last_round_at is None else memory.awake_since
     outages = follow_outages(memory.outages, seen, memory.tracks, timings.settle_s)
+    seen, unheard = follow_hearing(memory.unheard, seen, outages, policy, limits, awake_since)
     paces = learn_paces(memory.paces, seen, outages)
     diagnoses = survey(seen, memory.tracks, outages, limits, awake_since, blind, paces)
 
@@ -141,6 +146,7 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
         crashes=crashes,
         presence=presence,
         failures=failures,
+        unheard=unheard,
     )
     concerns = [concern for topic in _TOPICS for concern in topic(situation)]
     incidents, pending, alerts = reconcile(situation, concerns, memory.pending)
@@ -168,6 +174,7 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
             crashes=crashes,
             presence=presence,
             failures=failures,
+            unheard=unheard,
         ),
         refusals=refusals,
         changed_heals=changed,

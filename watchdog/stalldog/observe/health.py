@@ -24,6 +24,7 @@ from stalldog_agent.text import clean, describe
 from ..decide.facts import Endpoint, Trouble
 
 MAX_ANSWER_BYTES = 256 * 1024
+ANOTHERS_CHECK = "the app's own health check or another page answers there, not Stalldog's agent"
 
 T = TypeVar("T")
 NoAnswer = tuple[Trouble, str]
@@ -42,6 +43,8 @@ def decode(status: int, body: bytes) -> Answer:
     except (ValueError, RecursionError) as error:
         if body.lstrip().startswith(b"<"):
             return Trouble.NOT_CONTRACT, "HTML, not JSON"
+        if b'"contract"' not in body:
+            return Trouble.NOT_CONTRACT, ANOTHERS_CHECK
         return Trouble.NOT_CONTRACT, describe(error)
 
 

@@ -1,17 +1,18 @@
 """`--target`: replicas known only by address. No socket is needed, and none can be restarted."""
 
-import os
-import socket
 from collections.abc import Sequence
 from functools import partial
 from ipaddress import ip_address
 from itertools import chain
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+
 from ..background import KeyedTasks, in_thread, wait_briefly
 from ..config.values import Target
 from ..decide.facts import Endpoint, Replica
 from . import Runtime, RuntimeContext
+from .engine_dns import addresses_of, container_at, in_a_container, in_a_pod
 
 _LOOKUPS_AT_ONCE = 11
 """For each name."""
@@ -28,7 +29,9 @@ class Targets(Runtime):
         self.services = frozenset(target.service for target in targets)
         self._problems: dict[Target, str | None] = {}
         self._asked_at: dict[Target, float] = {}
-        self._lookups = KeyedTasks()
+        self._lookups, self._naming = KeyedTasks(), KeyedTasks()
+        self._containers: dict[str, str] = {}
+        """The name of the container at each address."""
         self._publish()
 
     async def refresh(self) -> None:
@@ -40,14 +43,36 @@ class Targets(Runtime):
             for target in self._names
         ]
         await wait_briefly(lookups, patience_s=0.1 if slow else 1)
+        # In each round, since an address may pass to another container.
+        slow, name = bool(self._naming.running), self._name
+        naming = [self._naming.start(it, partial(name, it)) for it in self._engines_addresses()]
+        await wait_briefly(naming, patience_s=0 if slow else 0.2)
 
     async def close(self) -> None:
         self._lookups.cancel()
+        self._naming.cancel()
+
+    def _engines_addresses(self) -> set[str]:
+        """A host name with dots is another machine's, but for Swarm's."""
+        return {
+            replica.endpoint.address
+            for target, replicas in self._found.items()
+            if "." not in (urlsplit(target.url).hostname or "").removeprefix("tasks.")
+            for replica in replicas
+            if replica.runs and replica.endpoint
+        }
+
+    async def _name(self, address: str) -> None:
+        believed = self._containers.get(address)
+        name = await in_thread(partial(container_at, address, believed))
+        if name and name != believed:
+            self._containers[address] = name
+            self._publish()
 
     async def _look_up(self, target: Target) -> None:
         host, asked_at, problem = urlsplit(target.url).hostname or "", self._clock(), None
         try:
-            found = _replicas(target, await in_thread(partial(_addresses, host)))
+            found = _replicas(target, await in_thread(partial(addresses_of, host)))
         except OSError as error:
             found, problem = [], f"{host} has no address ({error.strerror})"
         if asked_at < self._asked_at.get(target, asked_at):
@@ -58,7 +83,13 @@ class Targets(Runtime):
             self._publish()
 
     def _publish(self) -> None:
-        self.replicas = {replica.key: replica for replica in chain(*self._found.values())}
+        addresses = self._engines_addresses()
+        self._containers = {it: name for it, name in self._containers.items() if it in addresses}
+        self.replicas = {
+            replica.key: replace(replica, known_as=self._containers.get(replica.endpoint.address))
+            for replica in chain(*self._found.values())
+            if replica.endpoint
+        }
         self.problem = "; ".join(filter(None, self._problems.values())) or None
         self.unresolved = {target.service: why for target, why in self._problems.items() if why}
 
@@ -67,11 +98,9 @@ def _replicas(target: Target, addresses: Sequence[str]) -> list[Replica]:
     url = urlsplit(target.url)
     port = url.port or (443 if url.scheme == "https" else 80)
     # A replica's id is its host name, by which Kubernetes knows a pod and Docker a container.
-    in_a_pod = bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
-    restart = "kubectl delete pod" if in_a_pod else "docker restart"
+    restart = "kubectl delete pod" if in_a_pod() else "docker restart"
     # An engine's DNS names only the containers that run. A pod keeps its address while it crashes.
-    in_a_container = any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv")))
-    by_engine = in_a_container and not (in_a_pod or _literal(target))
+    by_engine = in_a_container() and not (in_a_pod() or _literal(target))
     return [
         Replica(
             key=f"{target.service}@{address}:{port}",
@@ -91,10 +120,3 @@ def _literal(target: Target) -> str | None:
         return str(ip_address(urlsplit(target.url).hostname or ""))
     except ValueError:
         return None
-
-
-def _addresses(host: str) -> list[str]:
-    """Of one IP version only: a replica with an address of each is still one replica."""
-    found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
-    preferred = [entry for entry in found if entry[0] == socket.AF_INET] or found
-    return sorted({str(entry[4][0]) for entry in preferred})

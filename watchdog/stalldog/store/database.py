@@ -30,7 +30,7 @@ class Database:
         self.clock = Clock()
         self._patience_s = patience_s
         self._connection: sqlite3.Connection | None = None
-        self._inode: int | None = None
+        self._files: object = None
 
     @contextmanager
     def write(self) -> Iterator[sqlite3.Connection]:
@@ -65,10 +65,13 @@ class Database:
             raise StoreError(f"{self.path}: {why}") from None
 
     def _connect(self) -> sqlite3.Connection:
-        # SQLite would go on writing to a file that was deleted, where no command could see it.
-        if self._connection and self._inode == _inode(self.path):
+        # SQLite would go on writing for a file that was deleted or emptied, unseen by commands.
+        if self._connection and self._files == _files(self.path):
             return self._connection
+        emptied = self._connection and self.path.exists() and not self.path.stat().st_size
         self.close()
+        if emptied:  # Closing has copied the last few pages into it, which make no database.
+            os.truncate(self.path, 0)
         self.path.parent.mkdir(parents=True, exist_ok=True)
         connection = sqlite3.connect(self.path, timeout=self._patience_s, isolation_level=None)
         try:
@@ -76,7 +79,7 @@ class Database:
         except BaseException:
             connection.close()
             raise
-        self._connection, self._inode = connection, _inode(self.path)
+        self._connection, self._files = connection, _files(self.path)
         return connection
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
@@ -119,8 +122,10 @@ def _transaction(connection: sqlite3.Connection) -> Iterator[sqlite3.Connection]
         yield connection
 
 
-def _inode(path: Path) -> int | None:
+def _files(path: Path) -> object:
+    """Whoever opens an emptied database gives it a new log."""
     try:
-        return os.stat(path).st_ino
+        stat, log = os.stat(path), Path(f"{path}-wal")
+        return stat.st_ino, stat.st_size > 0, log.exists() and log.stat().st_ino
     except OSError:
         return None

@@ -9,15 +9,19 @@ from stalldog_agent.local_fault import excess_silence_s
 from stalldog_agent.text import clean
 
 from ..decide.alerts.incidents import Incident, cure_of
+from ..decide.healing.heals import Outcome
 from ..decide.healing.news import news_of
 from ..decide.round import Decision
 from ..decide.verdicts.rules import Diagnosis
+from ..decide.verdicts.survey import lateness
 from ..decide.verdicts.tracks import FAULTS, WELL, Verdict
-from ..status import Status
+from ..status import DOUBTS, Status
 from .retention import forget_before
 
 STUCK_AT = "stuck at "
 """Begins the steps that the report groups."""
+UNWATCHED = "unwatched"
+"""The key and the state of a spell in which no round was recorded."""
 _TIDY_EVERY_S = 3600.0
 
 
@@ -26,6 +30,7 @@ class _Spell(NamedTuple):
     state: str
     began_at: float
     mark: str | None
+    name: str
 
 
 class History:
@@ -43,18 +48,24 @@ class History:
         if last_round_at != self._written_at:  # We have just taken over, or a write has failed.
             self._resume(connection, last_round_at)
         self._written_at = now
+        if last_round_at and lateness(last_round_at, now, status.interval_s):
+            connection.execute(
+                "INSERT INTO spells (key, name, state, text, began_at, ended_at)"
+                " VALUES (?1, '', ?1, '', ?2, ?3)",
+                [UNWATCHED, last_round_at, now],
+            )
         self._write_alerts(connection, decision)
         self._write_spells(connection, decision, status)
         self._write_steps(connection, decision, now)
-        if now >= self._tidy_at and forget_before(connection, now - self._retention_s):
+        if now >= self._tidy_at and forget_before(connection, now - self._retention_s, now):
             self._tidy_at = now + min(_TIDY_EVERY_S, self._retention_s / 4)
 
     def _resume(self, connection: Connection, last_round_at: float | None) -> None:
-        """What nobody watched stays blank, but a fault or a hold is not begun and counted twice."""
+        """A fault or a hold goes on, so that it is not begun and counted twice."""
         lasting = ", ".join(f"'{verdict}'" for verdict in (*FAULTS, Verdict.HELD))
         end = f"UPDATE spells SET ended_at = ? WHERE ended_at IS NULL AND state NOT IN ({lasting})"
         connection.execute(end, [last_round_at])
-        query = "SELECT key, id, state, began_at, mark FROM spells WHERE ended_at IS NULL"
+        query = "SELECT key, id, state, began_at, mark, name FROM spells WHERE ended_at IS NULL"
         self._spells = {key: _Spell(*rest) for key, *rest in connection.execute(query)}
 
     def _write_alerts(self, connection: Connection, decision: Decision) -> None:
@@ -66,7 +77,12 @@ class History:
                 if (line := incident.evidence.get("line")) and _is_news(decision, incident):
                     step = alert.at, incident.service, incident.replica, STUCK_AT + line
                     connection.execute("INSERT INTO steps VALUES (?, ?, ?, ?)", step)
-            if topic == "fault" and alert.event == "firing" and diagnosis:
+            if topic == "dependency" and (outage := decision.memory.outages.get(key)):
+                lasted_s = None if alert.event == "firing" else outage.last_down_at - outage.since
+                update = "UPDATE incidents SET began_at = ?, lasted_s = ?"
+                where = "WHERE (opened_at, key) = (?, ?)"
+                connection.execute(f"{update} {where}", [outage.since, lasted_s, *which])
+            elif topic == "fault" and alert.event == "firing" and diagnosis:
                 update = "UPDATE incidents SET began_at = ? WHERE (opened_at, key) = (?, ?)"
                 connection.execute(update, [_first_sign(diagnosis), *which])
             elif topic == "fault" and alert.event == "resolved":
@@ -83,23 +99,27 @@ class History:
         def enter(key: str, who: tuple[str | None, str], state: str, text: str, at: float) -> bool:
             """Returns whether the state is a new one."""
             if (old := before.get(key)) and old.state == state:
-                spells[key] = old
+                if old.name != who[1]:
+                    connection.execute("UPDATE spells SET name = ? WHERE id = ?", [who[1], old.id])
+                spells[key] = old._replace(name=who[1])
                 return False
             if old:
-                at = max(at, old.began_at)
-                connection.execute("UPDATE spells SET ended_at = ? WHERE id = ?", [at, old.id])
+                end = max(at, old.began_at)
+                connection.execute("UPDATE spells SET ended_at = ? WHERE id = ?", [end, old.id])
+                at = at if old.state in DOUBTS else end  # The fault began before it was suspected.
             row = connection.execute(
                 "INSERT INTO spells (key, service, name, state, text, began_at)"
                 " VALUES (?, ?, ?, ?, ?, ?)",
                 [key, *who, state, clean(text, 300), at],
             )
-            spells[key] = _Spell(row.lastrowid, state, at, None)
+            spells[key] = _Spell(row.lastrowid, state, at, None, who[1])
             return True
 
         def mark(key: str, mark: str) -> None:
             connection.execute("UPDATE spells SET mark = ? WHERE id = ?", [mark, spells[key].id])
             spells[key] = spells[key]._replace(mark=mark)
 
+        doubts = {(it.service, it.replica): it.doubt for it in status.replicas}
         for key, track in memory.tracks.items():
             diagnosis, old = decision.diagnoses.get(key), before.get(key)
             if not (finding := track.ailment or (diagnosis and diagnosis.finding)):
@@ -107,6 +127,8 @@ class History:
             state, text = (
                 ("well", "") if finding.verdict in WELL else (finding.verdict, finding.text)
             )
+            if not track.ailment and (doubt := doubts.get((track.service, track.name))):
+                state, text = doubt, finding.text
             at = track.well.since if track.well and old and old.state in FAULTS else now
             if state in FAULTS:
                 at = _first_sign(diagnosis) if diagnosis else now
@@ -128,15 +150,15 @@ class History:
 
     def _write_steps(self, connection: Connection, decision: Decision, now: float) -> None:
         steps = []
+        for heal in decision.changed_heals:
+            steps.append((now, heal.service, heal.name, news_of(heal)))
+            if heal.outcome:
+                _count(connection, "heals", heal.service, f"{heal.method} {heal.outcome}")
         for key, refusal in decision.refusals.items():
             if self._refusals.get(key) != refusal.reason:
                 replica = decision.diagnoses[key].replica
                 steps.append((now, replica.service, replica.name, f"left alone: {refusal.text}"))
         self._refusals = {key: refusal.reason for key, refusal in decision.refusals.items()}
-        for heal in decision.changed_heals:
-            steps.append((now, heal.service, heal.name, news_of(heal)))
-            if heal.outcome:
-                _count(connection, "heals", heal.service, f"{heal.method} {heal.outcome}")
         connection.executemany("INSERT INTO steps VALUES (?, ?, ?, ?)", steps)
 
 
@@ -180,6 +202,8 @@ def _looks_broken(diagnosis: Diagnosis, held_since: float) -> bool:
 
 def _outcome(decision: Decision, incident: Incident, key: str) -> str:
     diagnosis = decision.diagnoses.get(key)
+    if incident.lost:
+        return "unrecorded"
     if cure := cure_of(incident, decision.memory.heals):
         return "restarted_by_hand" if cure.asked_by else f"healed_by_{cure.method.name.lower()}"
     if key in decision.memory.tracks and decision.memory.tracks[key].ailment:
@@ -192,4 +216,12 @@ def _outcome(decision: Decision, incident: Incident, key: str) -> str:
         "replica", {}
     )  # Older ones have only this.
     boot_id = incident.evidence.get("boot_id") or answered.get("boot_id")
-    return "recovered" if boot_id in (None, diagnosis.track.boot_id) else "restarted_by_hand"
+    health = diagnosis.case.health
+    born_at = diagnosis.case.checked_at - (health.replica.uptime_s if health else 0)
+    of_a_heal = any(  # It was not well in time for that heal to count as its cure.
+        heal.key == key and heal.started_at <= born_at <= (heal.ended_at or 0)
+        for heal in decision.memory.heals
+        if heal.outcome is Outcome.FAILED
+    )
+    same = of_a_heal or boot_id in (None, diagnosis.track.boot_id)
+    return "recovered" if same else "restarted_by_hand"

@@ -1,8 +1,9 @@
 """What is read from and written to each table."""
 
-import hashlib
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from sqlite3 import Connection
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.json import encode
@@ -10,29 +11,62 @@ from msgspec.structs import asdict, replace
 
 from stalldog_agent.contract import Health
 from stalldog_agent.stacks import Stacks
+from stalldog_agent.text import describe
 
 from ..decide.alerts.incidents import Alert
+from ..decide.facts import ServiceLimits
 from ..decide.healing.heals import Heal
 from ..decide.policy import Change
 from ..decide.round import Decision, Memory
 from ..decide.verdicts.rules import Case
 from ..status import Status
-from .database import Database
+from .database import Database, StoreError
+
+T = TypeVar("T")
+SNAPSHOTS: dict[str, Any] = {"status": Status, "cases": list[Case], "limits": ServiceLimits}
+SNAPSHOTS |= {"memory": Memory}
+_UNREADABLE = (ValueError, TypeError, RecursionError)
+
+
+class Damaged(StoreError):
+    """The database is sound, and something in it is not."""
+
+
+def read_snapshot(database: Database, name: str) -> Any:
+    rows = database.read("SELECT CAST(body AS BLOB) FROM snapshots WHERE name = ?", name)
+    try:
+        return msgspec.json.decode(rows[0][0], type=SNAPSHOTS[name]) if rows else None
+    except _UNREADABLE as error:
+        what = f"The snapshot '{name}' in {database.path}"
+        raise Damaged(
+            f"{what} is damaged, or is from a newer release ({describe(error)})"
+        ) from None
 
 
 def read_memory(database: Database) -> Memory:
-    rows = database.read("SELECT body FROM snapshots WHERE name = 'memory'")
-    return msgspec.json.decode(rows[0][0], type=Memory) if rows else Memory()
+    return read_snapshot(database, "memory") or Memory()
 
 
 def read_status(database: Database) -> Status | None:
-    rows = database.read("SELECT body FROM snapshots WHERE name = 'status'")
-    return msgspec.json.decode(rows[0][0], type=Status) if rows else None
+    status: Status | None = read_snapshot(database, "status")
+    return status
 
 
 def read_cases(database: Database) -> list[Case]:
-    rows = database.read("SELECT body FROM snapshots WHERE name = 'cases'")
-    return msgspec.json.decode(rows[0][0], type=list[Case]) if rows else []
+    return read_snapshot(database, "cases") or []
+
+
+def set_aside(connection: Connection, names: Iterable[str]) -> None:
+    """The last damaged one of each name is kept, for whoever wants to know what happened."""
+    rename = "UPDATE OR REPLACE snapshots SET name = 'damaged ' || name WHERE name = ?"
+    connection.executemany(rename, ([name] for name in names))
+
+
+def decodable(rows: Iterable[Sequence[Any]], kind: type[T]) -> Iterator[T]:
+    """Each row's body, but for those that are damaged or from a newer release."""
+    for (body,) in rows:
+        with contextlib.suppress(*_UNREADABLE):
+            yield msgspec.json.decode(body, type=kind)
 
 
 def write_snapshots(connection: Connection, decision: Decision, status: Status) -> None:
@@ -40,7 +74,8 @@ def write_snapshots(connection: Connection, decision: Decision, status: Status) 
         replace(diagnosis.case, replica=replace(diagnosis.replica, endpoint=None))
         for diagnosis in decision.diagnoses.values()
     ]
-    for name, body in {"memory": decision.memory, "status": status, "cases": cases}.items():
+    bodies = {"memory": decision.memory, "status": status, "cases": cases}
+    for name, body in (bodies | {"limits": decision.limits}).items():
         insert = "INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)"
         connection.execute(insert, [name, status.at, encode(body)])
     services = {(track.service,) for track in decision.memory.tracks.values()}
@@ -52,27 +87,13 @@ def read_services(database: Database) -> list[str]:
     return [name for (name,) in database.read("SELECT name FROM services ORDER BY name")]
 
 
-def read_policy_changes(database: Database) -> tuple[Change, ...]:
-    columns = Change.__struct_fields__
-    rows = database.read(f"SELECT {', '.join(columns)} FROM policy_changes ORDER BY id")
-    return tuple(msgspec.convert(dict(zip(columns, row, strict=True)), Change) for row in rows)
-
-
-def write_policy_change(connection: Connection, change: Change) -> None:
-    connection.execute(
-        "INSERT INTO policy_changes (verb, service, replica, mode, at, until, who, why)"
-        " VALUES (:verb, :service, :replica, :mode, :at, :until, :who, :why)",
-        msgspec.to_builtins(change),
-    )
-
-
 def read_heal_since(database: Database, request: Change) -> Heal | None:
     rows = database.read(
         "SELECT body FROM heals WHERE started_at >= ? AND (service, replica) = (?, ?)"
         " ORDER BY started_at LIMIT 1",
         *(request.at, request.service, request.replica),
     )
-    return msgspec.json.decode(rows[0][0], type=Heal) if rows else None
+    return next(decodable(rows, Heal), None)
 
 
 def write_heals(connection: Connection, heals: Iterable[Heal]) -> None:
@@ -98,10 +119,6 @@ def write_evidence(
     )
 
 
-def incident_id(key: str, opened_at: float) -> str:
-    return hashlib.sha256(f"{key}@{opened_at}".encode()).hexdigest()[:12]
-
-
 def write_alerts(connection: Connection, alerts: Iterable[Alert]) -> None:
     for alert in alerts:
         incident, resolved = alert.incident, alert.event == "resolved"
@@ -116,7 +133,7 @@ def write_alerts(connection: Connection, alerts: Iterable[Alert]) -> None:
                 "at": alert.at if resolved else None,
                 "end": alert.text if resolved else None,
                 "body": encode(incident),
-                "ref": incident_id(incident.key, incident.opened_at),
+                "ref": incident.id,
                 "would": encode(would).decode() if would else None,
             },
         )

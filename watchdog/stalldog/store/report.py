@@ -7,12 +7,10 @@ from collections import Counter, defaultdict
 from msgspec import Struct, field
 
 from ..decide.verdicts.paces import suggested_limit_s
-from ..decide.verdicts.tracks import FAULTS
 from .database import Database
 from .history import STUCK_AT
+from .incidents import FAULT_KINDS
 from .records import read_memory
-
-_STALL_KINDS = [f"replica_{verdict}" for verdict in FAULTS]
 
 
 class Durations(Struct, frozen=True):
@@ -69,7 +67,7 @@ def read_report(database: Database, since: float, last_round_at: float) -> Repor
     ):
         own = figures[service]
         _add(own.alerts.setdefault(kind, {"fired": 0, "open": 0}), fired=count, open=still_open)
-        if kind in _STALL_KINDS:
+        if kind in FAULT_KINDS:
             _add(own.ended, open=still_open, **{outcome or "unrecorded": count - still_open})
         for mode, deed in json.loads(would or "{}").items():
             if mode != "alert-only":
@@ -78,9 +76,9 @@ def read_report(database: Database, since: float, last_round_at: float) -> Repor
     for service, replica, lasted_s in database.read(
         "SELECT service, replica, round(coalesce(lasted_s,"
         " coalesce(resolved_at, ?) - coalesce(began_at, opened_at)), 1)"
-        f" FROM incidents WHERE opened_at >= ? AND kind IN ({', '.join('?' * len(FAULTS))})"
+        f" FROM incidents WHERE opened_at >= ? AND kind IN {FAULT_KINDS}"
         " ORDER BY opened_at",
-        *(last_round_at, since, *_STALL_KINDS),
+        *(last_round_at, since),
     ):
         stalls[service].append((replica, lasted_s))
 

@@ -12,7 +12,7 @@ CREATE TABLE lease (
 INSERT INTO lease VALUES (NULL, 0);
 
 -- "memory" is what the next round needs; "status" is what the commands show; "cases" is what the
--- verdicts rest on.
+-- verdicts rest on, and "limits" the settings that they were judged by.
 CREATE TABLE snapshots (
     name TEXT PRIMARY KEY,
     at   REAL NOT NULL,

@@ -29,7 +29,10 @@ def check_token(request: Request, token: str) -> Response | None:
     """Loopback needs the token too, since a proxy's visitors all seem to come from there."""
     offered = _offered(request.authorization)
     allowed = request.path == "/health" or hmac.compare_digest(offered, token.encode())
-    return None if allowed else _REFUSAL
+    if allowed:
+        return None
+    # A browser would hold the page's own request behind a dialog, and the page could not say why.
+    return _REFUSAL._replace(headers=()) if request.path.startswith("/view/") else _REFUSAL
 
 
 def _offered(authorization: str) -> bytes:

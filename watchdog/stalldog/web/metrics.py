@@ -73,7 +73,9 @@ def _gauges(status: Status) -> Iterator[Metric]:
         yield _gauge(f"replica_{name}", help, who, known)
 
     up = {
-        _labels(dependency.name): dependency.state != "down" for dependency in status.dependencies
+        _labels(dependency.name): dependency.state != "down"
+        for dependency in status.dependencies
+        if dependency.state != "unchecked"
     }
     yield _gauge("dependency_up", "0 while down.", ["dependency"], up)
     yield _gauge("alerts_open", "Alerts now firing.", [], {(): len(status.alerts)})

@@ -38,8 +38,8 @@ class OwnServer:
         self._quiet_s = 0.0
         self._state = config.state
         self._token = config.token
-        self._routes = {"/health": self._health, "/metrics": self._metrics}
-        self._routes |= page.routes(config.state, lambda: self.status)
+        self._routes: dict[str, page.Route] = {"/health": self._health, "/metrics": self._metrics}
+        self._routes |= page.routes(config, lambda: self.status)
         if is_exposed(config):
             log.warning("whoever reaches --listen can read the page; --token would guard it")
         try:
@@ -69,15 +69,15 @@ class OwnServer:
             return refusal
         if request.path == "/orders":
             return orders_for(request.query, self._orders, self.goodbyes.append)
-        return self._routes.get(request.path, lambda: NOT_FOUND)()
+        return self._routes.get(request.path, lambda _: NOT_FOUND)(request.query)
 
-    def _health(self) -> Response:
+    def _health(self, query: str) -> Response:
         ok = self._quiet_s < self._stuck_after_s
         body = {"status": "healthy" if ok else "unhealthy", "role": self._role}
         status = HTTPStatus.OK if ok else HTTPStatus.SERVICE_UNAVAILABLE
         return Response(status, msgspec.json.encode(body))
 
-    def _metrics(self) -> Response:
+    def _metrics(self, query: str) -> Response:
         from .metrics import render
 
         return render(self.status, self._state)

@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from enum import Enum
-from pathlib import Path
 from typing import TypeVar, Union
 
 from .text import clean
@@ -42,6 +41,7 @@ _RFC_OPTIONS = {"a": Mode.ALERT_ONLY, "b": Mode.SELF_EXIT, "c": Mode.RESTART}
 _UNIT_S = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
 _AMOUNT = r"(\d+(?:\.\d+)?|\.\d+)\s*(ms|[dhms])\s*"
 _MAY_HOLD_A_LOGIN = re.compile("@|(?<!http)(?<!https)://")
+_LONGEST_FILE = 4 << 20
 _LONGEST_S = 3650 * _UNIT_S["d"]
 
 
@@ -64,10 +64,14 @@ def variable(environ: Mapping[str, str], name: str) -> str | None:
         raise ConfigError(f"{name} and {name}_FILE are both set; keep one")
     if path:
         try:
-            value = as_text(Path(path).read_text(encoding="utf-8"))
+            with open(path, encoding="utf-8") as file:
+                content = file.read(_LONGEST_FILE + 1)
         except (OSError, UnicodeError) as error:
             problem = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
             raise ConfigError(f"{name}_FILE: cannot read {path}: {problem}") from None
+        if len(content) > _LONGEST_FILE:
+            raise ConfigError(f"{name}_FILE: {path} is too large; the limit is 4 MiB")
+        value = as_text(content)
     return value or None
 
 

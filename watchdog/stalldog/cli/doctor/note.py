@@ -2,8 +2,11 @@
 
 from typing import Literal, NamedTuple
 
+Level = Literal["ok", "note", "unknown", "warning", "problem"]
+
 
 class Note(NamedTuple):
-    level: Literal["ok", "warning", "problem"]
+    level: Level
+    """A `note` is worth knowing, and nothing is wrong. What is `unknown` could not be checked."""
     text: str
     fix: str = ""

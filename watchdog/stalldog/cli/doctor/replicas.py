@@ -8,21 +8,24 @@ from dataclasses import replace
 from stalldog_agent.values import Mode
 
 from ...config import Config
-from ...decide.facts import Replica, Sample, Trouble
+from ...decide.facts import Limits, Replica, Sample, Trouble
 from ...decide.policy import Policy
 from ...decide.round import Memory, decide
 from ...decide.verdicts.rules import Case
 from ...observe.dependencies import Dependencies
+from ...observe.health import ANOTHERS_CHECK
 from ...observe.observer import Observer
 from ...runtimes import Runtime, RuntimeContext
 from ...runtimes.choose import runtime_makers
 from .note import Note
 
-ASKING = "asking the watchdog for orders"
-"""The side task of a replica that has a WATCHDOG_URL."""
 _PORT_FIX = (
     "The replica's WATCHDOG_HEALTH_PORT or HEALTH_PORT (4002 unless set) must be the port in the "
     "target's URL or in its watchdog.port label, and its HEALTH_HOST must not be loopback."
+)
+_ANOTHERS_FIX = (
+    "It says nothing of the fetch loop. Attach the agent, as `watchdog init` does, and target its "
+    "/health, on port 4002 unless set. To go by the app's own check, see docs/any-container.md."
 )
 _FIXES = {
     Trouble.REFUSED: f"See that it runs, and look for `stalldog:` in its log. {_PORT_FIX}",
@@ -69,13 +72,39 @@ def check_answer(replica: Replica, sample: Sample | None) -> Note:
         return Note("ok", f"{who} is judged by Docker, which says {replica.check.status}")
     if sample and sample.trouble:
         text = f"the health port of {who} cannot be used: {sample.detail}"
-        return Note("problem", text, _FIXES[sample.trouble])
+        fix = _ANOTHERS_FIX if sample.detail == ANOTHERS_CHECK else _FIXES[sample.trouble]
+        return Note("problem", text, fix)
     if sample is None or sample.health is None:
-        return Note("warning", f"{who} has not been checked yet", "Try again in a moment.")
-    if not any(consumer.fetch_silence_s is not None for consumer in sample.health.local.consumers):
-        text = f"{who} reports no fetch signal, so a parked loop would go unseen"
-        return Note("warning", text, "If it has finished starting, see docs/health.md.")
+        return Note("unknown", f"whether {who} answers", "Try again in a moment.")
     return Note("ok", f"{who} answers")
+
+
+def check_signals(case: Case) -> Iterator[Note]:
+    if case.health is None or case.replica.check:
+        return
+    who = f"{case.replica.name} of {case.replica.service}"
+    if case.health.replica.phase == "starting":
+        yield Note("unknown", f"whether {who} fetches: it is starting", "Try again in a moment.")
+        return
+    if not case.consumers:
+        yield Note("warning", f"{who} reports no fetch loop", "See docs/health.md.")
+    for consumer in case.consumers:
+        if consumer.fetch_silence_s is None:
+            text = f"{who} gives no fetch signal for {consumer.queue}, so a parked loop goes unseen"
+            if consumer.no_signal:
+                yield Note("warning", f"{text}: {consumer.no_signal}")
+            else:
+                yield Note("warning", text, "docs/tested.md has the versions that give one.")
+
+
+def check_job_limits(case: Case, limits: Limits) -> Iterator[Note]:
+    stated = limits.job_timeouts
+    for consumer in case.consumers if "*" not in stated else ():
+        if not (consumer.limits_every_job or stated.keys() >= {*consumer.queue.split(",")}):
+            which = "other tasks of " if stated else ""
+            text = f"no job limit is known for {which}{case.replica.service}"
+            fix = "To have one healed, set WATCHDOG_JOB_TIMEOUT; the report suggests values."
+            yield Note("note", f"{text}, so a job that hangs only gets an alert", fix)
 
 
 def check_mode(case: Case, mode: Mode) -> Iterator[Note]:
@@ -91,14 +120,9 @@ def check_mode(case: Case, mode: Mode) -> Iterator[Note]:
         has_fallback = mode.restarts and not replica.cannot_restart
         yield Note("warning" if has_fallback else "problem", text, fix)
     elif mode.exits and replica.incarnation is None:
-        text = f"{who}, and with no socket its restart policy and stop grace cannot be checked"
-        fix = "See that it has restart: always, or it stays down after an exit."
-        yield Note("warning", text, fix)
-    no_url = case.health and ASKING not in (problem.task for problem in case.health.local.problems)
-    if mode.exits and no_url and not (replica.orders_via or replica.check):
-        text = f"{who}, and no grant to exit reaches {replica.name}, by HTTP or through Redis"
-        fix = "Set its WATCHDOG_URL to the listen address, or WATCHDOG_REDIS here to its Redis."
-        yield Note("problem", text, fix)
+        text = f"the restart policy and stop grace of {replica.service}, since there is no socket"
+        fix = f"In {mode} it needs restart: always, or it stays down after an exit."
+        yield Note("unknown", text, fix)
     if mode is Mode.RESTART and replica.cannot_restart:
         text = f"{who}, and {replica.name} cannot be restarted: {replica.cannot_restart}"
         fix = "Give --docker and mount the socket, or use the mode self-exit."

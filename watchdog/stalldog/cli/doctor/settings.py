@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from ...config import Config
 from ...config.sources import unknown_variables
+from ...contact import way_in
 from ...decide.facts import Limits
 from ...observe.observer import answer_limit_s
 from ...store.database import FILE_NAME
@@ -55,7 +56,10 @@ def check_surroundings(config: Config) -> Iterator[Note]:
         text = f"the state in {config.state} cannot be written, so nothing will be healed"
         fix = "Mount a volume there that this user owns, or set WATCHDOG_STATE."
         yield Note("problem", text, fix)
-    if is_exposed(config):
+    if is_exposed(config) and way_in(config):
+        fix = "Publish it on 127.0.0.1 only, or set WATCHDOG_TOKEN."
+        yield Note("unknown", "who can reach the page's port from outside this container", fix)
+    elif is_exposed(config):
         text = "whoever reaches the listen address can read the page and /metrics"
         yield Note("warning", text, "Set WATCHDOG_TOKEN, or publish the port on 127.0.0.1 only.")
     for name in unknown_variables(os.environ):

@@ -36,7 +36,9 @@ try {{
 _PORTS_EACH = 100
 """Further processes of a container take the ports after the first."""
 _THE_HOST = "host.docker.internal"
-_FROM_THE_OPERATOR = ["APPRISE", "WEBHOOK", "ALERTMANAGER", "TOKEN"]
+_COMPOSE = "docker compose -p ${COMPOSE_PROJECT_NAME}"
+"""With a project's name and no file, Compose finds the containers from any folder."""
+_FROM_THE_OPERATOR = ["APPRISE", "WEBHOOK", "ALERTMANAGER", "TOKEN", "PAGE_URL"]
 
 
 @dataclass
@@ -186,11 +188,16 @@ class Override:
             f"{it.worker.service.name}=http://{self._place(it.worker.service)}:{it.port}/health"
             for it in watched
         ]
+        own = [setting for it in watched for setting in _probes(it)]
+        for service in (it.worker.service for it in watched):
+            if self._place(service) != service.name:  # Its address is another container's.
+                own.append(f"{service.name}.restart_command={_COMPOSE} restart {service.name}")
         variables = {
             "WATCHDOG_MODE": "alert-only",
             "WATCHDOG_LISTEN": f"0.0.0.0:{WATCHDOG_PORT}",
             "WATCHDOG_TARGET": " ".join(targets),
-            "WATCHDOG_SERVICES": " ".join(setting for it in watched for setting in _probes(it)),
+            "WATCHDOG_SERVICES": " ".join(own),
+            "WATCHDOG_EXEC_PREFIX": f"{_COMPOSE} exec {self.watchdog}",
             **{f"WATCHDOG_{name}": f"${{WATCHDOG_{name}:-}}" for name in _FROM_THE_OPERATOR},
         }
         networks, state = self._networks(watched), self._add("volumes", "stalldog-state", {})

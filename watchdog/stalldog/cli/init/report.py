@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from stalldog_agent.urls import WATCHDOG_PORT
 
-from ..output import counted, print_table, say
+from ...text import counted
+from ..output import print_table, say
 from .compose import OVERRIDE
 from .override import FOLDER, Attachment, Override
 from .project import Project

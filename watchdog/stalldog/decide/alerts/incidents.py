@@ -1,5 +1,6 @@
 """Which alerts are open. Each round says what should be; the difference is what gets sent."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -15,6 +16,7 @@ from ..healing.heals import Heal, Outcome
 from ..healing.news import cut_evidence, cut_text
 from ..healing.wave import Wave
 from ..verdicts.crashes import Crash
+from ..verdicts.hearing import Unheard
 from ..verdicts.outages import Outage
 from ..verdicts.presence import Presence
 from ..verdicts.recycled import Failures
@@ -35,12 +37,21 @@ class Incident(Struct, frozen=True, kw_only=True):
     reason: str = ""
     """Its kind, unless there is more to say."""
     text: str
+    """While it is open, each round that has the facts words it anew."""
     command: str | None = None
     """The next thing for an operator to type."""
     evidence: dict[str, Any] = {}
     all_clear: str
     """What to say when it ends."""
     opened_at: float = 0.0
+    worded_at: float | None = None
+    """When its text was last true, if that is after it opened."""
+    lost: bool = False
+    """The facts that it rested on were in a state that was damaged."""
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(f"{self.key}@{self.opened_at}".encode()).hexdigest()[:12]
 
     @property
     def brief_evidence(self) -> dict[str, Any]:
@@ -84,6 +95,7 @@ class Situation(Admission, frozen=True, kw_only=True):
     crashes: Sequence[Crash]
     presence: Mapping[str, Presence]
     failures: Mapping[str, Failures]
+    unheard: Mapping[str, Unheard]
 
     def keep(self, key: str) -> Iterator[Incident]:
         if key in self.open:
@@ -95,17 +107,17 @@ def reconcile(
 ) -> tuple[dict[str, Incident], dict[str, Streak], list[Alert]]:
     """The open incidents, the concerns not yet old enough, and the alerts to send."""
     seen, now, was_open = situation.seen, situation.seen.now, situation.open
-    now_open, still_pending, alerts = {}, {}, []
+    now_open, still_pending, alerts = dict[str, Incident](), {}, []
     for concern in concerns:
         concern = concern if isinstance(concern, Concern) else Concern(concern)
         incident, checks, wait_s, stacks_of, logs_of = concern
         if stacks_of not in (None, *seen.stacks) or logs_of not in (None, *seen.logs):
             wait_s += _EVIDENCE_WAIT_S
         key, streak = incident.key, extend(pending.get(incident.key), now)
-        if key in was_open:
-            now_open[key] = was_open[key]
-        elif key in now_open:
-            continue  # The first to name it words it.
+        if key in now_open and now_open[key] is not was_open.get(key):
+            continue  # The first that has words for it decides them.
+        if old := was_open.get(key):
+            now_open[key] = old if incident is old else _reworded(old, incident, now)
         elif streak.checks >= checks and streak.lasted_s >= wait_s:
             text, reason = clean(incident.text), incident.reason or incident.kind
             opened = replace(incident, text=text, reason=reason, opened_at=now)
@@ -115,6 +127,11 @@ def reconcile(
             still_pending[key] = streak
     resolved = [_resolve(situation, was_open[key]) for key in was_open if key not in now_open]
     return now_open, still_pending, resolved + alerts
+
+
+def _reworded(old: Incident, new: Incident, now: float) -> Incident:
+    """Its severity and its evidence stay those with which it fired."""
+    return replace(old, text=clean(new.text), command=new.command, worded_at=now, lost=False)
 
 
 def cure_of(incident: Incident, heals: Sequence[Heal]) -> Heal | None:
@@ -127,7 +144,9 @@ def cure_of(incident: Incident, heals: Sequence[Heal]) -> Heal | None:
 def _resolve(situation: Situation, incident: Incident) -> Alert:
     now, text = situation.seen.now, incident.all_clear
     topic, _, key = incident.key.partition(":")
-    if topic in ("fault", "unobservable", "heal"):
+    if incident.lost:
+        text = "What this alert rested on was lost with a damaged state. It fires again if it holds"
+    elif topic in ("fault", "unobservable", "heal"):
         diagnosis = situation.diagnoses.get(key)
         if diagnosis is None:
             text = f"{incident.replica} is gone"

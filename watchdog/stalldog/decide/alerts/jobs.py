@@ -37,8 +37,8 @@ def stuck_jobs(situation: Situation) -> Iterator[Incident | Concern]:
         )
         if not case.stuck or excused or table_locked or _has_a_fault(situation, key):
             continue
-        if f"all_stuck:{key}" not in situation.open:
-            incident = _stuck(situation, diagnosis, limits)
+        incident = _stuck(situation, diagnosis, limits)
+        if f"all_stuck:{key}" not in situation.open or incident.severity == "critical":
             yield Concern(incident, checks=limits.timings.failures, stacks_of=key)
 
 

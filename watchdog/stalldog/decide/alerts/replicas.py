@@ -13,6 +13,7 @@ from ...text import listed
 from ..healing.govern import choose_method
 from ..healing.heals import Method, Outcome
 from ..healing.news import cut_evidence, cut_text
+from ..verdicts.hearing import own_mode
 from ..verdicts.rules import Diagnosis
 from ..verdicts.tracks import Verdict
 from .incidents import Concern, Incident, Situation
@@ -29,9 +30,15 @@ def replica_faults(situation: Situation) -> Iterator[Incident]:
         fault, diagnosis = track.ailment, situation.diagnoses.get(key)
         if fault is None:
             continue
-        if f"fault:{key}" in situation.open or key in grouped or diagnosis is None:
-            yield from situation.keep(f"fault:{key}")
+        old = situation.open.get(f"fault:{key}")
+        if old and not (diagnosis and diagnosis.faulty):
+            now = f"Now: {diagnosis.finding.text}" if diagnosis else "It is not found just now"
+            text = f"{track.name} of {track.service} was {fault.verdict}, and is not yet seen to be"
+            yield replace(old, text=f"{text} well. {now}.", command=None)
             continue
+        if diagnosis is None or (key in grouped and not old):
+            continue
+        fault = diagnosis.finding if old else fault
         refusal, health = situation.refusals.get(key), diagnosis.case.health
         command = _restart_command(diagnosis) if refusal else None
         line = line_of_fault(situation.seen, diagnosis) if diagnosis.faulty else Line()
@@ -78,7 +85,9 @@ def _restart_command(diagnosis: Diagnosis | None) -> str | None:
 
 def _response(situation: Situation, key: str) -> str:
     if refusal := situation.refusals.get(key):
-        return f"It is left alone: {refusal.text}."
+        case = situation.diagnoses[key].case
+        own = case.replica.not_hearing and own_mode(case.health).exits
+        return f"It is left alone: {refusal.text}." + (" It may exit by itself." if own else "")
     heal = next((heal for heal in situation.heals if heal.key == key and not heal.outcome), None)
     if heal is None:
         return "Nothing is done for now."
@@ -115,7 +124,9 @@ def heal_problems(situation: Situation) -> Iterator[Incident]:
         )
     for key, track in situation.tracks.items():
         if track.ailment and key not in troubled:  # Its heals have aged out of the budget's window.
-            yield from situation.keep(f"heal:{key}")
+            for old in situation.keep(f"heal:{key}"):
+                command = old.command and _restart_command(situation.diagnoses.get(key))
+                yield replace(old, command=command)
 
 
 def unobservable_replicas(situation: Situation) -> Iterator[Incident]:
@@ -149,7 +160,7 @@ def services_given_up(situation: Situation) -> Iterator[Incident]:
             if track.service == service and track.ailment
         }
         why = next((refusal.text for refusal in map(situation.refusals.get, ailing) if refusal), "")
-        command = reset_command(service)
+        command = reset_command(situation, service)
         heals = [heal for heal in situation.heals if heal.service == service]
         yield Incident(
             key=f"gave_up:{service}",
@@ -173,7 +184,7 @@ def services_blocked(situation: Situation) -> Iterator[Concern]:
     moving |= {service for service, why in refusals if why.reason == "backing_off"}
     waiting = {service: why for service, why in refusals if why.reason == "trial_uncured"}
     for service in sorted(waiting.keys() - moving):
-        command = reset_command(service)
+        command = reset_command(situation, service)
         incident = Incident(
             key=f"blocked:{service}",
             kind="heals_blocked",
@@ -188,8 +199,9 @@ def services_blocked(situation: Situation) -> Iterator[Concern]:
         yield Concern(incident, wait_s=situation.limits.of(service).timings.start_grace_s)
 
 
-def reset_command(service: str) -> str:
-    return clean(shlex.join(["watchdog", "policy", "reset", f"--service={service}"]))
+def reset_command(situation: Situation, service: str) -> str:
+    words = shlex.join(["policy", "reset", f"--service={service}"])
+    return clean(f"{situation.seen.contact.cli} {words}")
 
 
 def waves(situation: Situation) -> Iterator[Incident]:

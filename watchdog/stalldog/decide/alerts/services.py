@@ -111,7 +111,7 @@ def _missing(
     if clue is None and presence.stopped:
         clue = "an operator has removed the last one"
     state = f"only {present} of the {least} replicas that it should" if present else None
-    command = reset_command(service)
+    command = reset_command(situation, service)
     advice = "" if least else f" If that is meant to last: {command}"
     return Incident(
         key=f"{'missing' if present or chosen else 'none_left'}:{service}",

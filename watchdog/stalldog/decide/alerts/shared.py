@@ -7,10 +7,14 @@ import msgspec
 
 from ...text import span
 from ..facts import Scope
+from ..verdicts.hearing import ORDER_TASKS
 from ..verdicts.lock_waits import LockWait
 from ..verdicts.outages import still_holding
 from ..verdicts.rules import Diagnosis
 from .incidents import Concern, Incident, Situation
+from .orders import matters
+
+_DAMAGE_OPEN_S = 3600.0
 
 
 def dependencies(situation: Situation) -> Iterator[Incident]:
@@ -96,7 +100,8 @@ def side_tasks(situation: Situation) -> Iterator[Incident]:
         if not case.health or min(case.clock_s, case.health.replica.uptime_s) < 2 * limit_s:
             yield from situation.keep(key)
             continue
-        problems = case.health.local.problems
+        told = ORDER_TASKS if matters(situation, replica.key) else ()
+        problems = [problem for problem in case.health.local.problems if problem.task not in told]
         if problem := next((problem for problem in problems if problem.lasted_s >= limit_s), None):
             yield Incident(
                 key=key,
@@ -143,3 +148,19 @@ def own_troubles(situation: Situation) -> Iterator[Concern]:
             all_clear="The watchdog can write its state again",
         )
         yield Concern(incident, checks=timings.failures)
+
+
+def state_damage(situation: Situation) -> Iterator[Incident]:
+    """What was mended at once stays open for a while, so that somebody may see it."""
+    for key, text in situation.seen.damage.items():
+        yield Incident(
+            key=f"damage:{key}",
+            kind="state_damaged",
+            reason=key.partition(":")[0],
+            text=text,
+            all_clear="The watchdog has found no more damage in its state",
+        )
+    for incident in situation.open.values():
+        young = situation.seen.now - incident.opened_at < _DAMAGE_OPEN_S
+        if incident.kind == "state_damaged" and incident.reason != "policy_unknown" and young:
+            yield incident

@@ -35,7 +35,7 @@ class Admission(Struct, frozen=True, kw_only=True):
         diagnosis = self.diagnoses.get(heal.key)
         return HealContext(
             seen=self.seen,
-            timings=self.limits.of(heal.service).timings,
+            limits=self.limits.of(heal.service),
             diagnosis=diagnosis,
             mode=self.mode(heal.key) if diagnosis else Mode.ALERT_ONLY,
         )

@@ -7,13 +7,14 @@ from msgspec import Struct
 from stalldog_agent.values import Mode
 
 from ...text import span
-from ..facts import LONG_AGO, Limits
+from ..facts import LONG_AGO, Limits, Replica
+from ..verdicts.hearing import NO_WAY, own_mode
 from ..verdicts.rules import Diagnosis
 from ..verdicts.tracks import Verdict
 from .heals import MAY_EXIT, Heal, Method, Outcome, restart_would_cut
 from .wave import MIN_SERVICES
 
-UNCURED = frozenset({Outcome.FAILED, Outcome.LOST, Outcome.DECLINED, Outcome.REFUSED})
+UNCURED = frozenset({Outcome.FAILED, Outcome.LOST, Outcome.REFUSED})
 
 MIN_BUDGET = 5
 SPARE_HEALS = 3
@@ -55,8 +56,33 @@ class Request(Struct, frozen=True, kw_only=True):
         return self.limits.budget or MIN_BUDGET
 
     @property
-    def own_heals(self) -> list[Heal]:
-        return [heal for heal in self.counted if heal.key == self.diagnosis.replica.key]
+    def spent(self) -> list[Heal]:
+        """A grant that ended no process counts only towards the back-off."""
+        return [heal for heal in self.counted if heal.outcome is not Outcome.DECLINED]
+
+    def own(self, heals: Sequence[Heal]) -> list[Heal]:
+        return [heal for heal in heals if heal.key == self.diagnosis.replica.key]
+
+
+def _why_no_grant(replica: Replica) -> str | None:
+    if replica.orders_via:
+        return replica.cannot_exit
+    return f"no grant can reach it, since {replica.not_hearing or NO_WAY}"
+
+
+def mode_in_force(diagnosis: Diagnosis, mode: Mode) -> tuple[Mode, str | None]:
+    """What would really become of a stall, and if that is not the mode that was chosen, why."""
+    replica, health = diagnosis.replica, diagnosis.case.health
+    if replica.not_hearing and own_mode(health).exits:
+        exits, no_exit = True, f"it follows its own mode, since {replica.not_hearing}"
+    else:
+        # Only its answer can show that it has a WATCHDOG_URL.
+        why_not = _why_no_grant(replica) if health or replica.not_hearing else replica.cannot_exit
+        exits, no_exit = mode.exits and not why_not, why_not if mode.exits and why_not else ""
+    no_restart = replica.cannot_restart if mode.restarts else None
+    restarts = mode.restarts and not no_restart
+    real = next(each for each in Mode if (each.exits, each.restarts) == (exits, restarts))
+    return real, "; also, ".join(filter(None, [no_exit, no_restart])) or None
 
 
 def choose_method(diagnosis: Diagnosis, mode: Mode) -> Method | Refusal:
@@ -68,10 +94,8 @@ def choose_method(diagnosis: Diagnosis, mode: Mode) -> Method | Refusal:
 
     if finding.verdict not in MAY_EXIT or finding.reason.endswith("_overrun"):
         no_exit: str | None = "a process in this state does not exit on a grant"
-    elif not replica.orders_via:
-        no_exit = "with no WATCHDOG_URL that works and no --redis, no grant can reach it"
     else:
-        no_exit = replica.cannot_exit
+        no_exit = _why_no_grant(replica)
     if mode.exits and not no_exit:
         return Method.SELF_EXIT
     if mode.restarts and not replica.cannot_restart:
@@ -111,7 +135,7 @@ def failing_once(request: Request) -> Refusal | None:
     if request.diagnosis.finding.verdict is not Verdict.FAILING:
         return None
     tried = (request.diagnosis.track.failing_heal_at or LONG_AGO) > request.reset_at
-    if tried or any(heal.fault.verdict is Verdict.FAILING for heal in request.own_heals):
+    if tried or any(heal.fault.verdict is Verdict.FAILING for heal in request.own(request.spent)):
         return Refusal("failing_once", "it has had its one heal for failing jobs")
     return None
 
@@ -126,17 +150,17 @@ def wave_trial_failed(request: Request) -> Refusal | None:
 
 def budget_spent(request: Request) -> Refusal | None:
     window = span(request.limits.budget_window_s)
-    if len(request.own_heals) >= request.tries < request.budget:
+    if len(request.own(request.spent)) >= request.tries < request.budget:
         name = request.diagnosis.replica.name
         return Refusal("budget_spent", f"{name} has had its {request.tries} heals in {window}")
-    if request.given_up or len(request.counted) >= request.budget:
+    if request.given_up or len(request.spent) >= request.budget:
         return Refusal("budget_spent", f"the budget of {request.budget} heals in {window} is spent")
     return None
 
 
 def trial_uncured(request: Request) -> Refusal | None:
     """While a heal has not cured its replica, no other replica is touched."""
-    last = request.counted[-1] if request.counted else None
+    last = request.spent[-1] if request.spent else None
     if last is None or last.outcome not in UNCURED or last.key == request.diagnosis.replica.key:
         return None
     trial = request.siblings.get(last.key)
@@ -148,7 +172,7 @@ def trial_uncured(request: Request) -> Refusal | None:
 
 
 def backing_off(request: Request) -> Refusal | None:
-    if not (own := request.own_heals):
+    if not (own := request.own(request.counted)):
         return None
     # Waits that outgrew the window would keep the budget from ever being spent.
     first_s = request.limits.timings.stall_after_s

@@ -17,7 +17,8 @@ from stalldog_agent.settings import DOCKER_STOP_GRACE_S, UNTIMED_JOB_GRACE_S
 from stalldog_agent.values import Mode
 
 from ...text import span
-from ..facts import Cut, Observation
+from ..facts import Cut, Limits, Observation
+from ..verdicts.hearing import why_unheard
 from ..verdicts.rules import Diagnosis
 from ..verdicts.tracks import Finding, Track, Verdict
 
@@ -49,11 +50,11 @@ class Outcome(StrEnum):
     LOST = "lost"
     """No new process came."""
     DECLINED = "declined"
-    """The replica did not exit on its grant."""
+    """The replica did not exit on its grant. That spends no budget."""
     REFUSED = "refused"
     """The restart call changed nothing."""
     CANCELLED = "cancelled"
-    """Called off before it had any effect. It alone is not counted."""
+    """Called off before it had any effect, and not counted at all."""
     OVERTAKEN = "overtaken"
     """An operator stopped, paused or removed the replica."""
 
@@ -110,7 +111,7 @@ class HealContext(Struct, frozen=True, kw_only=True):
     """What a heal's next step depends on."""
 
     seen: Observation
-    timings: Timings
+    limits: Limits
     diagnosis: Diagnosis | None
     """None if the replica has vanished."""
     mode: Mode
@@ -118,6 +119,10 @@ class HealContext(Struct, frozen=True, kw_only=True):
     @property
     def now(self) -> float:
         return self.seen.now
+
+    @property
+    def timings(self) -> Timings:
+        return self.limits.timings
 
 
 def grant_life_s(timings: Timings) -> float:
@@ -229,7 +234,22 @@ def _granted(heal: Heal, context: HealContext) -> Heal:
         return _leaving(heal, context)
     if not diagnosis.faulty or not context.mode.exits:
         return heal.end(Outcome.CANCELLED, context.now, "its grant was withdrawn")
-    return _escalate(heal, diagnosis, context, "it did not take up its grant to exit")
+    why = f"it did not take up its grant to exit: {_why_it_stayed(diagnosis, context)}."
+    return _escalate(heal, diagnosis, context, why)
+
+
+def _why_it_stayed(diagnosis: Diagnosis, context: HealContext) -> str:
+    health, watchdog_id = diagnosis.case.health, context.seen.contact.watchdog_id
+    assert health
+    if why := why_unheard(health, context.mode, context.limits, watchdog_id):
+        return why
+    if health.local.ok and diagnosis.finding.verdict is Verdict.STALLED:
+        return "its own check finds no fault, as when it has timings of its own that are longer"
+    if problem := next(iter(health.local.problems), None):
+        return f"in it, {problem.task} fails ({problem.error})"
+    if health.replica.orders_via:
+        return "it hears the watchdog, so its own log should say why"
+    return "its answer does not show that it hears the watchdog"
 
 
 def _leaving(heal: Heal, context: HealContext) -> Heal:
@@ -241,7 +261,7 @@ def _leaving(heal: Heal, context: HealContext) -> Heal:
     if diagnosis.track.well or diagnosis.replica.ignored:
         return heal.end(Outcome.OVERTAKEN, context.now, diagnosis.finding.text)
     if _unseen_too_long(diagnosis, context):
-        return heal.end(Outcome.DECLINED, context.now, diagnosis.finding.text)
+        return heal.end(Outcome.FAILED, context.now, diagnosis.finding.text)
     return heal
 
 

@@ -1,18 +1,26 @@
 """Names the replicas that are known only by address, since an address can change hands."""
 
+import re
+import shlex
 from collections import Counter
 from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from ...text import command_on
-from ..facts import Observation
+from ..facts import Observation, Replica, ServiceLimits
+
+CONTAINER_ID = re.compile("[0-9a-f]{12}")
+"""The host name of a container that was given none."""
+_FURTHER_PORT = re.compile(r"(?=:\d+$)|$")
 
 
-def identify(seen: Observation, names: Mapping[str, str]) -> tuple[Observation, dict[str, str]]:
+def identify(
+    seen: Observation, ids: Mapping[str, str], limits: ServiceLimits
+) -> tuple[Observation, dict[str, str]]:
     """Key such replicas by the id in their last answer.
 
-    `names` holds that id for each address. Returns the observation and the new `names`.
+    `ids` holds that id for each address. Returns the observation and the new `ids`.
     """
     nameless = [replica for replica in seen.replicas if replica.incarnation is None]
     if not nameless:
@@ -25,21 +33,40 @@ def identify(seen: Observation, names: Mapping[str, str]) -> tuple[Observation, 
     }
     live = Counter((r.service, answered[r.key]) for r in nameless if r.key in answered)
     replicas = [replica for replica in seen.replicas if replica.incarnation is not None]
-    samples, new_names = dict(seen.samples), {}
+    samples, new_ids = dict(seen.samples), {}
     for replica in nameless:
-        name, known = answered.get(replica.key), names.get(replica.key)
-        if name is None:
-            name = None if live[replica.service, known or ""] else known  # It may have moved.
-        elif live[replica.service, name] > 1 or known == f"{name}@{replica.name}":
-            name = f"{name}@{replica.name}"  # Two processes on one host, with no REPLICA_ID.
-        if name is None:
-            replicas.append(replica)
+        id, known = answered.get(replica.key), ids.get(replica.key)
+        if id is None:
+            id = None if live[replica.service, known or ""] else known  # It may have moved.
+        elif live[replica.service, id] > 1 or known == f"{id}@{replica.name}":
+            id = f"{id}@{replica.name}"  # Two with one host name, and no REPLICA_ID.
+        if id is None:
+            replicas.append(replace(replica, name=_name(replica, None)))
             continue
-        new_names[replica.key] = name
-        key, words = f"{replica.service}/{name}", replica.restart_by_id
-        host = name.rpartition(":")[0] or name if replica.part_of else name
-        command = command_on(words, host) if words else None
-        replicas.append(replace(replica, key=key, name=name, restart_command=command))
+        new_ids[replica.key], key = id, f"{replica.service}/{id}"
+        command = _command(replica, id, limits.of(replica.service).restart_command)
+        replicas.append(replace(replica, key=key, name=_name(replica, id), restart_command=command))
         if replica.key in samples:
             samples[key] = samples.pop(replica.key)
-    return replace(seen, replicas=tuple(replicas), samples=samples), new_names
+    return replace(seen, replicas=tuple(replicas), samples=samples), new_ids
+
+
+def _host(replica: Replica, id: str) -> str:
+    return _FURTHER_PORT.split(id.removesuffix(f"@{replica.name}"))[0]
+
+
+def _name(replica: Replica, id: str | None) -> str:
+    """An id that somebody chose is kept, if it tells the replica from the others."""
+    chosen = id and not (CONTAINER_ID.fullmatch(_host(replica, id)) or "@" in id)
+    if chosen or not (replica.known_as and replica.endpoint):
+        return id or replica.name
+    return replica.known_as + (f":{replica.endpoint.port}" if replica.part_of else "")
+
+
+def _command(replica: Replica, id: str, stated: str | None) -> str | None:
+    """None where nothing shows that the replica is a container, or what its engine calls it."""
+    name, words = replica.known_as or _host(replica, id), replica.restart_by_id
+    if stated:
+        return stated.replace("{name}", shlex.quote(name))
+    known = replica.known_as or CONTAINER_ID.fullmatch(name) or "kubectl" in words
+    return command_on(words, name) if words and known else None

@@ -1,22 +1,30 @@
-"""The read-only page: its files, and the one document that it draws."""
+"""The read-only page: its files, and the documents that it draws."""
 
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl
 
 from msgspec.json import encode
 
 from stalldog_agent.serve import Response
 
+from ...config import Config
 from ...status import Status
-from .view import view
+from ...store.database import Database
+from .view import build_view
 
-_FILES = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/icon.svg": ("icon.svg", "image/svg+xml"),
+Route = Callable[[str], Response]
+"""It is given the query."""
+
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
 }
 _WINDOWS_S = {"15m": 900, "1h": 3600, "24h": 86400, "7d": 7 * 86400}
 _POLICY = (
@@ -26,15 +34,22 @@ _POLICY = (
 _HEADERS = (("Content-Security-Policy", _POLICY), ("X-Content-Type-Options", "nosniff"))
 
 
-def routes(state: Path, status: Callable[[], Status | None]) -> dict[str, Callable[[], Response]]:
-    def document(window_s: float) -> Response:
-        return Response(HTTPStatus.OK, encode(view(status(), state, window_s)), headers=_HEADERS)
+def routes(config: Config, status: Callable[[], Status | None]) -> dict[str, Route]:
+    def document(window_s: float, query: str) -> Response:
+        shown: dict[str, Any] = {"active": False}
+        if last_round := status():
+            incident = dict(parse_qsl(query)).get("incident")
+            with closing(Database(config.state, patience_s=1)) as database:
+                shown = build_view(last_round, database, window_s, config, incident)
+        return Response(HTTPStatus.OK, encode(shown), headers=_HEADERS)
 
-    return {path: partial(_file, *file) for path, file in _FILES.items()} | {
-        f"/view/{name}": partial(document, window_s) for name, window_s in _WINDOWS_S.items()
-    }
+    files = (path for path in Path(__file__).with_name("files").iterdir() if path.suffix in _TYPES)
+    served: dict[str, Route] = {f"/{path.name}": partial(_file, path) for path in files}
+    served["/"] = served.pop("/index.html")
+    return served | {f"/view/{name}": partial(document, it) for name, it in _WINDOWS_S.items()}
 
 
-def _file(name: str, kind: str) -> Response:
-    content = Path(__file__).with_name(name).read_bytes()
-    return Response(HTTPStatus.OK, content, f"{kind}; charset=utf-8", _HEADERS)
+def _file(path: Path, query: str) -> Response:
+    return Response(
+        HTTPStatus.OK, path.read_bytes(), f"{_TYPES[path.suffix]}; charset=utf-8", _HEADERS
+    )

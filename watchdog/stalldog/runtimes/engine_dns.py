@@ -1,0 +1,38 @@
+"""What a watchdog with no socket can learn from where it runs, and from DNS. Look-ups block."""
+
+import os
+import socket
+
+
+def in_a_pod() -> bool:
+    return bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
+
+
+def in_a_container() -> bool:
+    return any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv")))
+
+
+def addresses_of(host: str) -> list[str]:
+    """Of one IP version only: a replica with an address of each is still one replica."""
+    found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    preferred = [entry for entry in found if entry[0] == socket.AF_INET] or found
+    return sorted({str(entry[4][0]) for entry in preferred})
+
+
+def _leads_to(name: str, address: str) -> bool:
+    try:
+        return address in addresses_of(name)
+    except (OSError, UnicodeError):
+        return False
+
+
+def container_at(address: str, believed: str | None = None) -> str | None:
+    """The engine answers `CONTAINER.NETWORK`, and either part may hold dots."""
+    try:
+        whole = socket.gethostbyaddr(address)[0]
+    except (OSError, UnicodeError):
+        return None
+    if believed and whole.startswith(believed + "."):
+        return believed
+    names = (whole[:end] for end, sign in enumerate(whole) if sign == ".")
+    return next((name for name in names if _leads_to(name, address)), None)
