@@ -123,7 +123,7 @@ def test_greenlets_are_followed_too(stack, app, peer):
     comes_to(expected, lambda: jobs_of(worker))
     (stack.folder / "block").touch()
     comes_to(("blocks", "a sleep"), lambda: loops_of(worker)[0])
-    assert jobs_of(worker) == expected
+    comes_to(expected, lambda: jobs_of(worker))
 
 
 def test_the_helper_gets_the_stacks_of_a_process_whose_gil_is_held(stack, app):

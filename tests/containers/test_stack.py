@@ -32,7 +32,7 @@ def test_drills_01_and_05_with_no_socket(compose):
     parked.park()
     watchdog.logs("RESOLVED replica_stalled")
     assert story(watchdog) == ONE_STALL
-    assert f"FIRING replica_stalled: {parked.id[:12]} of worker is stalled" in watchdog.log
+    assert f"FIRING replica_stalled: {parked.name} of worker is stalled" in watchdog.log
     assert "exiting on the watchdog's grant" in parked.log
     after = starts([parked, sibling])
     assert after[0] != before[0]

@@ -3,7 +3,7 @@
 import signal
 from itertools import pairwise
 
-from support.stack import LONGER_THAN_A_STALL_S
+from support.stack import LONGER_THAN_A_STALL_S, paste
 from support.waiting import eventually, throughout
 
 
@@ -47,7 +47,7 @@ def test_drill_11_a_restart_that_does_not_cure_backs_off_and_gives_up_once(stack
     assert len(stack.inbox.story()) == 3  # Each replica's stall, and giving up.
 
     (stack.folder / "born-parked").unlink()
-    assert stack.cli(*alert["command"].split()[1:]).returncode == 0
+    assert paste(alert["command"]).returncode == 0
     eventually(lambda: len(stack.inbox.story()) == 6)
     assert sorted(watchdog.heal_story[3:]) == [f"self-exit worker-{n} cured" for n in (1, 2)]
 

@@ -1,11 +1,10 @@
 """Drills 1, 2, 7, 8 and 9: a replica that has stopped is named, and comes back."""
 
 import signal
-import subprocess
 
 import pytest
 
-from support.stack import LONGER_THAN_A_STALL_S, outside_environment
+from support.stack import LONGER_THAN_A_STALL_S, paste
 from support.waiting import eventually, throughout
 
 ONE_STALL = ["firing replica_stalled worker-1", "resolved replica_stalled worker-1"]
@@ -44,10 +43,7 @@ def test_drill_01_alert_only_names_the_replica_and_touches_nothing(stack):
 
     (alert,) = eventually(lambda: stack.inbox.find("firing", "replica_stalled"))
     assert alert["command"] is None  # Nothing shows that it is a container.
-    pasted = subprocess.run(
-        alert["next"], shell=True, env=outside_environment(), capture_output=True, text=True
-    )
-    assert pasted.stdout.startswith("worker-1 of worker is stalled (fetch_parked)")
+    assert paste(alert["next"]).stdout.startswith("worker-1 of worker is stalled (fetch_parked)")
     throughout(3, lambda: parked.alive and watchdog.verdicts["worker-1"] == "stalled")
     parked.unpark()
     eventually(lambda: stack.inbox.story() == ONE_STALL)

@@ -39,6 +39,12 @@ def outside_environment():
     return {name: value for name, value in os.environ.items() if not name.startswith(ours)}
 
 
+def paste(line):
+    """Into a shell that has none of the watchdog's variables."""
+    environment = outside_environment()
+    return subprocess.run(line, shell=True, env=environment, capture_output=True, text=True)
+
+
 class Stack(ExitStack):
     """Each part starts on first use. `get_postgres` returns a running server that may be shared."""
 

@@ -391,6 +391,10 @@ def test_it_fits_in_with_the_projects_networks_names_and_ports(init):
         "worker-b": "http://vpn:4202/health",
         "worker-on-host": "http://host.docker.internal:4102/health",
     }
+    compose = config.exec_prefix.removesuffix(" exec stalldog")
+    assert compose.startswith("docker compose -p ")
+    advice = {name: config.limits.of(name).restart_command for name in ("worker", "worker-a")}
+    assert advice == {"worker": None, "worker-a": f"{compose} restart worker-a"}
     assert services["worker"]["environment"]["WATCHDOG_URL"] == "http://stalldog:4003"
     mounts = {it["target"]: it["source"] for it in services["worker"]["volumes"]}
     assert (mounts["/theirs"], mounts["/stalldog"]) == ("stalldog-agent", "stalldog-agent-2")
