@@ -53,7 +53,7 @@ class Watch:
                 replicas=tuple(it.describe(self.now) for it in self.fleet),
                 samples={it.key: self.edit(it.answer(self.now, None)) for it in self.fleet},
                 readings={
-                    name: Reading(self.now, "down" if name in self.down else None)
+                    name: Reading(self.now, "connection refused" if name in self.down else None)
                     for name in probed
                 },
                 locks=self.locks,

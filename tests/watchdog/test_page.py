@@ -48,8 +48,8 @@ def test_the_page_follows_a_stall_and_an_outage(stack, browser):
     page.on("dialog", lambda dialog: errors.append(dialog))
     page.goto(watchdog.url + "#15m")
     expect(page.locator("h1")).to_have_text("2 of 2 replicas well")
-    in_force = "Mode in force alert-only, and not restart: the watchdog has no Docker socket"
-    expect(page.locator("#mode")).to_contain_text(in_force)
+    in_force = "^Mode in force alert-only for .*, and not restart: the watchdog has no Docker"
+    expect(page.locator("#mode")).to_contain_text(re.compile(in_force))
     who_and_why = (
         r"set by \S+@.*, until .* (UTC|GMT\S*|[A-Z]{3,}) and then alert-only. Reason: <img"
     )

@@ -33,7 +33,7 @@ def way_in(config: Config) -> str:
     """The command that enters this watchdog's container. Empty where it is in none."""
     host = socket.gethostname()
     if config.exec_prefix:
-        return config.exec_prefix
+        return " ".join(config.exec_prefix.split())  # Also the no-break spaces of a web page.
     if in_a_pod():
         return shlex.join(["kubectl", "exec", host, "--"])
     return f"docker exec {host}" if in_a_container() and CONTAINER_ID.fullmatch(host) else ""

@@ -1,7 +1,6 @@
 """The last round as people and scripts see it: `watchdog status`, and the watchdog's own routes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from functools import cache
 
 from msgspec import Struct
@@ -14,20 +13,11 @@ from .decide.alerts.incidents import Incident
 from .decide.healing.govern import mode_in_force
 from .decide.healing.heals import Heal
 from .decide.round import Decision
-from .decide.verdicts.crashes import Crash, in_a_row, place_of
+from .decide.verdicts.doubts import doubt_about
 from .decide.verdicts.outages import still_holding
 from .decide.verdicts.rules import Diagnosis
-from .decide.verdicts.tracks import FAULTS, WELL, Verdict
+from .decide.verdicts.tracks import Verdict
 from .text import natural
-
-_DOUBT_BY_REASON = {
-    "no_answer": "silent",
-    "suspect": "suspect",
-    "job_stuck": "stuck",
-    "jobs_failing": "jobs-fail",
-}
-"""By the reasons that leave a replica its last good verdict."""
-DOUBTS = frozenset({*_DOUBT_BY_REASON.values(), "crashing", "recovering"})
 
 
 class ReplicaStatus(Struct, frozen=True, kw_only=True):
@@ -233,27 +223,6 @@ def _open_alert(incident: Incident, now: float) -> OpenAlert:
     )
 
 
-def _doubt(diagnosis: Diagnosis, decision: Decision) -> str | None:
-    finding, track = diagnosis.finding, decision.memory.tracks[diagnosis.replica.key]
-    if finding.verdict in (*FAULTS, Verdict.IGNORED, Verdict.HELD):
-        return None
-    if finding.verdict is not Verdict.DRAINING and _is_crashing(diagnosis, decision.memory.crashes):
-        return "crashing"
-    recovering = "recovering" if track.ailment and finding.verdict in WELL else None
-    return _DOUBT_BY_REASON.get(finding.reason, recovering)
-
-
-def _is_crashing(diagnosis: Diagnosis, crashes: Sequence[Crash]) -> bool:
-    """It has not answered since a crash, or has yet to outlive the last of several."""
-    if not (own := [crash for crash in crashes if crash.place == place_of(diagnosis.replica)]):
-        return False
-    case, chain = diagnosis.case, in_a_row(own)
-    if case.health is None or case.health.replica.phase == "starting":
-        return case.track.boot_id is None or case.health is not None
-    outlived_s = max(case.timings.stall_after_s, 2 * chain[-1].lived_s)
-    return len(chain) > 1 and case.health.replica.uptime_s < outlived_s
-
-
 def _replica(diagnosis: Diagnosis, heal: Heal | None, decision: Decision) -> ReplicaStatus:
     replica, finding, health = diagnosis.replica, diagnosis.finding, diagnosis.case.health
     layer = decision.policy.layers(diagnosis.case.now, replica.service, replica.label_mode)[0]
@@ -262,6 +231,7 @@ def _replica(diagnosis: Diagnosis, heal: Heal | None, decision: Decision) -> Rep
     endpoint, well = replica.endpoint, diagnosis.track.well
     ages_s = [c.last_job_taken_age_s for c in consumers if c.last_job_taken_age_s is not None]
     silences_s = [c.fetch_silence_s for c in consumers if c.fetch_silence_s is not None]
+    memory = decision.memory
     in_force, obstacle = mode_in_force(diagnosis, layer.mode)
     wait_lists = health.shared.wait_lists if health else ()
     jobs = health.local.jobs.listed if health and health.local.jobs else ()
@@ -291,7 +261,7 @@ def _replica(diagnosis: Diagnosis, heal: Heal | None, decision: Decision) -> Rep
         seen_well_age_s=diagnosis.case.now - well.last_at if well else None,
         orders_via=replica.orders_via,
         replica_id=diagnosis.track.replica_id,
-        doubt=_doubt(diagnosis, decision),
+        doubt=doubt_about(diagnosis, memory.tracks[replica.key], memory.crashes),
         mode_in_force=in_force,
         mode_obstacle=clean(obstacle) if obstacle and in_force is not layer.mode else None,
         not_hearing=replica.not_hearing and clean(replica.not_hearing),

@@ -9,8 +9,8 @@ import msgspec
 
 from stalldog_agent.text import clean
 
+from ..decide.verdicts.doubts import DOUBTS
 from ..decide.verdicts.tracks import FAULTS, WELL
-from ..status import DOUBTS
 
 _RED, _GREEN, _YELLOW = 31, 32, 33
 _COLOURS = {

@@ -12,10 +12,11 @@ from ..decide.alerts.incidents import Incident, cure_of
 from ..decide.healing.heals import Outcome
 from ..decide.healing.news import news_of
 from ..decide.round import Decision
+from ..decide.verdicts.doubts import DOUBTS
 from ..decide.verdicts.rules import Diagnosis
 from ..decide.verdicts.survey import lateness
 from ..decide.verdicts.tracks import FAULTS, WELL, Verdict
-from ..status import DOUBTS, Status
+from ..status import Status
 from .retention import forget_before
 
 STUCK_AT = "stuck at "

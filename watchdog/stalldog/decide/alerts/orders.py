@@ -42,7 +42,7 @@ def unheard_orders(situation: Situation) -> Iterator[Incident]:
             service=service,
             text=f"{service} is in {mode}, and {names[0]} does not hear the watchdog: {why}. {harm}"
             + ("" if has_url else f" {FIX}")
-            + (f" Nor does {listed(names[1:], _NAMED)} hear it." if names[1:] else ""),
+            + (f" Others that do not hear it: {listed(names[1:], _NAMED)}." if names[1:] else ""),
             evidence={"mode": mode.value, "replicas": names, "why": why},
             all_clear=f"The replicas of {service} hear the watchdog, or no longer need to",
         )

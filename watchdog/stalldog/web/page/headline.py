@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Literal
 
+from ...decide.verdicts.doubts import DOUBTS
 from ...decide.verdicts.tracks import FAULTS, WELL, Verdict
-from ...status import DOUBTS, Status
+from ...status import Status
 from ...text import counted, listed
 
 Tone = Literal["critical", "warning", "neutral", "well"]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from ...decide.verdicts.doubts import DOUBTS
 from ...decide.verdicts.tracks import FAULTS
-from ...status import DOUBTS
 from ...store.database import Database
 from ...store.history import UNWATCHED
 from ...text import span

@@ -10,8 +10,9 @@ from msgspec.structs import asdict
 from stalldog_agent.text import clean, redact
 
 from ...config import Config
+from ...decide.verdicts.doubts import DOUBTS
 from ...decide.verdicts.tracks import FAULTS, WELL
-from ...status import DOUBTS, Status
+from ...status import Status
 from ...store.database import Database, StoreError
 from ...store.incidents import Incidents
 from ...text import counted, natural, span

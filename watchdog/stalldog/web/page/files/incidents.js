@@ -17,7 +17,7 @@ function entry(story) {
       "div",
       element("h3", members ? title : link(id, title)),
       ending(story),
-      story.what && element("p.soft", story.what),
+      story.what && element("p.soft", `The alert said: ${story.what}`),
       line && element("p.soft", "Stuck at ", element("code", line)),
       story.done && element("p", [story.done, story.cut].filter(Boolean).join(" ")),
       members && folded("Each of them", element("ol", members.map(entry))),

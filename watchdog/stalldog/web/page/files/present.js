@@ -7,7 +7,8 @@ export function modes(view) {
   const at = (seconds) => moment(before(view, view.age_s + seconds));
   return view.modes.map((it) => {
     const split = view.modes.some((other) => other !== it && other.services.some((name) => it.services.includes(name)));
-    const scope = view.modes.length > 1 ? ` for ${listed(split ? it.replicas : it.services, 4)}` : "";
+    const names = split || it.obstacle ? it.replicas : it.services;
+    const scope = view.modes.length > 1 || it.obstacle ? ` for ${listed(names, 4)}` : "";
     let origin = it.who ? `set by ${it.who} at ${at(it.set_age_s)}` : `from the ${it.source}`;
     if (it.left_s) origin += `, until ${at(-it.left_s)} and then ${it.then}`;
     if (it.why) origin += `. Reason: ${it.why}`;
