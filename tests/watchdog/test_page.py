@@ -78,6 +78,7 @@ def test_the_page_follows_a_stall_and_an_outage(stack, browser):
     expect(page.locator("[data-key=Now]")).to_contain_text("the mode is alert-only")
     expect(page.locator("[data-key='What happened']")).to_contain_text("Docker socket")
     assert page.locator("main img").count() == 0
+    assert "\u202e" not in page.locator("main").text_content()
     page.go_back()
 
     page.set_viewport_size({"width": 360, "height": 740})

@@ -202,7 +202,7 @@ def _modes(replicas: list[ReplicaStatus], decision: Decision) -> list[ModeStatus
         replace(
             mode,
             services=tuple(dict.fromkeys(it.service for it in own)),
-            replicas=tuple(it.replica for it in own),
+            replicas=tuple(clean(it.replica) for it in own),
         )
         for mode, own in groups.items()
     ] or [describe(None, None, None, None)]

@@ -1,5 +1,8 @@
 // Builds and updates the page. Outside text only ever becomes a text node.
 
+/** Such as the sign that makes the rest of a line read backwards. */
+const UNPRINTABLE = /[^\P{C}\n\t]/gu;
+
 export const $ = (selector) => document.querySelector(selector);
 
 /** `name` is a tag, with any classes after dots. A plain object among the children has attributes. */
@@ -8,7 +11,8 @@ export function element(name, ...children) {
   const made = document.createElement(tag);
   made.className = classes.join(" ");
   for (const child of children.flat().filter(Boolean)) {
-    if (child.constructor !== Object) made.append(child);
+    if (typeof child === "string") made.append(child.replace(UNPRINTABLE, "\ufffd"));
+    else if (child instanceof Node) made.append(child);
     else for (const [attribute, value] of Object.entries(child)) made.setAttribute(attribute, value);
   }
   return made;
