@@ -141,3 +141,20 @@ def test_a_grant_that_is_not_taken_up_says_why_spends_no_budget_and_holds_nobody
     failed = [it for it in watch.fired if it.kind == "heal_failed"]
     assert [it.replica for it in failed] == ["a", "b"]
     assert "did not take up its grant to exit: its own check finds no fault" in failed[0].text
+
+
+def test_a_grant_that_ends_in_a_hung_drain_does_hold_the_others_up():
+    watch = watching("a", "b", **HEARS)
+    for it in watch.fleet:
+        it.parked = True
+
+    def drain_for_ever():
+        watch.more["rechecked"] = dict.fromkeys("ab", Recheck(watch.now, watch.now))
+        for it in watch.fleet:
+            if any(heal.key == it.key for heal in watch.decision.grants):
+                it.drains_until = it.drains_until or watch.now + 5
+
+    watch.run(600, drain_for_ever)
+
+    assert [(it.name, it.outcome) for it in watch.memory.heals] == [("a", Outcome.DECLINED)]
+    assert watch.decision.refusals["b"].reason == "trial_uncured"

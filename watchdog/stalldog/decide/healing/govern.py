@@ -14,7 +14,7 @@ from ..verdicts.tracks import Verdict
 from .heals import MAY_EXIT, Heal, Method, Outcome, restart_would_cut
 from .wave import MIN_SERVICES
 
-UNCURED = frozenset({Outcome.FAILED, Outcome.LOST, Outcome.REFUSED})
+UNCURED = frozenset({Outcome.FAILED, Outcome.LOST, Outcome.DECLINED, Outcome.REFUSED})
 
 MIN_BUDGET = 5
 SPARE_HEALS = 3
@@ -57,8 +57,8 @@ class Request(Struct, frozen=True, kw_only=True):
 
     @property
     def spent(self) -> list[Heal]:
-        """A grant that ended no process counts only towards the back-off."""
-        return [heal for heal in self.counted if heal.outcome is not Outcome.DECLINED]
+        """A grant that was not taken up counts only towards the back-off."""
+        return [heal for heal in self.counted if not heal.changed_nothing]
 
     def own(self, heals: Sequence[Heal]) -> list[Heal]:
         return [heal for heal in heals if heal.key == self.diagnosis.replica.key]
@@ -141,7 +141,8 @@ def failing_once(request: Request) -> Refusal | None:
 
 
 def wave_trial_failed(request: Request) -> Refusal | None:
-    failed = [heal for heal in request.wave_heals if heal.outcome in UNCURED]
+    trials = (heal for heal in request.wave_heals if not heal.changed_nothing)
+    failed = [heal for heal in trials if heal.outcome in UNCURED]
     if failed and request.wave_services >= MIN_SERVICES:
         text = f"the trial heal of {failed[0].name} did not help, so the cause is likely shared"
         return Refusal("wave_trial_failed", text)

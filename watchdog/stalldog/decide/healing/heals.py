@@ -50,7 +50,7 @@ class Outcome(StrEnum):
     LOST = "lost"
     """No new process came."""
     DECLINED = "declined"
-    """The replica did not exit on its grant. That spends no budget."""
+    """The replica did not exit on its grant."""
     REFUSED = "refused"
     """The restart call changed nothing."""
     CANCELLED = "cancelled"
@@ -74,6 +74,8 @@ class Heal(Struct, frozen=True, kw_only=True):
     """How long the process is given to stop."""
     after_grant: bool = False
     """The restart follows a grant that did not bring a new process."""
+    untaken: bool = False
+    """The replica was seen not to act on its grant, nor even to begin a drain."""
     alone: bool = False
     """The replica left by itself, and is counted afterwards."""
     asked_by: str | None = None
@@ -99,6 +101,10 @@ class Heal(Struct, frozen=True, kw_only=True):
             started_at=now,
             stage_at=now,
         )
+
+    @property
+    def changed_nothing(self) -> bool:
+        return self.untaken and self.outcome is Outcome.DECLINED
 
     def enter(self, stage: Stage, now: float) -> "Heal":
         return replace(self, stage=stage, stage_at=now)
@@ -234,8 +240,10 @@ def _granted(heal: Heal, context: HealContext) -> Heal:
         return _leaving(heal, context)
     if not diagnosis.faulty or not context.mode.exits:
         return heal.end(Outcome.CANCELLED, context.now, "its grant was withdrawn")
+    if diagnosis.case.health.replica.phase == "draining":
+        return _leaving(heal, context)
     why = f"it did not take up its grant to exit: {_why_it_stayed(diagnosis, context)}."
-    return _escalate(heal, diagnosis, context, why)
+    return _escalate(replace(heal, untaken=True), diagnosis, context, why)
 
 
 def _why_it_stayed(diagnosis: Diagnosis, context: HealContext) -> str:
@@ -261,7 +269,7 @@ def _leaving(heal: Heal, context: HealContext) -> Heal:
     if diagnosis.track.well or diagnosis.replica.ignored:
         return heal.end(Outcome.OVERTAKEN, context.now, diagnosis.finding.text)
     if _unseen_too_long(diagnosis, context):
-        return heal.end(Outcome.FAILED, context.now, diagnosis.finding.text)
+        return heal.end(Outcome.DECLINED, context.now, diagnosis.finding.text)
     return heal
 
 

@@ -29,7 +29,7 @@ _RESULTS = {
     "cured": "cured it",
     "failed": "did not help",
     "lost": "brought no new process",
-    "declined": "was not taken up",
+    "declined": "did not end its process",
     "refused": "could not be made",
     "overtaken": "was overtaken by an operator",
 }
