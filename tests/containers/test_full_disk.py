@@ -11,6 +11,9 @@ def test_drill_26_it_goes_on_alerting_and_does_nothing_that_it_cannot_record(sit
         watchdog.logs(f"{patient.name} is well")
     full.handle.exec_run(["dd", "if=/dev/zero", "of=/state/filler"])
     full.logs("FIRING state_unwritable")
+    exit_code, found = full.handle.exec_run(["watchdog", "doctor"])
+    assert exit_code == 1
+    assert b"cannot be written (No space left on device)" in found
     started_at = patient.started_at
     patient.sicken()
 

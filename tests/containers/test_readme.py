@@ -42,6 +42,7 @@ def test_a_newcomer_gets_a_test_alert_changes_the_mode_and_pastes_what_is_advise
         "image": site.image,
         "command": ["sh", "-c", 'echo "$$TASKS" > tasks.py; exec stalldog-worker tasks:app'],
         "working_dir": "/tmp",
+        "container_name": f"worker.{site.project}",  # Its first part is the service's name too.
         "environment": {
             "REDIS_URL": "redis://redis:6379",
             "WATCHDOG_URL": re.search(r"`WATCHDOG_URL: (.*?)`", (ROOT / "README.md").read_text())[
@@ -61,6 +62,7 @@ def test_a_newcomer_gets_a_test_alert_changes_the_mode_and_pastes_what_is_advise
         for line in block("commands").splitlines():
             compose(*shlex.split(line, comments=True)[2:])
         assert "your-topic" in ntfy.log
+        assert "exec watchdog watchdog status" in ntfy.log
         eventually(lambda: '"mode":"self-exit"' in worker.exec("stalldog-health"), every_s=0.5)
         inside = ("exec", "watchdog", "watchdog")
         found = compose(*inside, "doctor")

@@ -16,6 +16,7 @@ def limits_with(**flags):
 
 
 LIMITS = limits_with()
+REFUSED = "Error 111. Connection refused."
 
 
 def reporting(part, **facts):
@@ -53,7 +54,7 @@ class Watch:
                 replicas=tuple(it.describe(self.now) for it in self.fleet),
                 samples={it.key: self.edit(it.answer(self.now, None)) for it in self.fleet},
                 readings={
-                    name: Reading(self.now, "connection refused" if name in self.down else None)
+                    name: Reading(self.now, REFUSED if name in self.down else None)
                     for name in probed
                 },
                 locks=self.locks,

@@ -39,7 +39,9 @@ def test_four_short_lives_are_a_crash_loop_though_a_sibling_is_well(by_address):
     live_and_end(watch, [crashing], 5)
     assert told(watch) == [("crash_loop", "critical")]
     assert "of worker is in a crash loop: 4 processes have ended" in watch.fired[0].text
-    watch.run(90)
+    watch.run(60)
+    assert "no process of it has ended for" in watch.memory.incidents["crash_loop:worker"].text
+    watch.run(30)
     assert watch.alerts == ["firing crash_loop", "resolved crash_loop"]
 
 

@@ -41,7 +41,8 @@ def test_a_damaged_snapshot_is_set_aside_and_no_alert_is_left_open_for_ever(stac
     watchdog = stack.watchdog(watching=[replica], WATCHDOG_REDIS=None)
     [stall] = eventually(lambda: stack.inbox.find("firing", "replica_stalled"))
     watchdog.stop()
-    sql(stack, "UPDATE snapshots SET body = substr(body, 1, 40)")
+    sql(stack, "UPDATE snapshots SET body = substr(body, 1, 40), at = 'zz'")
+    sql(stack, "DELETE FROM lease")
 
     for command in "status", "doctor", "incidents":
         done = stack.cli(command)
@@ -84,9 +85,8 @@ def test_the_policy_outlasts_an_emptied_state_and_an_unknown_mode_heals_nothing(
     replica = stack.closing(StubReplica("worker-1"))
     path, options = stack.folder / "state/state.db", {"watching": [replica], "WATCHDOG_REDIS": None}
     watchdog = stack.watchdog("--mode", "restart", **options)
-    eventually(lambda: watchdog.sees_well(1))
+    eventually(lambda: watchdog.sees_well(1) and (stack.folder / "state/policy.json").exists())
     stack.cli("policy", "set", "alert-only", "--reason", "a migration")
-    eventually(lambda: "a migration" in (stack.folder / "state/policy.json").read_text())
     watchdog.database.close()
 
     def the_policy_stands():
@@ -98,7 +98,11 @@ def test_the_policy_outlasts_an_emptied_state_and_an_unknown_mode_heals_nothing(
     assert "The policy has been put back: alert-only for all services." in alert["text"]
     assert the_policy_stands()
 
+    stack.cli("policy", "set", "auto")
+    eventually(lambda: watchdog.replicas["worker-1"].mode == "auto")
     watchdog.stop()
+    watchdog.database.close()
+    stack.cli("policy", "set", "alert-only", "--reason", "a migration")
     path.write_bytes(b"")
     assert "has been emptied" in stack.cli("status").stderr
     watchdog = stack.watchdog("--mode", "restart", **options)

@@ -2,7 +2,9 @@
 
 import pytest
 
+from simulation.fleet import Process
 from stalldog.cli.doctor.containers import check_labels
+from stalldog.cli.doctor.replicas import check_found
 from stalldog.cli.doctor.settings import check_surroundings, check_timings
 from stalldog.config import load
 from support.net import HttpStub, reserve_port
@@ -95,6 +97,13 @@ def test_it_says_what_is_not_watched_and_what_answers_instead(stack):
     [note] = [it for it in problems(done.stdout, "note") if "job limit" in it]
     assert "no job limit is known for old, so a job that hangs only gets an alert" in note
     assert "job limit" not in stack.cli("doctor", *flags, "--job-timeout", "1h").stdout
+
+
+def test_a_target_whose_look_up_has_not_ended_is_not_passed_over():
+    config = load({"target": ["worker=http://worker:1", "mail=http://mailr:1"]}, {})
+    found = [Process("worker", "a", by_address=True).describe(0)]
+    [note] = check_found(config, found, problem=None)
+    assert (note.level, note.text.partition(":")[0]) == ("problem", "no replica of mail is found")
 
 
 def test_faults_that_only_the_socket_shows(stack, site):

@@ -158,3 +158,22 @@ def test_a_grant_that_ends_in_a_hung_drain_does_hold_the_others_up():
 
     assert [(it.name, it.outcome) for it in watch.memory.heals] == [("a", Outcome.DECLINED)]
     assert watch.decision.refusals["b"].reason == "trial_uncured"
+
+
+@pytest.mark.parametrize(
+    ("identity", "by_itself"),
+    [
+        ({"listens": SAME, "mode": "alert-only"}, False),
+        (HEARS | {"mode": "self-exit"}, False),
+        ({"listens": SAME, "mode": "self-exit"}, True),
+    ],
+)
+def test_a_restart_by_hand_is_not_taken_for_a_self_exit(identity, by_itself):
+    replica = Process("worker", "a", by_address=True, has_restart_policy=False)
+    watch = Watch(replica, mode=Mode.SELF_EXIT)
+    watch.edit, replica.parked = reporting("replica", **identity), True
+    watch.run(60)
+    replica.boot(watch.now, start_s=0)
+    watch.run(20)
+    assert [heal.alone for heal in watch.memory.heals] == [True] * by_itself
+    assert "resolved replica_stalled" in watch.alerts

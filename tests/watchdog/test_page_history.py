@@ -2,11 +2,13 @@
 
 import re
 
+from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from simulation.fleet import Process
 from simulation.watch import Watch
 from stalldog.config import load
+from stalldog.decide.policy import Change
 from stalldog.status import summarise
 from stalldog.web.page import timeline
 from stalldog.web.page.headline import headline
@@ -57,6 +59,8 @@ def read_the_overview(page):
     outage, stall = (page.locator(".entry", has_text=it) for it in ("Outage: postgres", "Stall: "))
     expect(outage.locator("time")).to_have_text(re.compile(r"\w+ \d+, \d\d:\d\d:\d\d GMT\+9"))
     expect(outage).to_contain_text("for 5m00s")
+    expect(outage).to_contain_text("postgres is down (Error 111. Connection refused.).")
+    expect(page.locator(".gaps")).to_contain_text("for 2h00m from ")
     for words in (
         "Stall: shop-worker-2Cured",
         "Stuck at tasks.py:42 in charge",
@@ -203,3 +207,47 @@ def test_an_open_alert_has_no_command_for_a_process_that_has_gone():
     [alert] = summarise(watch.decision, [], can_restart=True).alerts
     assert alert.command is None
     assert alert.text.endswith("is not yet seen to be well. Now: it is starting up.")
+
+
+def test_the_headline_is_not_green_while_a_target_has_no_replica_or_one_is_between_lives():
+    crasher, sibling = (Process("worker", name, by_address=True) for name in "ab")
+    watch = Watch(sibling)
+    watch.more["named_services"] = frozenset({"worker", "mail"})
+    watch.run(2)
+    assert headline_of(watch) == ("Replicas of mail are missing", "warning")
+
+    watch.more["named_services"], said = frozenset({"worker"}), []
+    for _ in range(2):
+        watch.fleet = [crasher, sibling]
+        crasher.boot(watch.now, start_s=0)
+        watch.run(4)
+        watch.fleet = [sibling]
+        watch.run(2)
+        said.append(headline_of(watch)[0])
+    assert said == ["1 of 1 replica well", "A replica of worker keeps crashing"]
+
+
+def test_a_stuck_jobs_story_has_the_restart_that_an_operator_made(tmp_path):
+    night = Night(tmp_path, "a", ago_s=600)
+    [replica] = night.fleet
+    night.run(20, replica.jobs.run_one)
+    replica.jobs.fill("save")
+    night.run(90)
+    asked = Change(verb="restart", service="worker", replica="a", at=night.now, who="oncall@host")
+    night.policy = replace(night.policy, changes=(asked,))
+    night.run(30)
+
+    [story] = shown(night)["incidents"]
+
+    assert story["title"] == "Stuck job: a"
+    assert story["done"] == "A restart by oncall@host cured it."
+    assert story["cut"] == "1 job cut or stranded."
+
+
+def test_a_suspension_is_listed_for_as_long_as_it_lasted(tmp_path):
+    night = Night(tmp_path, "a", ago_s=600)
+    night.now += 298
+    night.run(20)
+    page = shown(night)
+    assert [(it["title"], it["lasted_s"]) for it in page["incidents"]] == [("Watchdog blind", 300)]
+    assert page["replicas"][0]["summary"] == ""

@@ -13,11 +13,11 @@ from .decide.alerts.incidents import Incident
 from .decide.healing.govern import mode_in_force
 from .decide.healing.heals import Heal
 from .decide.round import Decision
-from .decide.verdicts.doubts import doubt_about
+from .decide.verdicts.doubts import absent_services, doubt_about
 from .decide.verdicts.outages import still_holding
 from .decide.verdicts.rules import Diagnosis
 from .decide.verdicts.tracks import Verdict
-from .text import natural
+from .text import natural, span
 
 
 class ReplicaStatus(Struct, frozen=True, kw_only=True):
@@ -84,6 +84,10 @@ class OpenAlert(Struct, frozen=True):
     """Since its text was last known to be true."""
     line: str | None = None
 
+    @property
+    def as_of(self) -> str:
+        return f" (as of {span(self.text_age_s)} ago)" if self.text_age_s else ""
+
 
 class ModeStatus(Struct, frozen=True, kw_only=True):
     """A mode that was chosen, for all the replicas on which it has the same effect."""
@@ -128,6 +132,8 @@ class Status(Struct, frozen=True, kw_only=True):
     service_modes: dict[str, Mode] = {}
     receivers: list[ReceiverStatus] = []
     modes: list[ModeStatus] = []
+    absent: dict[str, str] = {}
+    """`missing` or `crashing`, for each service that lacks a replica and has no row to show it."""
     cli: str = "watchdog"
     watchdog_id: str | None = None
 
@@ -165,6 +171,7 @@ def summarise(decision: Decision, receivers: list[ReceiverStatus], *, can_restar
         cli=seen.contact.cli,
         watchdog_id=seen.contact.watchdog_id,
         replicas=replicas,
+        absent=absent_services(seen, memory.presence, memory.crashes, policy, decision.limits),
         modes=_modes(replicas, decision),
         dependencies=list(dependencies.values()),
         alerts=[_open_alert(incident, seen.now) for incident in memory.incidents.values()],
@@ -231,7 +238,7 @@ def _replica(diagnosis: Diagnosis, heal: Heal | None, decision: Decision) -> Rep
     endpoint, well = replica.endpoint, diagnosis.track.well
     ages_s = [c.last_job_taken_age_s for c in consumers if c.last_job_taken_age_s is not None]
     silences_s = [c.fetch_silence_s for c in consumers if c.fetch_silence_s is not None]
-    memory = decision.memory
+    doubt = doubt_about(diagnosis, decision.memory.tracks[replica.key], decision.memory.crashes)
     in_force, obstacle = mode_in_force(diagnosis, layer.mode)
     wait_lists = health.shared.wait_lists if health else ()
     jobs = health.local.jobs.listed if health and health.local.jobs else ()
@@ -243,7 +250,7 @@ def _replica(diagnosis: Diagnosis, heal: Heal | None, decision: Decision) -> Rep
         replica=replica.name,
         verdict=finding.verdict,
         reason=finding.reason,
-        text=clean(finding.text),
+        text=clean(("it has just crashed; " if doubt == "crashing" else "") + finding.text),
         action=f"{heal.method}: {heal.stage}" if heal else left_alone,
         mode=layer.mode,
         mode_source=layer.source,
@@ -261,7 +268,7 @@ def _replica(diagnosis: Diagnosis, heal: Heal | None, decision: Decision) -> Rep
         seen_well_age_s=diagnosis.case.now - well.last_at if well else None,
         orders_via=replica.orders_via,
         replica_id=diagnosis.track.replica_id,
-        doubt=doubt_about(diagnosis, memory.tracks[replica.key], memory.crashes),
+        doubt=doubt,
         mode_in_force=in_force,
         mode_obstacle=clean(obstacle) if obstacle and in_force is not layer.mode else None,
         not_hearing=replica.not_hearing and clean(replica.not_hearing),

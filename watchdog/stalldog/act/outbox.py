@@ -20,7 +20,7 @@ from .. import log
 from ..decide.alerts.incidents import Incident
 from ..decide.round import Decision
 from ..status import ReceiverStatus
-from ..store.database import Database, StoreError
+from ..store.database import LAST_ROUND, Database, StoreError
 from .http import PartlyDelivered, Undelivered, any_error_as_undelivered
 from .notice import Notice, notice_of, reminder_of
 from .receivers import Receiver, heir_to
@@ -59,9 +59,8 @@ class Outbox:
         self._problems: dict[str, str] = {}
         self._reminded_at = self._clock()
         with contextlib.suppress(StoreError):
-            [(last_round_at,)] = database.read("SELECT max(at) FROM snapshots")
-            if isinstance(last_round_at, float):
-                self._reminded_at = last_round_at
+            [(last_round_at,)] = database.read(LAST_ROUND)
+            self._reminded_at = last_round_at or self._reminded_at
             for row, *fields in database.read(_STORED):
                 self._restore(row, *fields)
 

@@ -5,18 +5,19 @@ import socket
 from collections.abc import Sequence
 
 from ..decide.alerts.incidents import Alert, Incident
+from ..decide.facts import Contact
 from ..store.clock import Clock
 from .http import PartlyDelivered, Undelivered, any_error_as_undelivered
 from .notice import notice_of
 from .receivers import Alertmanager, Receiver
 
 
-async def try_out(receivers: Sequence[Receiver]) -> list[str | None]:
+async def try_out(receivers: Sequence[Receiver], cli: str) -> list[str | None]:
     """For each receiver, what went wrong."""
-    return await asyncio.gather(*map(_try, receivers))
+    return await asyncio.gather(*(_try(receiver, cli) for receiver in receivers))
 
 
-async def _try(receiver: Receiver) -> str | None:
+async def _try(receiver: Receiver, cli: str) -> str | None:
     clock = Clock()
     incident = Incident(
         key="test",
@@ -35,7 +36,7 @@ async def _try(receiver: Receiver) -> str | None:
     for alert in alerts:
         try:
             with any_error_as_undelivered():
-                await receiver.send(receiver.body(notice_of(alert, clock)))
+                await receiver.send(receiver.body(notice_of(alert, clock, Contact(cli=cli))))
         except PartlyDelivered as error:  # The targets that have the alert need its all-clear.
             problem = str(error)
         except Undelivered as error:

@@ -5,6 +5,7 @@ import typer
 from stalldog_agent.values import ConfigError
 
 from ..config import Config
+from ..contact import cli_of
 from .options import with_config
 from .output import print_table
 
@@ -26,7 +27,7 @@ def test(config: Config) -> None:
             "no receiver is set; give --webhook, --alertmanager or --apprise, "
             "or their variables or keys"
         )
-    problems = asyncio.run(try_out(receivers))
+    problems = asyncio.run(try_out(receivers, cli_of(config)))
     rows = []
     for receiver, why in zip(receivers, problems, strict=True):
         gets = "all" if receiver.least == "warning" else receiver.least

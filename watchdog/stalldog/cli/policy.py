@@ -12,7 +12,7 @@ from stalldog_agent.values import Mode, as_duration, as_mode, setting
 from ..decide.policy import Change, Layer
 from ..decide.verdicts.hearing import NO_WAY
 from ..status import ReplicaStatus
-from ..text import span
+from ..text import listed, span
 from .completion import modes
 from .options import JsonFlag, Reason, Service, with_state
 from .output import print_json, print_table, say, warn
@@ -108,11 +108,10 @@ def _obstacles(state: State, change: Change, mode: Mode) -> Iterator[str]:
     elif mode.restarts and (stuck := [replica for replica in replicas if replica.cannot_restart]):
         yield f"{stuck[0].replica} cannot be restarted: {stuck[0].cannot_restart}"
     answering = [replica for replica in replicas if replica.concurrency is not None]
-    for replica in answering:
-        if not replica.orders_via and (mode.exits or replica.replica_mode in ("self-exit", "auto")):
-            why = replica.not_hearing or NO_WAY
-            yield f"{replica.replica} does not hear this, and follows its own mode: {why}"
-            break
+    may_exit = (it for it in answering if mode.exits or it.replica_mode in ("self-exit", "auto"))
+    if deaf := [replica for replica in may_exit if not replica.orders_via]:
+        names, why = listed([it.replica for it in deaf], 3), deaf[0].not_hearing or NO_WAY
+        yield f"this does not reach {names}, whose own mode stays; for {deaf[0].replica}, {why}"
     if mode.exits and (stuck := [replica for replica in replicas if replica.cannot_exit]):
         yield f"{stuck[0].replica} will not be allowed to exit: {stuck[0].cannot_exit}"
     channels = {replica.orders_via for replica in replicas}

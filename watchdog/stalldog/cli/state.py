@@ -1,5 +1,6 @@
 """The running watchdog's state, as a command sees it."""
 
+import contextlib
 import difflib
 import getpass
 import os
@@ -14,12 +15,12 @@ from stalldog_agent.values import ConfigError, as_name, setting
 
 from ..config import Config
 from ..contact import cli_of
-from ..decide.policy import Change, Policy, Verb
+from ..decide.policy import Change, Policy, Verb, in_force
 from ..decide.verdicts.rules import Case
 from ..status import ReplicaStatus, Status
 from ..store import records
 from ..store.database import Database
-from ..store.policy import COPY_NAME, StoredPolicy, write_change
+from ..store.policy import COPY_NAME, StoredPolicy, read_copy, write_change, write_copy
 from ..text import listed, span
 from .output import Failure
 
@@ -54,10 +55,11 @@ class State:
             changes=self._stored.changes,
         )
         self.now = database.clock()
+        self.stopped = not exists or database.read("SELECT holder FROM lease") == [(None,)]
         self.running = (
             self.status is not None
             and self.now - self.status.at < 3 * self.status.interval_s + 5
-            and database.read("SELECT holder FROM lease") != [(None,)]
+            and not self.stopped
         )
 
     @property
@@ -72,7 +74,8 @@ class State:
             return f"no watchdog has run with its state in {folder}; is WATCHDOG_STATE the same?"
         if not self.running:
             ago = span(self.now - self.status.at)
-            return f"no watchdog is running on {folder}; the last round was {ago} ago"
+            doubt = "" if self.stopped else ", or it cannot write there"
+            return f"no watchdog is running on {folder}{doubt}; the last stored round was {ago} ago"
         return None
 
     def command(self, words: str) -> str:
@@ -126,6 +129,10 @@ class State:
             more |= {"until": at + for_s if for_s else None, "who": _who(), "why": clean(why)}
             change = Change(verb=verb, service=service, at=at, **more)
             write_change(connection, change)
+        # With no watchdog running, an older copy could put back a mode that heals more.
+        if (copied := read_copy(folder := self.database.path.parent)) is not None:
+            with contextlib.suppress(OSError):
+                write_copy(folder, in_force([*copied, change], at))
         self.policy = replace(self.policy, changes=(*self.policy.changes, change))
         return change
 

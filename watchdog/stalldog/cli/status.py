@@ -68,6 +68,8 @@ def _print(status: Status) -> None:
         print_table(_HEADER, [_row(replica) for replica in status.replicas])
     else:
         print("No replica is found.")
+    for service, state in sorted(status.absent.items()):
+        say(f"A replica of {service} is {state}.")
     for mode in status.modes:
         if mode.obstacle:
             print()
@@ -81,8 +83,8 @@ def _print(status: Status) -> None:
     if status.alerts:
         print()
     for alert in status.alerts:
-        old = f" (as of {span(alert.text_age_s)} ago)" if alert.text_age_s else ""
-        print(f"{paint(alert.severity)} {alert.kind}, for {span(alert.open_s)}{old}: {alert.text}")
+        lasted = f"for {span(alert.open_s)}{alert.as_of}"
+        print(f"{paint(alert.severity)} {alert.kind}, {lasted}: {alert.text}")
     for receiver in status.receivers:
         if receiver.problem:
             warn(receiver.complaint)

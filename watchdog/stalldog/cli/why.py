@@ -18,12 +18,12 @@ def why(
     found = state.replica(replica, service)
     rules = list(walk(case := state.case(found)))
     named = ["service", "replica", "verdict", "reason", "text", "mode", "mode_source", "action"]
-    named += ("mode_in_force", "mode_obstacle")
+    named += ("doubt", "mode_in_force", "mode_obstacle")
     said = {name: getattr(found, name) for name in named}
     if as_json:
         print_json(said | {"rules": rules})
     else:
-        say("{replica} of {service} is {verdict} ({reason}): {text}.".format(**said))
+        say("{replica} of {service} is {0} ({reason}): {text}.".format(found.condition, **said))
         say()
         rows = [[rule["rule"].replace("_", " "), rule["result"], *rule["facts"]] for rule in rules]
         print_table(["RULE", "MATCHES", "FACTS"], rows)

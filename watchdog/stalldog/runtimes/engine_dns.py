@@ -34,5 +34,6 @@ def container_at(address: str, believed: str | None = None) -> str | None:
         return None
     if believed and whole.startswith(believed + "."):
         return believed
-    names = (whole[:end] for end, sign in enumerate(whole) if sign == ".")
-    return next((name for name in names if _leads_to(name, address)), None)
+    # The longest first, since a shorter one may be the service's name, which leads there too.
+    names = [whole[:end] for end, sign in enumerate(whole) if sign == "."]
+    return next((name for name in reversed(names) if _leads_to(name, address)), None)

@@ -12,6 +12,7 @@ from stalldog_agent.values import ConfigError
 from .clock import Clock, kernel_boot_id, since_boot_s
 
 FILE_NAME = "state.db"
+LAST_ROUND = "SELECT max(at) FROM snapshots WHERE typeof(at) = 'real'"
 _MIGRATIONS = sorted(
     Path(__file__).parent.glob("schema_*.sql"), key=lambda path: int(path.stem.split("_")[1])
 )
@@ -93,10 +94,15 @@ class Database:
         # In WAL mode this survives any crash of the process, with no disk flush in each round.
         connection.execute("PRAGMA synchronous = NORMAL")
 
+        if not connection.execute("SELECT 1 FROM lease").fetchone():
+            connection.execute(
+                "INSERT INTO lease SELECT NULL, 0 WHERE NOT EXISTS (SELECT 1 FROM lease)"
+            )
+
         boot_id, query = kernel_boot_id(), "SELECT offset_s FROM clock WHERE kernel_boot_id = ?"
         if not connection.execute(query, [boot_id]).fetchone():
             with _transaction(connection):
-                (latest,) = connection.execute("SELECT max(at) FROM snapshots").fetchone()
+                (latest,) = connection.execute(LAST_ROUND).fetchone()
                 offset_s = max(self.clock(), latest or 0) - since_boot_s()
                 connection.execute("DELETE FROM clock WHERE kernel_boot_id != ?", [boot_id])
                 connection.execute(

@@ -17,6 +17,7 @@ from ..decide.verdicts.rules import Diagnosis
 from ..decide.verdicts.survey import lateness
 from ..decide.verdicts.tracks import FAULTS, WELL, Verdict
 from ..status import Status
+from .database import LAST_ROUND
 from .retention import forget_before
 
 STUCK_AT = "stuck at "
@@ -45,7 +46,7 @@ class History:
     def write(self, connection: Connection, decision: Decision, status: Status) -> None:
         """Part of the round's transaction: after its alerts, and before its snapshots."""
         now = status.at
-        (last_round_at,) = connection.execute("SELECT max(at) FROM snapshots").fetchone()
+        (last_round_at,) = connection.execute(LAST_ROUND).fetchone()
         if last_round_at != self._written_at:  # We have just taken over, or a write has failed.
             self._resume(connection, last_round_at)
         self._written_at = now
@@ -55,7 +56,7 @@ class History:
                 " VALUES (?1, '', ?1, '', ?2, ?3)",
                 [UNWATCHED, last_round_at, now],
             )
-        self._write_alerts(connection, decision)
+        self._write_alerts(connection, decision, last_round_at)
         self._write_spells(connection, decision, status)
         self._write_steps(connection, decision, now)
         if now >= self._tidy_at and forget_before(connection, now - self._retention_s, now):
@@ -69,7 +70,9 @@ class History:
         query = "SELECT key, id, state, began_at, mark, name FROM spells WHERE ended_at IS NULL"
         self._spells = {key: _Spell(*rest) for key, *rest in connection.execute(query)}
 
-    def _write_alerts(self, connection: Connection, decision: Decision) -> None:
+    def _write_alerts(
+        self, connection: Connection, decision: Decision, last_round_at: float | None
+    ) -> None:
         for alert in decision.alerts:
             incident, (topic, _, key) = alert.incident, alert.incident.key.partition(":")
             diagnosis, which = decision.diagnoses.get(key), (incident.opened_at, incident.key)
@@ -78,7 +81,12 @@ class History:
                 if (line := incident.evidence.get("line")) and _is_news(decision, incident):
                     step = alert.at, incident.service, incident.replica, STUCK_AT + line
                     connection.execute("INSERT INTO steps VALUES (?, ?, ?, ?)", step)
-            if topic == "dependency" and (outage := decision.memory.outages.get(key)):
+            if incident.reason == "watchdog_late" and alert.event == "firing" and last_round_at:
+                update = "UPDATE incidents SET began_at = ?1, lasted_s = opened_at - ?1"
+                connection.execute(
+                    f"{update} WHERE (opened_at, key) = (?2, ?3)", [last_round_at, *which]
+                )
+            elif topic == "dependency" and (outage := decision.memory.outages.get(key)):
                 lasted_s = None if alert.event == "firing" else outage.last_down_at - outage.since
                 update = "UPDATE incidents SET began_at = ?, lasted_s = ?"
                 where = "WHERE (opened_at, key) = (?, ?)"
@@ -124,6 +132,9 @@ class History:
         for key, track in memory.tracks.items():
             diagnosis, old = decision.diagnoses.get(key), before.get(key)
             if not (finding := track.ailment or (diagnosis and diagnosis.finding)):
+                continue
+            if old and finding.reason == "watchdog_late":  # That time has a spell of its own.
+                spells[key] = old
                 continue
             state, text = (
                 ("well", "") if finding.verdict in WELL else (finding.verdict, finding.text)

@@ -33,7 +33,10 @@ class Lease:
 
     def try_to_take(self) -> bool:
         """False while another watchdog holds it. Raises if it is due and cannot be written."""
-        [row] = self._database.read("SELECT holder, beat FROM lease")
+        [row] = self._database.read("SELECT holder, max(beat) FROM lease")
+        if row[1] is None:
+            self._database.close()  # Opening it puts a lost row back.
+            return False
         if row != self._seen:
             self._seen, self._seen_at = row, time.monotonic()
         if row[0] not in (None, self._name) and time.monotonic() - self._seen_at < TAKEOVER_S:

@@ -1,6 +1,7 @@
 """The operators' changes of policy: their table, and a copy that outlasts the database."""
 
 import contextlib
+import os
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any, Literal
@@ -77,8 +78,12 @@ def read_copy(folder: Path) -> tuple[Change, ...] | None:
 
 
 def write_copy(folder: Path, changes: tuple[Change, ...]) -> None:
-    (new := folder / f"{COPY_NAME}.new").write_bytes(msgspec.json.encode(_Copy(1, changes)))
-    new.replace(folder / COPY_NAME)
+    new = folder / f"{COPY_NAME}.{os.getpid()}"
+    try:
+        new.write_bytes(msgspec.json.encode(_Copy(1, changes)))
+        new.replace(folder / COPY_NAME)
+    finally:
+        new.unlink(missing_ok=True)
 
 
 def _decode(rows: list[Any]) -> tuple[dict[int, Change], dict[int, dict[str, Any]]]:

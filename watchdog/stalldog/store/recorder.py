@@ -56,6 +56,8 @@ class Recorder:
 
     def refresh_policy(self) -> None:
         if self._has_run and not self._database.read("SELECT 1 FROM snapshots LIMIT 1"):
+            if (copied := read_copy(self._folder)) not in (None, self._copied):
+                self._copied = self.policy.changes = copied or ()  # A command has just written it.
             with self._lease.write() as connection:
                 self.policy.restore(connection)
             self._mended.setdefault("emptied", self._emptied())

@@ -115,13 +115,14 @@ def _look(config: Config, state: State) -> tuple[list[Case], list[Runtime]]:
 def _watchdog(config: Config, state: State) -> Iterator[Note]:
     """A set-up can be right while its workers do nothing, or while nobody watches them."""
     if not (state.status and state.running):
-        level: Level = "problem" if state.damage else "warning" if state.status else "note"
+        failed = state.damage or (state.status and not state.stopped)
+        level: Level = "problem" if failed else "warning" if state.status else "note"
         yield Note(level, state.absence or "")
         return
     yield Note("ok", "the watchdog is running")
     has_settings = bool(config.target or config.docker)
     for alert in state.status.alerts:
-        text = f"a {alert.severity} alert is open: {alert.text}"
+        text = f"a {alert.severity} alert is open{alert.as_of}: {alert.text}"
         if alert.kind in _ABOUT_THE_SETTINGS and not has_settings:
             yield Note("problem", text, "Run doctor with the flags of run to learn more.")
         elif alert.kind not in _CHECKED_AFRESH:

@@ -17,7 +17,7 @@ from ...observe.health import ANOTHERS_CHECK
 from ...observe.observer import Observer
 from ...runtimes import Runtime, RuntimeContext
 from ...runtimes.choose import runtime_makers
-from .note import Note
+from .note import Level, Note
 
 _PORT_FIX = (
     "The replica's WATCHDOG_HEALTH_PORT or HEALTH_PORT (4002 unless set) must be the port in the "
@@ -59,7 +59,12 @@ def check_found(config: Config, replicas: Sequence[Replica], problem: str | None
             fix = 'Give each worker the label watchdog.enable: "true", and start it.'
         yield Note("problem", "no replica is found", fix)
     services = {replica.service for replica in replicas}
-    for name in sorted(config.limits.services.keys() - services) if services else ():
+    targeted = {target.service for target in config.target}
+    for name in sorted(targeted - services) if services and not problem else ():
+        fix = "See that it runs, and that the target's host is its Compose service's name."
+        level: Level = "note" if config.of(name).min_replicas == 0 else "problem"
+        yield Note(level, f"no replica of {name} is found: its name has no address yet", fix)
+    for name in sorted(config.limits.services.keys() - services - targeted) if services else ():
         text = f"there are settings for a service {name}, and no replica of it"
         yield Note("warning", text, f"The services are: {', '.join(sorted(services))}.")
 
@@ -121,7 +126,7 @@ def check_mode(case: Case, mode: Mode) -> Iterator[Note]:
         yield Note("warning" if has_fallback else "problem", text, fix)
     elif mode.exits and replica.incarnation is None:
         text = f"the restart policy and stop grace of {replica.service}, since there is no socket"
-        fix = f"In {mode} it needs restart: always, or it stays down after an exit."
+        fix = f"In {mode} it needs a restart policy, or it stays down after an exit."
         yield Note("unknown", text, fix)
     if mode is Mode.RESTART and replica.cannot_restart:
         text = f"{who}, and {replica.name} cannot be restarted: {replica.cannot_restart}"

@@ -1,6 +1,8 @@
 """What the settings alone give away."""
 
+import errno
 import os
+import tempfile
 from collections.abc import Iterator
 
 from msgspec.structs import asdict
@@ -14,6 +16,8 @@ from ...store.database import FILE_NAME
 from ...text import span
 from ...web.access import is_exposed
 from .note import Note
+
+_ROOM_FOR_A_ROUND = 256 * 1024
 
 
 def check_timings(config: Config) -> Iterator[Note]:
@@ -50,12 +54,16 @@ def check_surroundings(config: Config) -> Iterator[Note]:
     places = (config.state / FILE_NAME, config.state, *config.state.absolute().parents)
     existing = [path for path in places if os.path.exists(path)]
     nearest = existing[:2] if existing[0] == places[0] else existing[:1]
-    if nearest[-1].is_dir() and all(os.access(path, os.W_OK) for path in nearest):
+    try:
+        with tempfile.TemporaryFile(dir=nearest[-1]) as trial:
+            trial.write(bytes(_ROOM_FOR_A_ROUND))
+        if not os.access(nearest[0], os.W_OK):
+            raise PermissionError(errno.EACCES, f"{FILE_NAME} is not this user's to write")
         yield Note("ok", f"the state in {config.state} can be written")
-    else:
-        text = f"the state in {config.state} cannot be written, so nothing will be healed"
-        fix = "Mount a volume there that this user owns, or set WATCHDOG_STATE."
-        yield Note("problem", text, fix)
+    except OSError as error:
+        text = f"the state in {config.state} cannot be written ({error.strerror})"
+        fix = "Mount a volume there that this user owns and that has room, or set WATCHDOG_STATE."
+        yield Note("problem", f"{text}, so nothing will be healed", fix)
     if is_exposed(config) and way_in(config):
         fix = "Publish it on 127.0.0.1 only, or set WATCHDOG_TOKEN."
         yield Note("unknown", "who can reach the page's port from outside this container", fix)

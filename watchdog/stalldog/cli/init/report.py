@@ -36,7 +36,7 @@ def print_report(project: Project, override: Override, passed_over: Mapping[str,
     say(f"{compose.command} exec {watchdog} watchdog policy set self-exit", 4)
     say("For its page's address:")
     say(f"{compose.command} port {watchdog} {WATCHDOG_PORT}", 4)
-    say("Alerts go only to its log. For a receiver, put a line like this in .env before `up`:")
+    say("With no receiver, alerts go only to its log. To set one, have a line like this in .env:")
     say("WATCHDOG_APPRISE=ntfy://your-topic", 4)
 
 

@@ -170,7 +170,7 @@ def services_given_up(situation: Situation) -> Iterator[Incident]:
             reason="budget_spent",
             text=f"The watchdog gave up on {service}: {why}, and still not well: "
             f"{listed(list(ailing.values()), _NAMES_LISTED)}.{cut_text(heals)} "
-            f"When it may try again: {command}",
+            f"To let it try again: {command}",
             evidence=cut_evidence(heals),
             command=command,
             all_clear=f"The watchdog is armed again for {service}",

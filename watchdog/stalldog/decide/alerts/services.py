@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from stalldog_agent.text import clean
 
 from ...text import span
@@ -36,8 +38,14 @@ def crash_loops(situation: Situation) -> Iterator[Incident | Concern]:
         ended = bool(crashes) and all(crash.life.incarnation for crash in crashes)
         ended = ended and not any(_may_start_again(each) for each in known)
         if (recent or down) and not ended:
-            yield from situation.keep(f"crash_loop:{service}")
-            yield from situation.keep(f"exit_loop:{service}")
+            for key in f"crash_loop:{service}", f"exit_loop:{service}":
+                for old in situation.keep(key):
+                    calm_s = now - crashes[-1].at if crashes and not down else 0.0
+                    text = (
+                        f"{service} was in a crash loop, and no process of it has ended for "
+                        f"{span(calm_s)}. This alert resolves when that is {span(quiet_s)}."
+                    )
+                    yield replace(old, text=text) if calm_s > quiet_s / 2 else old
             if recent and len(chain) >= IN_A_LOOP and f"crash_loop:{service}" not in situation.open:
                 incident = _crash_loop(situation, service, chain)
                 logs_of = chain[-1].life.key if chain[-1].life.incarnation else None

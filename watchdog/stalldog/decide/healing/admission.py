@@ -164,13 +164,19 @@ class Admission(Struct, frozen=True, kw_only=True):
             diagnosis.track.boot_id is None or now - gone_at > timings.start_grace_s
         ):
             return None
-        if diagnosis.replica.ignored or diagnosis.replica.check or not self.mode(key).exits:
+        follows = next((mode for mode in Mode if mode == before.mode), self.mode(key))
+        if diagnosis.replica.ignored or diagnosis.replica.check or not follows.exits:
             return None
         # A container's exit code says nothing of which of its processes was the cause.
         own_code = None if diagnosis.replica.one_of_several else diagnosis.replica.exit_code
+        just_woke = gone_at - diagnosis.case.awake_since < timings.start_grace_s
         silent = before.silent if before.hung else None
         if silent and gone_at - silent.since >= timings.frozen_after_s / 2:
             fault, codes = Finding(Verdict.FROZEN, "silent", "it fell silent"), GIL_EXIT_CODES
+        elif own_code != SELF_EXIT_CODE and before.hears and not just_woke:
+            return (
+                None  # While it hears a watchdog it waits for a grant, so somebody else ended it.
+            )
         elif before.faulty or before.ailment or own_code == SELF_EXIT_CODE:
             fault = before.ailment or Finding(Verdict.STALLED, "suspect", "it found itself stalled")
             codes = {SELF_EXIT_CODE}

@@ -155,7 +155,8 @@ def budget_spent(request: Request) -> Refusal | None:
         name = request.diagnosis.replica.name
         return Refusal("budget_spent", f"{name} has had its {request.tries} heals in {window}")
     if request.given_up or len(request.spent) >= request.budget:
-        return Refusal("budget_spent", f"the budget of {request.budget} heals in {window} is spent")
+        budget = f"the service's budget of {request.budget} heals in {window}"
+        return Refusal("budget_spent", f"{budget} is spent")
     return None
 
 

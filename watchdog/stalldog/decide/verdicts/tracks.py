@@ -83,6 +83,9 @@ class Track(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The rest is about the current process.
     incarnation: str | None = None
     boot_id: str | None = None
+    mode: str | None = None
+    """The one that it says it follows."""
+    hears: bool = False
     container: Container | None = None
     needs: tuple[str, ...] | None = None
     reports: tuple[str, ...] = ()
@@ -174,6 +177,8 @@ def _heard(track: Track, replica: Replica, health: Health, at: float) -> Track:
         heard_in=replica.incarnation,
         replica_id=health.replica.id,
         boot_id=health.replica.boot_id,
+        mode=health.replica.mode,
+        hears=health.replica.orders_via is not None,
         container=replica.container,
         needs=None if needs_all else tuple(sorted({n for c in consumers for n in c.needs or ()})),
         reports=reports,

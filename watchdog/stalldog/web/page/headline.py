@@ -39,11 +39,17 @@ def _worst_first(status: Status, conditions: Counter[str]) -> Iterator[tuple[str
         found = any(alert.severity == severity for alert in status.alerts)
         return f"{counted(len(status.alerts), 'alert')} open" if found else None
 
+    def services(state: str, text: str) -> str | None:
+        names = sorted(name for name, its in status.absent.items() if its == state)
+        return text.format(listed(names, _NAMED)) if names else None
+
     yield dependencies("down", "Outage: {} down"), "critical"
     yield replicas({*FAULTS, "crashing"}), "critical"
+    yield services("crashing", "A replica of {} keeps crashing"), "critical"
     tone: Tone = "critical" if alerts("critical") else "warning"
     yield dependencies("settling", "Settling: {} just back"), tone
     yield replicas({*DOUBTS, Verdict.UNOBSERVABLE, Verdict.HELD}), tone
+    yield services("missing", "Replicas of {} are missing"), tone
     yield alerts(tone), tone
     undelivered = any(receiver.problem for receiver in status.receivers)
     yield "Not all alerts arrive" if undelivered else None, "warning"

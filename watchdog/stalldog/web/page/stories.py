@@ -1,5 +1,6 @@
 """Incidents in the words of somebody who tells of the night: what, what was done, how it ended."""
 
+import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import groupby
@@ -54,7 +55,7 @@ def story(incident: Told) -> Told:
     evidence, kind = incident["evidence"], incident["kind"]
     about = incident["replica"] or evidence.get("dependency") or evidence.get("queue")
     heals = [it for it in incident["heals"] if it["outcome"] != "cancelled"]
-    heals = heals if kind in _ABOUT_HEALS else []
+    heals = heals if kind in _ABOUT_HEALS or incident["replica"] else []
     cut = sum(len(heal["cut"]) + (heal["more_cut"] or 0) for heal in heals)
     kept = ("id", "kind", "severity", "service", "began_at", "resolved_at", "lasted_s")
     return {name: incident[name] for name in kept} | {
@@ -138,8 +139,8 @@ def _title_of_many(kind: str, services: Sequence[str | None]) -> str:
 
 
 def _first_sentence(text: str) -> str:
-    first, more, _ = text.partition(". ")
-    return first + more.strip()
+    """An error that it quotes in brackets may have sentences of its own."""
+    return re.split(r"(?<=\.) (?![^(]*\))", text, maxsplit=1)[0]
 
 
 def _done(heals: Sequence[Told], incident: Told) -> str | None:

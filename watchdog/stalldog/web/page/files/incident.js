@@ -70,7 +70,7 @@ export function incidentPage(view) {
       element("p", element("span.soft", `The alert at ${moment(incident.opened_at)}: `), incident.text),
       line && element("p", "Stuck at ", element("code", line), waits_on && `, waiting on ${waits_on}`),
     ),
-    part("What was done", element("p", story.done ?? "No heal is made for this."), story.done && element("ol.steps", heals.map(heal))),
+    part("What was done", element("p", story.done ?? "No heal was made."), story.done && element("ol.steps", heals.map(heal))),
     incident.resolved_at && part("How it ended", element("p", element("span.soft", `At ${moment(incident.resolved_at)}: `), incident.ending)),
     part("Step by step", element("ol.steps", steps)),
     saved.length > 0 && part("Evidence", saved),

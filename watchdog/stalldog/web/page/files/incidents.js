@@ -1,6 +1,6 @@
 // The written list of incidents, and the line under the headline that sums it up.
 import { element, folded } from "./dom.js";
-import { counted, moment, span } from "./words.js";
+import { before, counted, listed, moment, span } from "./words.js";
 
 const UNFOLDED = 8;
 const PERIODS = { 900: "15 minutes", 3600: "hour", 86400: "day", 604800: "week" };
@@ -26,10 +26,12 @@ function entry(story) {
 }
 
 export function incidentList(view) {
-  if (!view.incidents?.length) return [element("p.soft", recap(view))];
+  const gaps = view.unwatched.map((it) => `for ${span(it.lasted_s)} from ${moment(before(view, it.from_s))}`);
+  const unwatched = gaps.length > 0 && element("p.soft.gaps", `Nothing was recorded ${listed(gaps.reverse(), 3)}.`);
+  if (!view.incidents?.length) return [element("p.soft", recap(view)), unwatched];
   const [first, older] = [view.incidents.slice(0, UNFOLDED), view.incidents.slice(UNFOLDED)];
   const rest = older.length > 0 && folded(`${older.length} older`, element("ol", older.map(entry)));
-  return [element("div.group", element("ol", first.map(entry)), rest)];
+  return [element("div.group", element("ol", first.map(entry)), rest), unwatched];
 }
 
 export function recap(view) {
