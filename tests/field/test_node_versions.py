@@ -118,6 +118,7 @@ def test_node_a_version_that_an_outage_parks_is_healed_after_it(stack, row, modu
     app = plain(stack, modules / f"bullmq-{PARKS_ITSELF}", Lines(stack).connection)
     assert app.runs_a_job()
     eventually(app.fetches)
+    eventually(lambda: app.health["shared"]["ok"])  # It is false until each first probe has ended.
     stack.redis_server.stop()
     eventually(lambda: not app.health["shared"]["ok"])
     app.stays_well()
