@@ -5,7 +5,10 @@ from support.waiting import eventually
 
 @pytest.fixture
 def watch(stack, site):
-    """Starts a watchdog outside the engine, on this test's containers, and lets it see them."""
+    """Starts a watchdog outside the engine, on this test's containers, and lets it see them.
+
+    A private engine's addresses are not its own out here. Give it no container to ask over HTTP.
+    """
 
     def start(*flags, sees, mode="restart", **variables):
         variables = {"DOCKER_HOST": site.engine.host, "WATCHDOG_REDIS": None, **variables}

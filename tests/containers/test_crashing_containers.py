@@ -65,6 +65,7 @@ def test_drill_40_a_project_is_taken_down_while_docker_waits_to_start_a_crashed_
         "worker-1",
         ["sh", "-c", "exit 1"],
         image=PLAIN_IMAGE,
+        network_mode="none",  # From outside the engine, its address would be a stranger's.
         labels={"watchdog.enable": "true"},
         restart_policy={"Name": "always"},
     )

@@ -84,12 +84,14 @@ def test_the_outage_hold_does_not_shield_redis_itself(stack, site, watch):
     eventually(lambda: watchdog.heal_story == [f"restart {redis.name} cured"])
 
 
-def test_services_of_one_name_in_two_projects_are_two_services(stack, site):
+def test_services_of_one_name_in_two_projects_are_two_services(site):
     for number, project in enumerate(("shop", "blog")):
         site.checked(f"web-{number}", {site.project: "true", "com.docker.compose.project": project})
-    variables = {"AUTOHEAL_CONTAINER_LABEL": site.project, "DOCKER_HOST": site.engine.host}
-    # It sees every test's containers, so it only alerts.
-    watchdog = stack.watchdog("--mode", "alert-only", WATCHDOG_REDIS=None, **variables)
+    variables = {"AUTOHEAL_CONTAINER_LABEL": site.project, "WATCHDOG_REDIS": ""}
+    # It sees every test's containers, so it only alerts, and asks them from inside the engine.
+    watchdog = site.watchdog("alert-only", environment=variables)
+    for number in 0, 1:
+        watchdog.logs(f"{site.project}-web-{number} is ")
     eventually(
-        lambda: {"shop/web", "blog/web"} <= {it.service for it in watchdog.replicas.values()}
+        lambda: {"shop/web", "blog/web"} <= {it["service"] for it in watchdog.status()["replicas"]}
     )
