@@ -76,6 +76,8 @@ def test_drill_40_a_project_is_taken_down_while_docker_waits_to_start_a_crashed_
 
     eventually(lambda: "FIRING crash_loop" in watchdog.log and waits_for_long())
     crashing.handle.stop()  # There is no process to signal, so the engine tells of no `kill`.
-    eventually(lambda: "RESOLVED crash_loop" in watchdog.log)
+    # On a slow engine the service has been called missing by now. The stop ends that too.
+    eventually(lambda: "RESOLVED crash_loop" in watchdog.log and not watchdog.status.alerts)
+    fired = watchdog.log.count("FIRING")
     crashing.handle.remove()
-    throughout(2 * GRACE_S + 2, lambda: watchdog.log.count("FIRING") == 1)
+    throughout(2 * GRACE_S + 2, lambda: watchdog.log.count("FIRING") == fired)
