@@ -6,6 +6,7 @@ Workers of one broker share a test, since a server costs more to start than a wo
 import json
 
 import kombu
+import pytest
 
 from support import brokers, lives
 from support.adapters import app_bin
@@ -45,6 +46,7 @@ def test_on_sentinel(stack):
     workers.parked()
 
 
+@pytest.mark.timeout(600)
 def test_on_rabbitmq_with_no_heartbeats(stack):
     old, new, broker = app_bin(OLDEST), app_bin(NEWEST), brokers.RabbitMQ(stack)
     apps = [

@@ -1,7 +1,8 @@
 """A hard day for healthy workers of BullMQ and Bull: no heal, and no critical alert."""
 
+from pathlib import Path
+
 from support.javascript import CHILD, Watched, tasks
-from support.processes import is_running
 from support.stack import LONGER_THAN_A_STALL_S
 from support.waiting import eventually, throughout
 
@@ -63,7 +64,9 @@ def test_a_hard_day_raises_no_heal_and_no_critical_alert(stack):
     # Each child ends after its job, and the next job gets a new one.
     (stack.folder / "slow").unlink()
     eventually(lambda: len(stack.journal("sandboxed")) == 2)
-    eventually(lambda: not any(is_running(it["pid"]) for it in stack.journal("sandboxed")))
+    # Until it has reaped a child, BullMQ would send it the next job, and crash on the broken pipe.
+    children = [Path(f"/proc/{it['pid']}") for it in stack.journal("sandboxed")]
+    eventually(lambda: not any(it.exists() for it in children))
     assert all(app.runs_a_job(f"boxed_{queue}") for queue, app in first.items())
 
     # A burst of jobs that fail wherever they run, and then good ones.

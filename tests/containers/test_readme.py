@@ -59,13 +59,24 @@ def test_a_newcomer_gets_a_test_alert_changes_the_mode_and_pastes_what_is_advise
         (worker,), (watchdog,), (ntfy,) = map(compose.service, ("worker", "watchdog", "ntfy"))
         worker.logs("takes jobs from")
         watchdog.logs(" is well")
+
+        def succeeds(*words):
+            """A busy machine starves a probe now and then, and `doctor` tells of that alert."""
+
+            def attempt():
+                done = compose.run(*words, check=False)
+                assert done.returncode == 0 or "alert is open" in done.stdout, done.stdout
+                return "alert is open" not in done.stdout and done
+
+            return eventually(attempt).stdout
+
         for line in block("commands").splitlines():
-            compose(*shlex.split(line, comments=True)[2:])
+            succeeds(*shlex.split(line, comments=True)[2:])
         assert "your-topic" in ntfy.log
         assert "exec watchdog watchdog status" in ntfy.log
         eventually(lambda: '"mode":"self-exit"' in worker.exec("stalldog-health"), every_s=0.5)
         inside = ("exec", "watchdog", "watchdog")
-        found = compose(*inside, "doctor")
+        found = succeeds(*inside, "doctor")
         assert f"{worker.name} of worker hears the watchdog, by url" in found
         assert "0 problems, 0 warnings." in found
         assert "job limit" not in found

@@ -82,7 +82,7 @@ def check_sandboxes(stack, app):
     eventually(lambda: not any(app.consumer(queue)["unstarted"] for queue in jobs))
 
 
-def hang_on_a_socket(stack, app):
+def hang_on_a_socket(stack, app, by="its handler is defined"):
     server = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
     port = server.getsockname()[1]
     jobs = [app.add("socket", port=port, secret="a payload") for _ in range(2)]
@@ -91,7 +91,8 @@ def hang_on_a_socket(stack, app):
 
     def names_the_socket():
         found = stack_of(app, "store", "job")
-        return f"a socket to 127.0.0.1:{port}" in (found.waits_on or "") and found
+        located = by in found.title  # The first search for a handler may outlast its request.
+        return located and f"a socket to 127.0.0.1:{port}" in (found.waits_on or "") and found
 
     found = eventually(names_the_socket)
     assert found.waits_on.startswith("a promise, perhaps for a socket to ")
@@ -187,7 +188,7 @@ def test_a_blocked_event_loop_is_read_and_goes_on_afterwards(stack, runtime):
     app.order("thread", "threaded")
     eventually(lambda: app.fetches("threaded"))
     if runtime == "bun":
-        assert own_place(hang_on_a_socket(stack, app)).startswith("plain.cjs:")
+        assert own_place(hang_on_a_socket(stack, app, "by where")).startswith("plain.cjs:")
 
     def blocked():
         return next((it for it in stacks(app) if "blocked" in it.title and it.jobs), None)

@@ -209,9 +209,12 @@ class Compose(ExitStack):
         self("up", "--detach", "--no-build")
 
     def __call__(self, *arguments):
+        return self.run(*arguments).stdout
+
+    def run(self, *arguments, **options):
         files = [word for path in self._files for word in ("--file", path)]
         command = [*self.engine.compose, "--project-name", self.project, *files, *arguments]
-        return self.engine.run(*command, env=self._variables).stdout
+        return self.engine.run(*command, env=self._variables, **options)
 
     def service(self, name=None):
         labels = [f"com.docker.compose.project={self.project}"]
