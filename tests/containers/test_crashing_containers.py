@@ -1,8 +1,11 @@
 """Drill 40 under Docker: crash loops and missing workers, beside what an operator does."""
 
+import re
+
 import pytest
 
 from support.containers import PLAIN_IMAGE
+from support.net import BLIND
 from support.waiting import eventually, throughout
 
 GRACE_S = 5
@@ -78,6 +81,8 @@ def test_drill_40_a_project_is_taken_down_while_docker_waits_to_start_a_crashed_
     crashing.handle.stop()  # There is no process to signal, so the engine tells of no `kill`.
     # On a slow engine the service has been called missing by now. The stop ends that too.
     eventually(lambda: "RESOLVED crash_loop" in watchdog.log and not watchdog.status.alerts)
-    fired = watchdog.log.count("FIRING")
+    fired = re.findall(r"FIRING (\w+)", watchdog.log)
+    # With no network it reaches nothing, until it sees that the process has ended.
+    assert [it for it in fired if it not in ("replicas_missing", BLIND)] == ["crash_loop"]
     crashing.handle.remove()
-    throughout(2 * GRACE_S + 2, lambda: watchdog.log.count("FIRING") == fired)
+    throughout(2 * GRACE_S + 2, lambda: watchdog.log.count("FIRING") == len(fired))

@@ -8,6 +8,7 @@ import yaml
 
 from support.containers import Compose
 from support.engine import ROOT
+from support.net import STARVED
 from support.stack import FAST
 from support.waiting import eventually
 
@@ -65,8 +66,9 @@ def test_a_newcomer_gets_a_test_alert_changes_the_mode_and_pastes_what_is_advise
 
             def attempt():
                 done = compose.run(*words, check=False)
-                assert done.returncode == 0 or "alert is open" in done.stdout, done.stdout
-                return "alert is open" not in done.stdout and done
+                starved = re.search(f"alert is open: .*(the check hangs|{STARVED})", done.stdout)
+                assert done.returncode == 0 or starved, done.stdout
+                return not starved and done
 
             return eventually(attempt).stdout
 
@@ -75,9 +77,11 @@ def test_a_newcomer_gets_a_test_alert_changes_the_mode_and_pastes_what_is_advise
         assert "your-topic" in ntfy.log
         assert "exec watchdog watchdog status" in ntfy.log
         eventually(lambda: '"mode":"self-exit"' in worker.exec("stalldog-health"), every_s=0.5)
+        # The mode may have come through Redis first.
+        eventually(lambda: '"orders_via":"url"' in worker.exec("stalldog-health"), every_s=0.5)
         inside = ("exec", "watchdog", "watchdog")
         found = succeeds(*inside, "doctor")
-        assert f"{worker.name} of worker hears the watchdog, by url" in found
+        assert f"{worker.name} of worker hears the watchdog, by url" in found, found
         assert "0 problems, 0 warnings." in found
         assert "job limit" not in found
         by_id = compose(*inside, "why", worker.handle.id[:12])

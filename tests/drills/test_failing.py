@@ -31,9 +31,8 @@ def test_drill_39_one_heal_beside_a_sound_sibling_and_otherwise_only_an_alert(st
     under_load(lambda: not workers["pair-1"].alive)
     assert workers["pair-1"].exit_code == 75
     # An alert may have gone out before the proof was complete.
-    proof = f"while pair-2 finishes them; the last error was {ERROR}"
-    fired = lambda: stack.inbox.find("firing", "replica_failing")  # noqa: E731
-    eventually(lambda: any(it["replica"] == "pair-1" and proof in it["text"] for it in fired()))
+    text = alert(stack, "replica_failing", saying="Letting it exit", replica="pair-1")["text"]
+    assert f"while pair-2 finishes them; the last error was {ERROR}" in text
 
     # The restart does not help, and no second one follows.
     again = workers["pair-1"] = start(stack, "pair-1", HEALTH_PORT=workers["pair-1"].port)

@@ -34,9 +34,9 @@ def line_of(function):
     return f"faulty_app.py:{number} in {function}"
 
 
-def alert(stack, kind, **wanted):
+def alert(stack, kind, saying="", **wanted):
     def find():
-        alerts = stack.inbox.find("firing", kind)
+        alerts = (it for it in stack.inbox.find("firing", kind) if saying in it["text"])
         return next((it for it in alerts if wanted.items() <= it.items()), None)
 
     return eventually(find)
