@@ -40,7 +40,7 @@ def loops_of(worker):
 def comes_to(expected, read):
     """With the difference shown, if it never does."""
     try:
-        eventually(lambda: read() == expected, timeout_s=30, every_s=0.3)
+        eventually(lambda: read() == expected, every_s=0.3)
     except AssertionError:
         assert read() == expected
 
@@ -151,12 +151,39 @@ def test_the_helper_gets_the_stacks_of_a_process_whose_gil_is_held(stack, app):
 
     give_job(stack, "import holds; holds.matches()")
     comes_to({"crunch": ("matches", CPU)}, lambda: jobs_of(worker))
-    assert loops_of(worker) == [("matches", CPU)]
+    comes_to([("matches", CPU)], lambda: loops_of(worker))
     (first,) = worker.health["local"]["jobs"]["listed"]
     assert (first["timeout_s"], first["own_timeout"]) == (3600, True)
     worker.signal(signal.SIGSTOP)
     stopped = "a signal to continue, since its process is stopped"
     comes_to([(None, stopped)], lambda: loops_of(worker))
+
+
+@on_one_python
+def test_an_idle_thread_is_not_blamed_for_a_holder_that_gets_little_cpu_time(stack, app):
+    worker = app(ORDERED_LOOP, TIMEOUT="1h")
+    (stack.folder / "holds.py").write_text(
+        textwrap.dedent("""
+        import os, re, subprocess, threading, time
+
+        def idles():
+            time.sleep(600)
+
+        def matches():
+            threading.Thread(target=idles).start()
+            os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+            subprocess.Popen(["sh", "-c", "while [ ! -e asked ]; do :; done"])
+            os.nice(19)
+            open("starved", "w").close()
+            re.match("(a+)+b", "a" * 99)
+        """)
+    )
+    give_job(stack, "import sys; sys.path.append('.'); import holds; holds.matches()")
+    eventually((stack.folder / "starved").exists)
+    blamed = {function for _ in range(3) for function, _ in loops_of(worker)}
+    (stack.folder / "asked").touch()
+    assert blamed <= {"matches", None}
+    comes_to([("matches", CPU)], lambda: loops_of(worker))
 
 
 def test_threads_that_take_turns_with_the_gil_are_not_taken_for_a_hold(stack, app):

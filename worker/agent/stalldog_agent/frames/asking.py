@@ -52,6 +52,8 @@ class Question:
         self.pid = pid
         self.kernel = Kernel(pid)
         self.is_stopped = self.kernel.status(pid).get("State", "")[:1] in ("T", "t")
+        self.busy_thread: int | None = None
+        """After bare frames: the thread that held the GIL on the CPU. None if the holder slept."""
         self._socket: _socket.socket | None = None
         self._content = b""
         self._thread, self._file = self._find_thread()
@@ -125,10 +127,12 @@ class Question:
         busy = [it for it, (ns, _) in used.items() if ns > 2 * waiting_ns + _A_TURN_NS]
         if tries < _TRIES_FOR_THE_GIL or not waiting_ns or len(busy) > 1:
             return None
-        if not busy:
-            return self._thread  # The holder sleeps, and a signal would cut that short.
-        # While the holder itself writes the stacks, its call cannot end.
-        return busy[0] if used[busy[0]][1] < tries / 10 else None
+        steady = [it for it, (_, sleeps) in used.items() if sleeps < tries / 10]
+        if busy:  # While the holder itself writes the stacks, its call cannot end.
+            return busy[0] if busy[0] in steady else None
+        if any(self.kernel.is_runnable(it) for it in steady):
+            return None  # It has had too little CPU time to prove anything.
+        return self._thread  # The holder sleeps, and a signal would cut that short.
 
     def _has_signal_in(self, thread: int, *sets: str) -> bool:
         status = self.kernel.status(thread)
@@ -137,6 +141,7 @@ class Question:
     def _dump(self) -> str:
         if self._content or not (thread := self._safe_thread()) or self._has_answered():
             return ""
+        self.busy_thread = thread if thread != self._thread else None
         with contextlib.suppress(OSError):
             facts = os.stat(self._file)  # The app may have given that number to a file of its own.
             if stat.S_ISREG(facts.st_mode) and not facts.st_nlink:
@@ -160,8 +165,9 @@ class Question:
             threads.sleep(0.005)
             begun = posix.fstat(file).st_size > len(DUMP_HEAD)
             if begun and not self._has_signal_in(thread, "SigBlk"):  # As it is within its handler.
-                break
-        return posix.pread(file, 1 << 22, len(DUMP_HEAD)).decode("unicode_escape", "replace")
+                dump = posix.pread(file, 1 << 22, len(DUMP_HEAD))
+                return dump.decode("unicode_escape", "replace")
+        return ""  # A part of it may lack the holder.
 
 
 def _parse(dump: str) -> dict[int, list[Frame]]:

@@ -83,6 +83,9 @@ class Kernel:
         lines = read(f"{self._root}/task/{thread}/status").splitlines()
         return {name: it.strip() for name, _, it in (line.partition(":") for line in lines)}
 
+    def is_runnable(self, thread: int) -> bool:
+        return self.status(thread).get("State", "").startswith("R")
+
     def used_ns(self, thread: int) -> int:
         return int(read(f"{self._root}/task/{thread}/schedstat").partition(" ")[0] or 0)
 
@@ -93,7 +96,7 @@ class Kernel:
             return CPU
         if len(words) > 6 and (kind := _KINDS.get(int(words[0]))):
             return self._in_call(kind, [int(word, 16) for word in words[1:7]])
-        if self.status(thread).get("State", "").startswith("R"):
+        if self.is_runnable(thread):
             return CPU
         function = read(f"{self._root}/task/{thread}/wchan")
         return next((it for part, it in _BY_KERNEL_FUNCTION.items() if part in function), None)

@@ -6,10 +6,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .. import threads
 from ..frames import own_code
 from ..frames.asking import Question
-from ..frames.kernel import CPU, LOCK, STOPPED, Kernel
+from ..frames.kernel import CPU, LOCK, STOPPED
 from ..frames.listing import encode, listed, marked
 from ..frames.waits import named_wait
 from ..stacks import Frame, JobName, Stack, Stacks
@@ -17,8 +16,6 @@ from .reports import Reports
 from .shared_memory import TimedJob
 
 _PATIENCE_S = 3.0
-_SAMPLE_S = 0.05
-_BUSY_NS = 2_000_000
 
 
 def read_stacks(pid: int, family: str, boot_id: str, reports: Reports) -> bytes:
@@ -44,11 +41,11 @@ def _while_gil_is_held(
 ) -> list[Stack]:
     bare = [Stack(f"thread {ident:#x}", tuple(it)) for ident, it in frames.items()]
     stacks = dict(zip(frames, marked(bare)))
-    busy = _busy_threads(question.kernel)
-    unknown = busy - set(native.values())  # It began after the last report.
+    busy = question.busy_thread
+    is_unknown = busy is not None and busy not in native.values()  # It began after the last report.
 
     def likelihood(ident: int) -> tuple[bool, ...]:
-        is_busy = native[ident] in busy if ident in native else bool(unknown)
+        is_busy = native[ident] == busy if ident in native else is_unknown
         places = [(it.file, it.function) for it in frames[ident]]
         own = [it.own for it in stacks[ident].frames]
         return is_busy, not named_wait(places), own[0], any(own)
@@ -74,9 +71,3 @@ def _while_gil_is_held(
         elif ident != holder:
             found.append(replace(stack, waits_on=waits_on))
     return found
-
-
-def _busy_threads(kernel: Kernel) -> set[int]:
-    before = {thread: kernel.used_ns(thread) for thread in kernel.threads()}
-    threads.sleep(_SAMPLE_S)
-    return {thread for thread, ns in before.items() if kernel.used_ns(thread) - ns > _BUSY_NS}
