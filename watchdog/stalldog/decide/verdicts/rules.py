@@ -23,6 +23,9 @@ from .tracks import FAULTS, Finding, Streak, Track, Verdict, extend, holds_gil
 _DRAIN_MARGIN_S = 3.0
 """A process needs a moment after its drain's deadline to hand back its jobs and exit."""
 
+_NOT_YET_FETCHING = ("starting", "dependency_down")
+"""In such a pause a new process has not yet shown that it is free of the old one's fault."""
+
 _IGNORED = {
     "one_off": "it is a one-off container",
     "paused": "an operator paused it",
@@ -374,11 +377,13 @@ def _is_well(case: Case) -> bool:
         return False
     if case.replica.check:
         return case.replica.check.status == "healthy"
-    track, half_s = case.track, case.timings.stall_after_s / 2
+    track, consumers, half_s = case.track, case.consumers, case.timings.stall_after_s / 2
+    if track.ailment and any(c.paused and c.paused_reason in _NOT_YET_FETCHING for c in consumers):
+        return False
     was_failing = track.ailment and track.ailment.verdict is Verdict.FAILING
     if was_failing and (
         any(turns.finisher for turns in track.turns.values())
-        or any(consumer.failed_in_a_row >= OF_ONE_TASK for consumer in case.consumers)
+        or any(consumer.failed_in_a_row >= OF_ONE_TASK for consumer in consumers)
     ):
         return False
     return not any(map(case.needs, track.down_since)) and all(
@@ -386,5 +391,5 @@ def _is_well(case: Case) -> bool:
         and not consumer.overdue
         and excess_silence_s(consumer) <= half_s
         and max(consumer.loop_silence_s or 0, consumer.unstarted_s or 0) <= half_s
-        for consumer in health.local.consumers
+        for consumer in consumers
     )
