@@ -49,6 +49,18 @@ def test_a_list_that_an_unwatched_worker_shortens_is_moving(replica, watch):
     assert watch.fired == []
 
 
+@pytest.mark.parametrize("taking", [False, True])
+def test_more_replicas_are_advised_only_while_jobs_are_taken(replica, watch, taking):
+    """The list is old when it is first read, so it has not yet been seen to stand still."""
+    replica.jobs.fill("export")
+    watch.run(100)
+    watch.edit = reporting("shared", wait_lists=(WaitList("q", 3, oldest_age_s=70),))
+    watch.run(14, replica.jobs.run_one if taking else lambda: None)
+    (incident,) = watch.fired
+    assert ("may need more replicas" in incident.text) is taking
+    assert ("(export) of q has run for" in incident.text) is not taking
+
+
 def test_a_pause_is_named_only_while_jobs_grow_old(replica, watch):
     replica.app_paused = True
     assert watch.run(3600) == [("paused", "paused")]

@@ -104,6 +104,9 @@ def _backlog(situation: Situation, name: str, waiting: Waiting, still_s: float |
         if _takes_none(reader, consumer, limits.backlog_after_s)
         and (consumer.fetch_silence_s is None or (still_s and not oldest))
     ]
+    # A list may be old before it has been seen to stand still.
+    ages_s = (consumer.last_job_taken_age_s for _, consumer in waiting.consumers())
+    none_taken = still_s or all((age_s or 0) > limits.backlog_after_s for age_s in ages_s)
     about, line, stacks_of = None, Line(), None
     advice = "A long wait list alone restarts nobody"
     advice += "." if still_s else "; the service may need more replicas."
@@ -114,7 +117,7 @@ def _backlog(situation: Situation, name: str, waiting: Waiting, still_s: float |
     elif suspects:
         about = suspects[0]
         advice = f"Suspect: {listed(suspects, _NAMED)}, with a free slot and no recent job."
-    elif still_s and oldest:
+    elif none_taken and oldest:
         (reader, job), stacks_of = oldest, oldest[0].replica.key
         about = reader.replica.name if waiting.fetched else None
         line = line_of_job(situation.seen, reader, job.id)
