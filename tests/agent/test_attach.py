@@ -139,7 +139,10 @@ def test_drill_42_an_error_of_ours_is_one_line_and_the_app_works(app, library, d
     damage(app)
     worker = app.start(app.rq_worker if library == "rq" else [*app.celery_worker, "-c", 1])
     assert app.works(library)
-    assert worker.stop() == 0
+    # From within a job: RQ itself may hang on a stop that comes just as it sends a fetch.
+    done = app.send(library, f"import os, time; os.kill({worker.pid}, 15); time.sleep(0.5)")
+    assert worker.wait() == 0
+    assert done.exists()
     (line,) = our_lines(worker)
     assert said in line
     assert "Traceback" not in worker.log
