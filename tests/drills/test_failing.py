@@ -34,8 +34,14 @@ def test_drill_39_one_heal_beside_a_sound_sibling_and_otherwise_only_an_alert(st
     text = alert(stack, "replica_failing", saying="Letting it exit", replica="pair-1")["text"]
     assert f"while pair-2 finishes them; the last error was {ERROR}" in text
 
-    # The restart does not help, and no second one follows.
+    # The restart does not help, and no second one follows. The sibling's slots are filled, so
+    # that jobs wait for the new process. One that gets none would count as cured.
+    exports = send(stack, "pair", "export", 2, until="go")
+    eventually(lambda: all(stack.state(it, "pair") == "active" for it in exports))
+    send(stack, "pair", "save", 4)
     again = workers["pair-1"] = start(stack, "pair-1", HEALTH_PORT=workers["pair-1"].port)
+    eventually(lambda: task(again, "save")["failed"])
+    (stack.folder / "go").touch()
     under_load(lambda: task(again, "save").get("failing_s", 0) > 2 * LONGER_THAN_A_STALL_S)
     under_load(lambda: alerted() == set(names) - {"pair-2"})
     for name in ("solo-1", "both-1", "both-2"):

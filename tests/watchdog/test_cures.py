@@ -10,6 +10,8 @@ from simulation.watch import Watch, reporting
 from stalldog.decide.healing.heals import Stage
 from stalldog_agent.values import Mode
 
+ERROR = "OSError: no space left on device"
+
 
 def paused_for(reason):
     def edit(sample):
@@ -20,6 +22,14 @@ def paused_for(reason):
     return edit
 
 
+def restart_the_first(watch):
+    (heal,) = watch.memory.heals
+    watch.memory = replace(watch.memory, heals=(heal.enter(Stage.VERIFYING, watch.now),))
+    watch.fleet[0].exit(watch.now)
+    watch.fleet[0].boot(watch.now, start_s=0)
+    return watch
+
+
 @pytest.fixture
 def watch():
     """Its replica has just been restarted for a stall."""
@@ -27,10 +37,22 @@ def watch():
     watch = Watch(replica, mode=Mode.RESTART)
     replica.parked = True
     watch.run(16)
-    (heal,) = watch.memory.heals
-    watch.memory = replace(watch.memory, heals=(heal.enter(Stage.VERIFYING, watch.now),))
-    replica.boot(watch.now, start_s=0)
-    return watch
+    return restart_the_first(watch)
+
+
+@pytest.fixture
+def after_failing():
+    """Its first replica has just been restarted for failing what the second finishes."""
+    bad, good = (Process("worker", f"worker-{n}", by_address=False) for n in (1, 2))
+    watch = Watch(bad, good, mode=Mode.RESTART)
+
+    def work():
+        for _ in range(3):
+            bad.jobs.run_one(ERROR)
+            good.jobs.run_one()
+
+    watch.run(24, work)
+    return restart_the_first(watch)
 
 
 def outcomes(watch):
@@ -69,3 +91,23 @@ def test_a_replica_with_no_fault_that_waits_for_its_checks_is_not_in_doubt():
     assert watch.run(60) == [("paused", "paused")]
     assert not watch.decision.diagnoses["worker-1"].doubtful
     assert watch.alerts == []
+
+
+def test_a_process_that_has_only_failed_is_not_cured_of_failing(after_failing):
+    watch, jobs = after_failing, after_failing.fleet[0].jobs
+    jobs.run_one(ERROR)
+    watch.run(40)
+    assert outcomes(watch) == [None]
+    assert "fault:worker-1" in watch.memory.incidents
+    jobs.run_one()
+    watch.run(14)
+    assert outcomes(watch) == ["cured"]
+    assert "fault:worker-1" not in watch.memory.incidents
+
+
+@pytest.mark.parametrize("errors", [[], [None, ERROR]], ids=["no job", "one bad job"])
+def test_a_quiet_queue_or_a_bad_job_does_not_keep_it_from_being_cured(after_failing, errors):
+    for error in errors:
+        after_failing.fleet[0].jobs.run_one(error)
+    after_failing.run(14)
+    assert outcomes(after_failing) == ["cured"]

@@ -86,6 +86,11 @@ def fails_every_job(health: Health) -> tuple[int, float, Task] | None:
     return None
 
 
+def has_only_failed(health: Health) -> bool:
+    tasks = health.local.tasks
+    return any(task.failed for task in tasks) and not any(task.finished for task in tasks)
+
+
 def failure_text(count: int, failing_s: float, task: Task) -> str:
     name = f" ({task.name})" if task.name else ""
     return (

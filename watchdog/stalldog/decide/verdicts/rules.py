@@ -15,7 +15,7 @@ from stalldog_agent.local_fault import Timings, excess_silence_s, local_fault
 
 from ...text import span
 from ..facts import LONG_AGO, EngineCheck, Reading, Replica, Sample, Trouble
-from .failures import OF_ONE_TASK, fails_every_job, failure_text, proven_failure
+from .failures import OF_ONE_TASK, fails_every_job, failure_text, has_only_failed, proven_failure
 from .outages import Outage
 from .paces import StuckJob
 from .tracks import FAULTS, Finding, Streak, Track, Verdict, extend, holds_gil
@@ -382,7 +382,8 @@ def _is_well(case: Case) -> bool:
         return False
     was_failing = track.ailment and track.ailment.verdict is Verdict.FAILING
     if was_failing and (
-        any(turns.finisher for turns in track.turns.values())
+        has_only_failed(health)
+        or any(turns.finisher for turns in track.turns.values())
         or any(consumer.failed_in_a_row >= OF_ONE_TASK for consumer in consumers)
     ):
         return False
