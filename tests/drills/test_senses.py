@@ -4,6 +4,7 @@ import glob
 import json
 import signal
 import time
+from datetime import UTC, datetime, timedelta
 
 from stalldog.observe.health import MAX_ANSWER_BYTES
 from support.net import HttpStub
@@ -108,9 +109,9 @@ def test_drill_24_clocks_that_step_or_disagree_change_nothing(stack):
     for step in ("+1h", "-1h"):
         offset.write_text(step)
         throughout(LONGER_THAN_A_STALL_S, all_is_calm)
-    hours = {line[11:13] for line in watchdog.log.splitlines()}
     watchdog.stop()
-    assert watchdog.log.splitlines()[-1][11:13] not in hours  # The clock did step.
+    logged_at = datetime.fromisoformat(" ".join(watchdog.log.splitlines()[-1].split()[:2]))
+    assert datetime.now(UTC) - logged_at > timedelta(minutes=59)  # The clock did step.
     (stack.folder / "go").touch()
     eventually(lambda: stack.state(held) == "completed")
     assert (stack.inbox.alerts, watchdog.heals, len(stack.journal("start"))) == ([], [], 1)

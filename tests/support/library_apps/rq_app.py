@@ -19,8 +19,9 @@ class Custom(rq.Worker):
     def keep_beating(self):
         while True:
             time.sleep(1)
-            with contextlib.suppress(redis.RedisError):
-                self.heartbeat()
+            if self.birth_date:  # RQ refuses to start if a beat has made its key already.
+                with contextlib.suppress(redis.RedisError):
+                    self.heartbeat()
 
     def heartbeat(self, *arguments, **options):
         self.connection.exists(self.key)
