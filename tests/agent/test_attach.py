@@ -85,6 +85,7 @@ def test_drill_42_with_no_watchdog_it_only_watches_and_leaves_the_apps_variables
 def test_a_full_redis_is_an_outage_though_it_writes_nothing(stack, app):
     app.start([*app.celery_worker, "--pool", "solo"])
     assert app.works("celery")
+    eventually(lambda: not stack.redis.exists("unacked"))  # Celery dies of an ack that is refused.
     stack.redis.config_set("maxmemory", 1)
     error = eventually(lambda: app.health()["shared"]["dependencies"].get("redis", {}).get("error"))
     assert "maxmemory" in error
