@@ -1,4 +1,4 @@
-# The kubelet restarts a stalled worker by its liveness probe. See docs/scaling.md.
+# The kubelet restarts a stalled worker by its liveness probe. See docs/how-to/many-hosts.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

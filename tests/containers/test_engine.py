@@ -37,7 +37,7 @@ def test_drill_19_over_tls_a_restart_that_fails_half_way_is_finished(stack, site
 
     # This heal has made every call that there is, so the docs' list can be checked against it.
     documented = re.findall(
-        r"^\| `((?:GET|POST) [^?`]+)", (ROOT / "docs/docker.md").read_text(), re.M
+        r"^\| `((?:GET|POST) [^?`]+)", (ROOT / "docs/how-to/docker-socket.md").read_text(), re.M
     )
     assert proxy.endpoints == set(documented)
     version = site.engine.client.version()["ApiVersion"]

@@ -1,1 +1,1 @@
-"""`--docker`: replicas as containers. docs/docker.md lists the API calls."""
+"""`--docker`: replicas as containers. docs/how-to/docker-socket.md lists the API calls."""
