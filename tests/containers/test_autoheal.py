@@ -14,7 +14,7 @@ from support.waiting import eventually
 
 
 @pytest.mark.parametrize(
-    ("page", "healer"), [("autoheal", "autoheal"), ("any-container", "watchdog")]
+    ("page", "healer"), [("how-to/replace-autoheal", "autoheal"), ("any-container", "watchdog")]
 )
 def test_the_example_in_the_docs_heals_its_container(site, tmp_path, page, healer):
     text = (ROOT / f"docs/{page}.md").read_text()
