@@ -51,7 +51,7 @@ class Supervisor:
         self._woken = woken
         self._on_round = on_round
         self._can_restart = any(runtime.can_restart for runtime in runtimes)
-        dependencies = Dependencies(probes_for(config), clock)
+        dependencies = Dependencies(probes_for(config), clock, woken.set)
         self._observer = Observer(runtimes, dependencies, config.limits, clock)
         self._outbox = Outbox(receivers_for(config), database, woken.set)
         self._deadman = Deadman(config.deadman, config.deadman_every_s)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -54,7 +55,7 @@ class Remote:
         method = "GET" if body is None else "POST"
         try:
             async with asyncio.timeout(_TIMEOUT_S):
-                self._client = self._client or await in_thread(_new_client)
+                self._client = self._client or await in_thread(partial(_new_client, self._url))
                 async with self._client.stream(method, self._url, content=body) as answer:
                     status, retry_after = answer.status_code, answer.headers.get("Retry-After", "")
         except Exception as error:  # A bad proxy or CA variable must not end the watchdog either.
@@ -67,9 +68,10 @@ class Remote:
             )
 
 
-def _new_client() -> "httpx.AsyncClient":
+def _new_client(url: str) -> "httpx.AsyncClient":
     """Takes seconds on a busy host, where it would blind the rounds just as a fault begins."""
-    import httpx  # A watchdog with nothing to say need not carry it.
+    from ..observe.http_clients import httpx, tls_for
 
     headers = {"User-Agent": "stalldog", "Content-Type": "application/json"}
-    return httpx.AsyncClient(timeout=_TIMEOUT_S, headers=headers)
+    tls = tls_for(url, trust_env=True)
+    return httpx.AsyncClient(timeout=_TIMEOUT_S, headers=headers, verify=tls)

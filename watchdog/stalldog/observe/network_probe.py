@@ -1,7 +1,6 @@
 """Does a declared TCP or HTTP dependency answer?"""
 
 import socket
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from stalldog_agent.clients.outages import REFUSED_CERTIFICATE
@@ -10,29 +9,33 @@ from stalldog_agent.values import ConfigError
 
 from ..config.declared import Declared
 
-if TYPE_CHECKING:
-    import httpx
-
 _WRONG_REQUEST = (401, 403, 404, 405)
 
 
 class NetworkProbe:
+    """Each call makes a connection of its own, so calls may overlap."""
+
     def __init__(self, declared: Declared, timeout_s: float) -> None:
         self.url = declared.url
         self._timeout_s = timeout_s
         self._has_worked = False
-        self._client: httpx.Client | None = None
 
     def __call__(self) -> None:
         url = urlsplit(self.url)
         if url.scheme == "tcp":
             socket.create_connection((url.hostname, url.port or 0), self._timeout_s).close()
             return
-        import httpx
+        from .http_clients import httpx, tls_for
 
-        self._client = self._client or httpx.Client(timeout=self._timeout_s, trust_env=False)
         try:
-            with self._client.stream("GET", self.url, headers={"User-Agent": "stalldog"}) as answer:
+            with httpx.stream(
+                "GET",
+                self.url,
+                headers={"User-Agent": "stalldog"},
+                timeout=self._timeout_s,
+                verify=tls_for(self.url, trust_env=False),
+                trust_env=False,
+            ) as answer:
                 status, self._has_worked = answer.status_code, True
         except httpx.ConnectError as error:
             # One that was accepted before has expired or changed, for the replicas too.
@@ -45,5 +48,4 @@ class NetworkProbe:
             raise ConnectionError(f"HTTP {status}")
 
     def close(self) -> None:
-        if self._client:
-            self._client.close()
+        pass
