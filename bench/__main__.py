@@ -12,7 +12,18 @@ from pathlib import Path
 
 import msgspec
 
-from . import commands, drills, fleet, health, idle, overhead, pickup, reaction, throughput
+from . import (
+    attached,
+    commands,
+    drills,
+    fleet,
+    health,
+    idle,
+    overhead,
+    pickup,
+    reaction,
+    throughput,
+)
 from .chart import chart
 from .common import ROOT
 from .figures import Results, Row, Section
@@ -26,6 +37,7 @@ SECTIONS: dict[str, Callable[[Plan], list[Row]]] = {
     "fleet": fleet.measure,
     "throughput": throughput.measure,
     "pickup": pickup.measure,
+    "attached": attached.measure,
     "overhead": overhead.measure,
     "health": health.measure,
     "commands": commands.measure,

@@ -1,84 +1,73 @@
-"""The no-op workers that `bench.adapters` runs: `adapter_workers.py KIND plain|watched`.
+"""No-op workers that know nothing of Stalldog: `adapter_workers.py KIND`.
 
-A plain one imports nothing of Stalldog's.
+Only a hand-written loop cannot be attached to, so `loop-watched` calls the agent itself.
 """
 
-import asyncio
 import os
 import sys
 import threading
-import time
-import traceback
-from importlib import import_module
-from types import FrameType
-from typing import Any
+
+URL = os.environ["REDIS_URL"]
 
 
-def is_the_judge(frame: FrameType) -> bool:
-    files = ((it.f_code.co_filename, it.f_code.co_name) for it, _ in traceback.walk_stack(frame))
-    return any(file.endswith("monitor/monitor.py") and name == "_run" for file, name in files)
+def noop() -> None:
+    pass
 
 
-def name_our_threads() -> None:
-    """The agent's are the threads that `threading` has not started."""
-    while not any(map(is_the_judge, sys._current_frames().values())):
-        time.sleep(0.05)
-    time.sleep(0.3)
-    apps = {it.native_id for it in threading.enumerate() if not it.name.startswith("Dummy")}
-    ids = [id for id in map(int, os.listdir("/proc/self/task")) if id not in apps]
-    os.write(1, f"our threads: {ids}\n".encode())
+def run_bullmq(_: str) -> None:
+    import asyncio
 
-
-def watch(adapter: str, *arguments: object, **options: object) -> Any:
-    import_module("stalldog_agent.threads")
-    threading.Thread(target=name_our_threads).start()
-    return import_module(f"stalldog_agent.{adapter}").watch(*arguments, **options)
-
-
-async def run_bullmq(url: str, watched: bool) -> None:
     from bullmq import Worker
 
-    async def noop(job: object, token: str) -> None:
+    async def processor(job: object, token: str) -> None:
         pass
 
-    worker = Worker("bench", noop, {"connection": url, "concurrency": 10})
-    if watched:
-        watch("bullmq", worker)
-    await asyncio.Event().wait()
+    async def work() -> None:
+        Worker("bench", processor, {"connection": URL, "concurrency": 10})
+        await asyncio.Event().wait()
+
+    asyncio.run(work())
 
 
-def run_celery(url: str, watched: bool, pool: str) -> None:
+def run_celery(pool: str) -> None:
     from celery import Celery
 
-    def noop() -> None:
-        pass
-
-    app = Celery(broker=url)
+    app = Celery(broker=URL)
     app.task(name="noop")(noop)
-    if watched:
-        watch("celery", app)
     flags = ["--without-mingle", "--without-gossip", f"--hostname={os.getpid()}"]
     app.worker_main(["worker", "--queues=bench", "--concurrency=2", f"--pool={pool}", *flags])
 
 
-def run_rq(url: str, watched: bool) -> None:
+def run_dramatiq(_: str) -> None:
+    import dramatiq
+    from dramatiq.brokers.redis import RedisBroker
+
+    broker = RedisBroker(url=URL)
+    dramatiq.actor(noop, broker=broker, queue_name="bench")
+    broker.emit_after("process_boot")
+    dramatiq.Worker(broker).start()
+    threading.Event().wait()
+
+
+def run_rq(variant: str) -> None:
     from redis import Redis
-    from rq import Worker
+    from rq import SimpleWorker, Worker
 
-    worker = Worker(["bench"], connection=Redis.from_url(url))
-    if watched:
-        watch("rq", worker)
-    worker.work(logging_level="WARNING")
+    kind = SimpleWorker if variant == "simple" else Worker
+    kind(["bench"], connection=Redis.from_url(URL)).work(logging_level="WARNING")
 
 
-def run_loop(url: str, watched: bool) -> None:
+def run_loop(variant: str) -> None:
     """One round trip on loopback for each job: as little as a loop can do."""
     from redis import Redis
 
-    redis = Redis.from_url(url)
-    while not watched:
+    redis = Redis.from_url(URL)
+    while variant != "watched":
         redis.rpop("bench")
-    loop = watch("loop", "bench", fetch_every="1s")
+
+    from stalldog_agent.loop import watch
+
+    loop = watch("bench", fetch_every="1s")
     while loop.running:
         job = redis.rpop("bench")
         loop.fetched()
@@ -86,16 +75,6 @@ def run_loop(url: str, watched: bool) -> None:
             pass
 
 
-def main() -> None:
-    library, _, pool = sys.argv[1].partition("-")
-    url, watched = os.environ["REDIS_URL"], sys.argv[2] == "watched"
-    if library == "bullmq":
-        asyncio.run(run_bullmq(url, watched))
-    elif library == "celery":
-        run_celery(url, watched, pool)
-    else:
-        {"rq": run_rq, "loop": run_loop}[library](url, watched)
-
-
 if __name__ == "__main__":
-    main()
+    library, _, variant = sys.argv[1].partition("-")
+    globals()[f"run_{library}"](variant)

@@ -5,7 +5,6 @@ python -m bench.adapters [--rounds 7] [KIND ...]
 Two workers share one full queue, in `self-exit` mode, and one is suspended while the other has its
 turn. The time is that of a worker and its children. The adapter's own threads and its helper
 process go by the clock, not by the job, so they are counted apart, as a share of a core.
-The cost is the sum of the two shares.
 On Node the thread is not told apart, so its time counts towards the jobs.
 """
 
@@ -15,34 +14,35 @@ import json
 import os
 import re
 import signal
-import sys
 import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from support.net import reserve_port
+from support.net import get, reserve_port
 from support.processes import children, helper_of
 from support.waiting import eventually
 
 from . import backlog
 from .backlog import QUEUE
-from .common import ROOT, local_stack, summary
+from .common import local_stack, summary
+from .stock_workers import BULL, BULLMQ_ON_NODE, PYTHON, attaching, start
 
 TURN_S = 0.025
 TURNS = 30
 """For each worker in a round."""
-_PYTHON = [sys.executable, "-P", ROOT / "bench/adapter_workers.py"]
-_NODE = ["node", ROOT / "bench/peers/bullmq.cjs"]
 
 
 class Kind(NamedTuple):
+    command: list[Any]
     key: str
     """The Redis list of waiting jobs."""
     fill: Callable[[Any, int], object]
     backlog: int
     """More than one round can take."""
+    own_call: list[Any] | None = None
+    """The command of a worker that calls the agent. The others are attached to."""
 
 
 class Round(NamedTuple):
@@ -51,8 +51,8 @@ class Round(NamedTuple):
     threads_percent: float
 
     @property
-    def cost_percent(self) -> float:
-        return (self.watched_us / self.plain_us - 1) * 100 + self.threads_percent
+    def cost_us(self) -> float:
+        return self.watched_us - self.plain_us
 
 
 def fill_bullmq(stack: Any, count: int) -> None:
@@ -81,13 +81,41 @@ def fill_rq(stack: Any, count: int) -> None:
         rq.Queue(QUEUE, connection=client).enqueue_many(jobs)
 
 
+def fill_dramatiq(stack: Any, count: int) -> None:
+    from dramatiq import Message
+
+    messages = {}
+    for id in (str(uuid.uuid4()) for _ in range(count)):
+        messages[id] = Message(QUEUE, "noop", (), {}, {"redis_message_id": id}).encode()
+    stack.redis.hset(f"dramatiq:{QUEUE}.msgs", mapping=messages)
+    stack.redis.rpush(f"dramatiq:{QUEUE}", *messages)
+
+
+def fill_bull(stack: Any, count: int) -> None:
+    last = stack.redis.incrby(f"bull:{QUEUE}:id", count)
+    ids, pipeline = range(last - count + 1, last + 1), stack.redis.pipeline(transaction=False)
+    job = {"name": "__default__", "data": "{}", "opts": '{"removeOnComplete":true}', "delay": 0}
+    for id in ids:
+        pipeline.hset(f"bull:{QUEUE}:{id}", mapping=job | {"timestamp": int(time.time() * 1000)})
+    pipeline.lpush(_BULL, *ids).execute()
+
+
+def fill_loop(stack: Any, count: int) -> None:
+    stack.redis.lpush(QUEUE, *range(count))
+
+
+_BULL, _RQ = f"bull:{QUEUE}:wait", f"rq:queue:{QUEUE}"
 KINDS = {
-    "bullmq": Kind(f"bull:{QUEUE}:wait", fill_bullmq, 8000),
-    "celery-prefork": Kind(QUEUE, fill_celery, 8000),
-    "celery-threads": Kind(QUEUE, fill_celery, 8000),
-    "rq": Kind(f"rq:queue:{QUEUE}", fill_rq, 500),
-    "loop": Kind(QUEUE, lambda stack, count: stack.redis.lpush(QUEUE, *range(count)), 100_000),
-    "node": Kind(f"bull:{QUEUE}:wait", backlog.fill, 40_000),
+    "bullmq": Kind([*PYTHON, "bullmq"], _BULL, fill_bullmq, 8000),
+    "celery-prefork": Kind([*PYTHON, "celery-prefork"], QUEUE, fill_celery, 8000),
+    "celery-threads": Kind([*PYTHON, "celery-threads"], QUEUE, fill_celery, 8000),
+    "dramatiq": Kind([*PYTHON, "dramatiq"], f"dramatiq:{QUEUE}", fill_dramatiq, 20_000),
+    "rq": Kind([*PYTHON, "rq"], _RQ, fill_rq, 500),
+    "rq-simple": Kind([*PYTHON, "rq-simple"], _RQ, fill_rq, 2500),
+    "loop": Kind([*PYTHON, "loop"], QUEUE, fill_loop, 100_000, [*PYTHON, "loop-watched"]),
+    "node": Kind(BULLMQ_ON_NODE, _BULL, backlog.fill, 40_000),
+    "node-rescue": Kind(BULLMQ_ON_NODE, _BULL, backlog.fill, 40_000, [*BULLMQ_ON_NODE, "watched"]),
+    "bull": Kind(BULL, _BULL, fill_bull, 30_000),
 }
 
 
@@ -120,9 +148,13 @@ def take_turn(stack: Any, kind: Kind, pid: int, until: Callable[[int], object]) 
     return int(waiting - stack.redis.llen(kind.key))
 
 
+def top_up(stack: Any, kind: Kind) -> None:
+    kind.fill(stack, max(1, kind.backlog - stack.redis.llen(kind.key)))
+
+
 def play_round(stack: Any, kind: Kind, pids: list[int], threads: list[int]) -> Round:
     """Short turns give both workers the same machine."""
-    kind.fill(stack, max(1, kind.backlog - stack.redis.llen(kind.key)))
+    top_up(stack, kind)
     before_s, jobs = [cpu_s(pid) for pid in pids], [0, 0]
     threads_before_s, began = threads_cpu_s(pids[1], threads), time.monotonic()
     for which in (0, 1, 1, 0) * (TURNS // 2):
@@ -135,29 +167,34 @@ def play_round(stack: Any, kind: Kind, pids: list[int], threads: list[int]) -> R
     )
 
 
-def our_threads(worker: Any) -> list[int]:
-    worker.signal(signal.SIGCONT)
-    found = eventually(lambda: re.search(r"our threads: (.*)", worker.log))
-    worker.signal(signal.SIGSTOP)
-    return list(json.loads(found[1]))
+def our_threads(pid: int) -> list[int]:
+    """Only the Python agent's leave the stop signals to the others."""
+
+    def blocked(task: Path) -> int:
+        return int(re.findall(r"SigBlk:\s*(\w+)", (task / "status").read_text())[0], 16)
+
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    return [int(it.name) for it in tasks if blocked(it) >> (signal.SIGTERM - 1) & 1]
 
 
 def measure(name: str, rounds: int) -> list[Round]:
     kind, pids = KINDS[name], []
+    on_node = kind.command[0] == "node"
     with local_stack() as stack:
 
         def warmed_up(waiting: int) -> None:
-            left = 0.55 if name == "node" else 0.95  # Its compiler needs thousands of jobs.
+            left = 0.3 if on_node else 0.9  # Its compiler needs thousands of jobs.
             eventually(lambda: stack.redis.llen(kind.key) < waiting * left)
 
-        kind.fill(stack, kind.backlog)
-        variables = {"REDIS_URL": stack.redis_server.url, "WATCHDOG_MODE": "self-exit"}
-        variables["NODE_PATH"] = ROOT / "tests/node/node_modules"
-        for how in ("plain", "watched"):
-            command = [*_NODE, how] if name == "node" else [*_PYTHON, name, how]
-            pids.append(stack.start(how, command, HEALTH_PORT=reserve_port(), **variables).pid)
+        ours = {} if kind.own_call else attaching(stack.folder / "agent")
+        for command, variables in (kind.command, {}), (kind.own_call or kind.command, ours):
+            top_up(stack, kind)
+            port = reserve_port()
+            pids.append(start(stack, "worker", command, WATCHDOG_HEALTH_PORT=port, **variables).pid)
             take_turn(stack, kind, pids[-1], warmed_up)
-        threads = [] if name == "node" else our_threads(stack.processes[1])
+        url = f"http://127.0.0.1:{port}/health"
+        take_turn(stack, kind, pids[1], lambda _: eventually(lambda: get(url)[0] == 200))
+        threads = [] if on_node else our_threads(pids[1])
         return [play_round(stack, kind, pids, threads) for _ in range(rounds)]
 
 
@@ -174,7 +211,7 @@ def main() -> None:
         print(
             f"{name}: without {summary(plain, 'µs', 0)}, with {summary(watched, 'µs', 0)}, "
             f"threads {summary(threads, '%')}, "
-            f"cost {summary([it.cost_percent for it in rounds], '%')}",
+            f"cost {summary([it.cost_us for it in rounds], 'µs')}",
             flush=True,
         )
 

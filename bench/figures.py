@@ -27,6 +27,8 @@ class Row(Struct, frozen=True, kw_only=True):
     digits: int = 1
     ours: list[float]
     peers: dict[str, list[float]] = {}
+    also: dict[str, list[float]] = {}
+    """Figures of the same runs that the table leaves out."""
     targets: tuple[AtMost | Ahead, ...] = ()
     more_is_better: bool = False
     watched: float | None = None
