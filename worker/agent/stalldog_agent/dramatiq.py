@@ -203,7 +203,7 @@ class _DramatiqWorker(Watched):
         return object() if self._jobs or self.worker.work_queue.queue else self._jobs_taken
 
     def begun(self, message: Any) -> None:
-        with self.hook():
+        try:
             stated_s, default_s = self._limits_s(self._own_limit_ms(message))
             meter, name, now = self.meter, message.actor_name, time.monotonic()
             timeout_s, runner = None if stated_s == math.inf else stated_s, current_runner()
@@ -217,6 +217,8 @@ class _DramatiqWorker(Watched):
             self._job_runners.add(runner)
             with self._counting:
                 self._jobs_taken += 1
+        except Exception as error:
+            self.hook_failed(error)
 
     def ended(self, message: Any, error: BaseException | None) -> None:
         if not (job := self.left(message)):

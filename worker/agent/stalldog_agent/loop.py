@@ -60,8 +60,9 @@ class Loop:
         self._timeout_s = timeout_s
         self._meter.limits_every_job = timeout_s is not None
         self._attached = False
-        self._fetcher = current_runner()
-        self._meter.runners = lambda: [self._fetcher]
+        self._fetcher: object = None
+        maker = current_runner()
+        self._meter.runners = lambda: [maker if self._fetcher is None else self._fetcher]
         os.register_at_fork(after_in_child=self._detach)
         if not _is_reimport():
             self._attach()
@@ -76,8 +77,9 @@ class Loop:
         if not self._attached:  # The loop runs in a child, as after a daemon's fork.
             self._attach()
         self._meter.fetched()
-        self._fetcher = current_runner()
-        self._meter.event_loop = running_loop() or self._meter.event_loop
+        if (runner := current_runner()) != self._fetcher:
+            self._fetcher = runner
+            self._meter.event_loop = running_loop() or self._meter.event_loop
 
     def job(self, id: object = "", name: str = "", *, timeout: Duration | None = None) -> _Job:
         """A context manager to hold around each job. An exception that leaves it is a failure."""
@@ -166,28 +168,30 @@ class _Polled(Watched):
 
 
 class _Job:
-    __slots__ = ("_facts", "_meter", "_running", "_said")
+    __slots__ = ("_id", "_meter", "_name", "_running", "_said", "_timeout_s")
 
     def __init__(self, meter: Meter, id: str, name: str, timeout_s: float | None) -> None:
         self._meter = meter
-        self._facts = id, name, timeout_s
+        self._id = id
+        self._name = name
+        self._timeout_s = timeout_s
         self._said = False
 
     def fail(self, error: BaseException | str) -> None:
         """For an error that the loop catches inside the block."""
         if not self._said:
             self._said = True
-            id, name, _ = self._facts
-            self._meter.outcomes.failed(name, id, error)
+            self._meter.outcomes.failed(self._name, self._id, error)
 
     def put_off(self) -> None:
         """It has neither finished nor failed, however the block ends: it is to run later."""
         self._said = True
 
     def __enter__(self) -> _Job:
-        self._running = self._meter.job_taken(*self._facts, None, current_runner())
-        if self._running.timeout_s:  # Only a job with a timeout may block it.
-            self._meter.event_loop = running_loop() or self._meter.event_loop
+        meter, runner = self._meter, current_runner()
+        self._running = job = meter.job_taken(self._id, self._name, self._timeout_s, None, runner)
+        if job.timeout_s:  # Only a job with a timeout may block it.
+            meter.event_loop = running_loop() or meter.event_loop
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:

@@ -37,6 +37,7 @@ class Heard:
         self._consumer = consumer
         self._queue = queue
         self._listener = listener
+        self.ack = consumer.ack  # Each job needs it, and `__getattr__` is slow.
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._consumer, name)

@@ -103,7 +103,11 @@ class Watched:
         try:
             yield
         except Exception as error:
-            self.lacks(f"a hook ({describe(error)})")
+            self.hook_failed(error)
+
+    def hook_failed(self, error: Exception) -> None:
+        """For a call that each job makes, where `hook` would cost more than all the rest."""
+        self.lacks(f"a hook ({describe(error)})")
 
     def lacks(self, what: str) -> None:
         self.give_no_signal(self.library.lacks(what) if self.library else f"it lacks {what}")

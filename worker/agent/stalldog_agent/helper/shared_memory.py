@@ -16,8 +16,9 @@ _PULSE_AT, _STARVED_AT, _BEAT_AT, _EXIT_AFTER_S, _EXIT_SIGNAL, _STARTING_UNTIL, 
 _NUMBERS = 1024
 """Those above, and then the time at which each timed job's limit ends."""
 _FACTS = struct.Struct("256sQdd?")
+_FACTS_AT, _FACTS_SIZE, _put_facts = _NUMBERS * 8, _FACTS.size, _FACTS.pack_into
 _THREAD, _THREAD_AT = struct.Struct("Q"), 256
-_SIZE = _NUMBERS * (8 + _FACTS.size)
+_SIZE = _FACTS_AT + _NUMBERS * _FACTS_SIZE
 
 
 class TimedJob(NamedTuple):
@@ -102,7 +103,7 @@ class SharedMemory:
         id: str,
         name: str,
         until: float,
-        started_at: float = 0.0,
+        started_at: float,
         runner: object = None,
         own_timeout: bool = False,
         soft_timeout_s: float = 0.0,
@@ -112,15 +113,14 @@ class SharedMemory:
             slot = self._free.pop()
         except IndexError:
             return 0
-        names = f"{queue}\0{id}\0{name}".encode(errors="replace")
-        at, thread = _NUMBERS * 8 + slot * _FACTS.size, runner if type(runner) is int else 0
-        facts = thread, started_at or time.monotonic(), soft_timeout_s, own_timeout
-        _FACTS.pack_into(self._bytes, at, names, *facts)
+        names = f"{queue}\0{id}\0{name}".encode("utf-8", "replace")
+        at, thread = _FACTS_AT + slot * _FACTS_SIZE, runner if type(runner) is int else 0
+        _put_facts(self._bytes, at, names, thread, started_at, soft_timeout_s, own_timeout)
         self._numbers[slot] = until
         return slot
 
     def set_thread(self, slot: int, thread: int) -> None:
-        _THREAD.pack_into(self._bytes, _NUMBERS * 8 + slot * _FACTS.size + _THREAD_AT, thread)
+        _THREAD.pack_into(self._bytes, _FACTS_AT + slot * _FACTS_SIZE + _THREAD_AT, thread)
 
     def move_limit(self, slot: int, until: float) -> None:
         if self._numbers[slot]:
@@ -140,10 +140,10 @@ class SharedMemory:
         return [job for job in self.jobs() if job.until > now]
 
     def _job(self, slot: int, until: float) -> TimedJob:
-        names, *facts = _FACTS.unpack_from(self._bytes, _NUMBERS * 8 + slot * _FACTS.size)
+        names, *facts = _FACTS.unpack_from(self._bytes, _FACTS_AT + slot * _FACTS_SIZE)
         queue, id, name = (names + b"\0\0").decode(errors="replace").split("\0")[:3]
         return TimedJob(queue, id, name, until, *facts)
 
     def _use(self, memory: mmap.mmap) -> None:
         self._bytes = memory
-        self._numbers: memoryview[float] = memoryview(memory)[: _NUMBERS * 8].cast("d")
+        self._numbers: memoryview[float] = memoryview(memory)[:_FACTS_AT].cast("d")

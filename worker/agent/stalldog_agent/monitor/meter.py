@@ -191,14 +191,15 @@ class Meter:
         runner: object = None,
     ) -> RunningJob:
         self._quiet_since = self._last_taken_at = now = self._clock()
-        job = RunningJob(id, name, now, timeout_s, default_s, runner)
+        job, memory = RunningJob(id, name, now, timeout_s, default_s, runner), self.memory
         if self._job_timeouts:
             self._limit(job)
-        if not self._jobs_taken and self.memory:
-            self.memory.starting_until = 0
+        if not self._jobs_taken and memory:
+            memory.starting_until = 0
         limit_s = self.untimed_limit_s if job.timeout_s is None else job.timeout_s
-        if limit_s is not None:
-            self._show_helper(job, limit_s)
+        if limit_s is not None and memory:
+            until, own = now + limit_s, job.own_timeout
+            job.slot = memory.add_job(self.queue, id, name, until, now, runner, own)
         self._jobs.add(job)
         self._jobs_taken += 1
         return job
@@ -227,10 +228,11 @@ class Meter:
 
     def job_left(self, job: RunningJob) -> None:
         """In place of `job_ended`, for one that neither finished nor failed, as if put off."""
-        self._restart_clock_if_full()
+        if len(self._jobs) >= self._concurrency:  # Not by a call, since each job comes here.
+            self._quiet_since = self._clock()
         self._jobs.discard(job)
-        if job.slot and self.memory:
-            job.slot, slot = 0, job.slot
+        if (slot := job.slot) and self.memory:
+            job.slot = 0
             self.memory.remove_job(slot)
 
     def mirror(self, jobs: Iterable[RunningJob], jobs_taken: int) -> None:

@@ -6,12 +6,15 @@ or None if it is not known. For one that is gone, it is a phrase for `Stack.wait
 
 from __future__ import annotations
 
+import _thread
 import sys
 from typing import NamedTuple
 
 from .. import threads
 
 _thread_id = threads.unpatched("_thread", "get_ident")
+_start_thread = threads.unpatched("_thread", "start_new_thread")
+_modules = sys.modules
 
 
 class Child(NamedTuple):
@@ -21,10 +24,10 @@ class Child(NamedTuple):
 
 
 def current_runner() -> object:
-    asyncio = sys.modules.get("asyncio")
-    get_loop = asyncio and getattr(asyncio, "_get_running_loop", None)
-    if asyncio and get_loop and (loop := get_loop()) and (task := asyncio.current_task(loop)):
+    """Each job asks, so the usual answer needs no further call in Python."""
+    get_loop = getattr(_modules.get("asyncio"), "_get_running_loop", None)
+    if get_loop and (loop := get_loop()) and (task := _modules["asyncio"].current_task(loop)):
         return task
-    if threads.are_green():
-        return sys.modules["greenlet"].getcurrent()
+    if _thread.start_new_thread is not _start_thread:  # As `threads.are_green` has it.
+        return _modules["greenlet"].getcurrent()
     return _thread_id()
