@@ -33,7 +33,7 @@ def test_each_worker_process_is_a_replica_and_one_overdue_job_ends_them_all(stac
     url, port = stack.redis_server.url, reserve_port()
     while reserve_port() != port + 1:
         port = reserve_port()
-    example("dramatiq.md", stack.folder)
+    example("Dramatiq", stack.folder)
     ports = {"HEALTH_PORT": port, "WATCHDOG_HEALTH_PORT": port}
     worker = start("3.9", "dramatiq", "tasks", "-p2", "-t1", BROKER_URL=url, **ports)
     eventually(lambda: worker.health["replica"]["neighbours"] == [port + 1])
@@ -126,7 +126,7 @@ signal.pause()
 
 def test_a_version_without_the_hook_works_says_so_and_gives_no_signal(stack, start):
     url, hook = stack.redis_server.url, "outstanding_message_count"
-    example("dramatiq.md", stack.folder)
+    example("Dramatiq", stack.folder)
     _, renames = script(stack, RENAMES_A_HOOK)
     command = [app_bin("3.9") / "dramatiq", "tasks", "-p1", "-t1"]
     worker = start("3.9", "python", renames, "dramatiq", hook, *command, BROKER_URL=url)

@@ -1,4 +1,4 @@
-"""Each page's example, on its real library, under the real watchdog."""
+"""Each example in the docs, on its real library, under the real watchdog."""
 
 import json
 import shlex
@@ -31,7 +31,7 @@ class Replica:
     def __init__(self, stack):
         self.stack = stack
         variables = self.connect()
-        command = ["env", "-u", "REDIS_URL", *example(self.page, stack.folder, **variables)]
+        command = ["env", "-u", "REDIS_URL", *example(self.heading, stack.folder, **variables)]
         self.port = reserve_port()
         self.watchdog = stack.watchdog(
             *("--spawn", shlex.join([*command, *self.flags]), "--replicas", 1, "--mode", self.mode),
@@ -81,7 +81,7 @@ class Replica:
 
 
 class BullMQ(Replica):
-    page = "bullmq-python.md"
+    heading = "BullMQ for Python"
     fetch_every_s = 4
 
     def enqueue(self, seconds):
@@ -98,7 +98,7 @@ class BullMQ(Replica):
 
 
 class CeleryPrefork(Replica):
-    page = "celery.md"
+    heading = "Celery"
     fetch_every_s = 1
 
     def connect(self):
@@ -125,7 +125,7 @@ class CeleryThreads(CeleryPrefork):
 
 
 class RQ(Replica):
-    page = "rq.md"
+    heading = "RQ"
     fetch_every_s = 5
     slots = 1
 
@@ -158,7 +158,7 @@ class RQ(Replica):
 
 
 class Loop(Replica):
-    page = "loop.md"
+    heading = "Any polling loop"
     fetch_every_s = 1
     slots = 1
     mode = "restart"

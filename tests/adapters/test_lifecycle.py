@@ -20,20 +20,20 @@ from support.processes import children, helper_of, is_running
 from support.waiting import eventually, throughout
 
 
-def start_example(stack, page, *, before=(), **variables):
+def start_example(stack, heading, *, before=(), **variables):
     url = variables.pop("BROKER_URL", None) or stack.redis_server.url
-    command = example(page, stack.folder, BROKER_URL=url)
+    command = example(heading, stack.folder, BROKER_URL=url)
     if before:
         command = [*before, *command[command[0].endswith("python") :]]
     return stack.worker(command=command, BROKER_URL=url, **{"REDIS_URL": None, **variables})
 
 
-def enqueue(stack, page, seconds):
+def enqueue(stack, heading, seconds):
     url = stack.redis_server.url
-    if page == "celery.md":
+    if heading == "Celery":
         with Celery(broker=url) as app:
             app.send_task("tasks.report", [seconds], queue="reports")
-    elif page == "rq.md":
+    elif heading == "RQ":
         with Redis.from_url(url) as redis:
             rq.Queue("reports", connection=redis).enqueue("time.sleep", seconds)
     else:
@@ -46,10 +46,10 @@ def listening_sockets(pid):
     return listening & {Path(os.path.realpath(fd)).name for fd in Path(f"/proc/{pid}/fd").iterdir()}
 
 
-@pytest.mark.parametrize("page", ["bullmq-python.md", "celery.md", "rq.md"])
-def test_the_apps_own_shutdown_is_reported_and_waits_as_long_as_it_likes(stack, page):
-    worker = start_example(stack, page, WATCHDOG_MODE="self-exit", WATCHDOG_STOP_GRACE="1s")
-    enqueue(stack, page, 6)
+@pytest.mark.parametrize("heading", ["BullMQ for Python", "Celery", "RQ"])
+def test_the_apps_own_shutdown_is_reported_and_waits_as_long_as_it_likes(stack, heading):
+    worker = start_example(stack, heading, WATCHDOG_MODE="self-exit", WATCHDOG_STOP_GRACE="1s")
+    enqueue(stack, heading, 6)
     eventually(lambda: worker.consumer("reports").get("in_flight"))
     worker.signal(signal.SIGTERM)
 
@@ -60,7 +60,7 @@ def test_the_apps_own_shutdown_is_reported_and_waits_as_long_as_it_likes(stack, 
         left_s.append(health["replica"]["drain_left_s"])
         time.sleep(0.2)
     assert any(left_s[-3:])
-    if page == "rq.md":  # Its own exit may then wait a minute for its pub/sub thread.
+    if heading == "RQ":  # Its own exit may then wait a minute for its pub/sub thread.
         eventually(lambda: "Job OK" in worker.log and "stopping on request" in worker.log)
         return
     assert worker.wait() == 0
@@ -106,13 +106,13 @@ def test_a_celery_child_keeps_no_port_finishes_its_task_and_then_dies_with_its_p
     command = script(stack, STALLS_ON_DEMAND + source)
     worker = stack.worker(command=command, WATCHDOG_MODE="self-exit", WATCHDOG_STOP_GRACE="6s")
     first = set(children(worker.pid))
-    enqueue(stack, "celery.md", 0)
+    enqueue(stack, "Celery", 0)
     (forked_after_us,) = eventually(lambda: set(children(worker.pid)) - first)
     assert listening_sockets(worker.pid)
     eventually(lambda: not listening_sockets(forked_after_us))
 
-    enqueue(stack, "celery.md", 5)
-    enqueue(stack, "celery.md", 600)
+    enqueue(stack, "Celery", 5)
+    enqueue(stack, "Celery", 600)
     eventually(lambda: worker.consumer("reports")["in_flight"] == 2)
     family = children(worker.pid)
     (stack.folder / "park").touch()
@@ -133,7 +133,7 @@ def test_an_rq_horse_keeps_no_port_and_is_not_left_behind(stack):
     """
     command = script(stack, STALLS_ON_DEMAND + source)
     worker = stack.worker(command=command, WATCHDOG_MODE="self-exit", WATCHDOG_STOP_GRACE="2s")
-    enqueue(stack, "rq.md", 170)
+    enqueue(stack, "RQ", 170)
     eventually(lambda: len(children(worker.pid)) == 3)  # With the scheduler and the helper.
     family = children(worker.pid)
     eventually(lambda: list(filter(listening_sockets, family)) == [helper_of(worker.pid)])
@@ -144,10 +144,10 @@ def test_an_rq_horse_keeps_no_port_and_is_not_left_behind(stack):
 
 
 def test_the_rq_page_script_runs_and_a_second_redis_is_a_dependency_of_its_own(stack):
-    example("rq.md", stack.folder, BROKER_URL="")
+    example("RQ", stack.folder, BROKER_URL="")
     proxy, url = stack.proxy(stack.redis_server.url, stack.redis_server.port)
     worker = stack.worker(command=[sys.executable, "worker.py"], BROKER_URL=url)
-    enqueue(stack, "rq.md", 0)
+    enqueue(stack, "RQ", 0)
     eventually(lambda: worker.consumer("reports")["jobs_taken"] == 1)
 
     proxy.swallowing = True
@@ -156,7 +156,7 @@ def test_the_rq_page_script_runs_and_a_second_redis_is_a_dependency_of_its_own(s
 
 
 def test_celery_keeps_its_sighup(stack):
-    worker = start_example(stack, "celery.md", WATCHDOG_MODE="self-exit")
+    worker = start_example(stack, "Celery", WATCHDOG_MODE="self-exit")
     boot_id = worker.health["replica"]["boot_id"]
     worker.signal(signal.SIGHUP)
     eventually(lambda: worker.ready and worker.health["replica"]["boot_id"] != boot_id)
@@ -237,7 +237,7 @@ def test_bullmq_workers_that_rest_or_block_are_well_and_an_overdue_job_is_not(st
     assert worker.consumer("later")["paused_reason"] == "not_started"
     assert worker.consumer("idle")["limits_every_job"]
 
-    enqueue(stack, "bullmq-python.md", 600)
+    enqueue(stack, "BullMQ for Python", 600)
     eventually(lambda: worker.consumer("idle")["paused_reason"] == "job_blocks_loop")
     assert worker.wait() == 75
     assert "unhealthy (job_overdue): job 1 (report) of reports" in worker.log
@@ -245,20 +245,20 @@ def test_bullmq_workers_that_rest_or_block_are_well_and_an_overdue_job_is_not(st
 
 
 @pytest.mark.parametrize(
-    ("page", "package", "hook", "least"),
+    ("heading", "package", "hook", "least"),
     [
-        ("bullmq-python.md", "bullmq", "getNextJob", "BullMQ 2.15"),
-        ("celery.md", "kombu", "_brpop_start", "Celery 5.3"),
-        ("rq.md", "rq", "dequeue_job_and_maintain_ttl", "RQ 1.16"),
+        ("BullMQ for Python", "bullmq", "getNextJob", "BullMQ 2.15"),
+        ("Celery", "kombu", "_brpop_start", "Celery 5.3"),
+        ("RQ", "rq", "dequeue_job_and_maintain_ttl", "RQ 1.16"),
     ],
 )
 def test_a_version_without_the_hook_works_says_so_and_gives_no_signal(
-    stack, page, package, hook, least
+    stack, heading, package, hook, least
 ):
     """The real library, loaded with the hook under another name."""
     before = [*script(stack, RENAMES_A_HOOK), package, hook]
-    worker = start_example(stack, page, before=before)
-    enqueue(stack, page, 0)
+    worker = start_example(stack, heading, before=before)
+    enqueue(stack, heading, 0)
     eventually(lambda: worker.consumer("reports")["jobs_taken"] == 1)
     consumer = worker.consumer("reports")
     assert (consumer["fetch_silence_s"], consumer["fetch_every_s"]) == (None, None)
@@ -271,7 +271,7 @@ def test_a_version_without_the_hook_works_says_so_and_gives_no_signal(
 
 
 def test_celery_on_another_transport_gives_no_signal(stack):
-    worker = start_example(stack, "celery.md", BROKER_URL="memory://")
+    worker = start_example(stack, "Celery", BROKER_URL="memory://")
     assert worker.consumer("reports")["fetch_silence_s"] is None
     assert worker.health["shared"]["dependencies"] == {}
     why = worker.consumer("reports")["no_signal"]
@@ -308,9 +308,9 @@ def test_there_is_no_signal_while_the_brokers_probe_cannot_work(stack):
     assert worker.log.count("no fetch signal") == 1
 
 
-@pytest.mark.parametrize("page", ["celery.md", "rq.md"])
-def test_a_bad_variable_is_one_line_and_exit_code_2(stack, page):
-    worker = start_example(stack, page, wait=False, WATCHDOG_MODE="sometimes")
+@pytest.mark.parametrize("heading", ["Celery", "RQ"])
+def test_a_bad_variable_is_one_line_and_exit_code_2(stack, heading):
+    worker = start_example(stack, heading, wait=False, WATCHDOG_MODE="sometimes")
     assert worker.wait() == 2
     assert "stalldog: WATCHDOG_MODE: cannot use 'sometimes'" in worker.log
     assert "Traceback" not in worker.log

@@ -13,10 +13,10 @@ from support.net import reserve_port
 from support.waiting import eventually
 
 
-def heal_a_parked_worker(stack, programs, page, *, database, unset="NOTHING"):
+def heal_a_parked_worker(stack, programs, heading, *, database, unset="NOTHING"):
     proxy = stack.closing(FetchProxy(stack.redis_server.port))
     broker = f"redis://127.0.0.1:{proxy.port}/{database}"
-    program, *words = example(page, stack.folder, BROKER_URL=broker)
+    program, *words = example(heading, stack.folder, BROKER_URL=broker)
     command = ["env", "-u", "REDIS_URL", "-u", unset, str(programs / Path(program).name), *words]
     watchdog = stack.watchdog(
         *("--spawn", shlex.join(command), "--replicas", 1, "--mode", "self-exit"),
@@ -32,9 +32,9 @@ def heal_a_parked_worker(stack, programs, page, *, database, unset="NOTHING"):
     return watchdog
 
 
-@pytest.mark.parametrize(("page", "version"), [("celery.md", "3.15"), ("rq.md", "3.9")])
-def test_a_parked_worker_is_healed_on_a_grant_through_its_own_broker(stack, page, version):
-    heal_a_parked_worker(stack, app_bin(version), page, database=0, unset="WATCHDOG_URL")
+@pytest.mark.parametrize(("heading", "version"), [("Celery", "3.15"), ("RQ", "3.9")])
+def test_a_parked_worker_is_healed_on_a_grant_through_its_own_broker(stack, heading, version):
+    heal_a_parked_worker(stack, app_bin(version), heading, database=0, unset="WATCHDOG_URL")
 
 
 def test_beside_celery_5_3_it_adds_one_package_moves_none_and_heals(stack, tmp_path):
@@ -50,7 +50,7 @@ def test_beside_celery_5_3_it_adds_one_package_moves_none_and_heals(stack, tmp_p
     assert [it.partition("==")[0] for it in after ^ before] == ["stalldog-agent"]
     assert not list(home.glob("lib/*/site-packages/stalldog_agent/**/*.so"))
 
-    watchdog = heal_a_parked_worker(stack, home / "bin", "celery.md", database=1)
+    watchdog = heal_a_parked_worker(stack, home / "bin", "Celery", database=1)
     with Celery(broker=f"redis://127.0.0.1:{stack.redis_server.port}/1") as producer:
         producer.send_task("tasks.report", [0], queue="reports")
     eventually(lambda: watchdog.replicas["worker-1"].verdict == "working")

@@ -1,4 +1,4 @@
-"""The drop-in, and the Compose examples in its docs page and in any-container.md."""
+"""The drop-in, and the Compose examples in its docs page and use-docker-health-check.md."""
 
 import json
 import re
@@ -14,7 +14,8 @@ from support.waiting import eventually
 
 
 @pytest.mark.parametrize(
-    ("page", "healer"), [("how-to/replace-autoheal", "autoheal"), ("any-container", "watchdog")]
+    ("page", "healer"),
+    [("how-to/replace-autoheal", "autoheal"), ("how-to/use-docker-health-check", "watchdog")],
 )
 def test_the_example_in_the_docs_heals_its_container(site, tmp_path, page, healer):
     text = (ROOT / f"docs/{page}.md").read_text()

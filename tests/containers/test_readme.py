@@ -1,4 +1,4 @@
-"""The README's steps for adding the watchdog to a Compose file of one's own."""
+"""The docs' steps for adding the watchdog to a Compose file of one's own."""
 
 import json
 import re
@@ -7,11 +7,13 @@ import shlex
 import yaml
 
 from support.containers import Compose
-from support.engine import ROOT
+from support.docs import DOCS, section
 from support.net import STARVED
 from support.stack import FAST
 from support.waiting import eventually
 
+PAGE = (DOCS / "how-to/set-up-by-hand.md").read_text()
+TASKS = section("how-to/write-a-worker.md", "Define tasks")
 RECEIVER = """
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -26,9 +28,7 @@ HTTPServer(("", 8080), Handler).serve_forever()
 
 
 def block(marker):
-    return re.search(
-        f"<!-- {marker} -->\n```\\w+\n(.*?)```", (ROOT / "README.md").read_text(), re.S
-    )[1]
+    return re.search(f"<!-- {marker} -->\n```\\w+\n(.*?)```", PAGE, re.S)[1]
 
 
 def test_a_newcomer_gets_a_test_alert_changes_the_mode_and_pastes_what_is_advised(site, tmp_path):
@@ -46,10 +46,8 @@ def test_a_newcomer_gets_a_test_alert_changes_the_mode_and_pastes_what_is_advise
         "container_name": f"worker.{site.project}",  # Its first part is the service's name too.
         "environment": {
             "REDIS_URL": "redis://redis:6379",
-            "WATCHDOG_URL": re.search(r"`WATCHDOG_URL: (.*?)`", (ROOT / "README.md").read_text())[
-                1
-            ],
-            "TASKS": re.search(r"# tasks.py\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1],
+            "WATCHDOG_URL": re.search(r"`WATCHDOG_URL: (.*?)`", PAGE)[1],
+            "TASKS": re.search(r"# tasks.py\n(.*?)```", TASKS, re.S)[1],
         },
     }
     file = tmp_path / "compose.json"

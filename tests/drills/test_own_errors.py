@@ -30,7 +30,7 @@ def start(stack, kind, **variables):
         return javascript.replica(stack, **variables)
     if kind == "adapter":
         url = variables.pop("REDIS_URL", stack.redis_server.url)
-        command = example("bullmq-python.md", stack.folder, BROKER_URL=url)
+        command = example("BullMQ for Python", stack.folder, BROKER_URL=url)
         return stack.worker(command=command, BROKER_URL=url, REDIS_URL=None, **variables)
     return stack.worker(**variables)
 

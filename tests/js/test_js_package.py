@@ -11,11 +11,12 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from stalldog_agent.helper.metrics import render
+from support.docs import section
 from support.javascript import APP, MODULES, PACKAGE, ROOT, program, replica
 from support.net import get, reserve_port
 from support.waiting import eventually
 
-PAGE = (ROOT / "docs/javascript.md").read_text()
+PAGE = section("how-to/call-the-agent-from-code.md", "Node and Bun")
 
 
 def run(*command, **options):

@@ -1,26 +1,26 @@
-"""The adapters' examples, taken from their pages, and a proxy that parks their fetch loops."""
+"""The adapters' examples, taken from the docs, and a proxy that parks their fetch loops."""
 
 import re
 import shlex
 import sys
 import textwrap
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from support.docs import DOCS, section
 from support.net import Proxy
 from support.processes import BIN, is_running
 from support.waiting import eventually
 
-DOCS = Path(__file__).parents[2] / "docs"
 PYTHONS = ["3.9", "3.15"]
 _FETCH = re.compile(rb"BZPOPMIN|BRPOP|BLMOVE|BLPOP|SKIP LOCKED|_pg3_")
 
 
-def example(page, folder, **variables):
-    """Write the page's Python file into `folder`, and return the words of its command."""
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (DOCS / page).read_text(), re.DOTALL))
+def example(heading, folder, **variables):
+    """Write the section's Python file into `folder`, and return the words of its command."""
+    text = section("how-to/call-the-agent-from-code.md", heading)
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL))
     name = blocks["python"].partition("\n")[0].removeprefix("# ")
     (folder / name).write_text(blocks["python"])
     program, *words = shlex.split(blocks["sh"])

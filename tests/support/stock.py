@@ -15,7 +15,7 @@ LISTS = ("wait", "paused", "active")
 SETS = ("prioritized", "delayed", "waiting-children", "completed", "failed")
 PENDING = ("wait", "paused", "prioritized", "delayed")
 
-# Each of these is a difference that docs/bullmq-jobs.md lists.
+# Each of these is a difference that docs/reference/job-library.md lists.
 SAME_REASON = {
     r"interrupted 3 times: .*|job stalled more than allowable limit": "interrupted",
     r"child \S+ failed": "a child failed",

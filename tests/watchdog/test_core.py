@@ -160,7 +160,7 @@ def test_the_mode_comes_from_the_strongest_source_that_has_not_expired():
 def test_every_reason_code_is_in_the_docs():
     source = "".join(path.read_text() for path in CORE.glob("verdicts/*.py"))
     reasons = set(re.findall(r'(?:Finding\(\s*[\w.()]+,|because\()\s*"(\w+)"', source))
-    page = (CORE.parents[2] / "docs/verdicts.md").read_text()
+    page = (CORE.parents[2] / "docs/reference/faults.md").read_text()
     assert len(reasons) > 15
     assert {reason for reason in reasons if f"`{reason}`" not in page} == set()
 

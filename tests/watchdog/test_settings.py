@@ -151,7 +151,7 @@ def test_other_programs_variables_are_left_alone():
 
 def test_the_help_and_the_docs_give_each_default(stack):
     shown = " ".join(stack.cli("run", "--help").stdout.split())
-    page = (Path(__file__).parents[2] / "docs/watchdog.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/settings.md").read_text()
     rows = [line.split("|")[1:3] for line in page.splitlines() if line.startswith("| `")]
     defaults = [option for option in OPTIONS if option.default]
     assert len(defaults) > 10

@@ -18,7 +18,7 @@ from support.lanes import LANES_APP, events, owner, producer, reach
 from support.net import reserve_port
 from support.waiting import eventually
 
-MANUAL = Path(__file__).parents[2] / "docs/redis.md"
+MANUAL = Path(__file__).parents[2] / "docs/reference/settings.md"
 
 
 @pytest.fixture

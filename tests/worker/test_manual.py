@@ -4,22 +4,28 @@ import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from support.docs import section
 from support.net import reserve_port
 
-DOCS = Path(__file__).parents[2] / "docs"
+HEADINGS = [
+    "Define tasks",
+    "Enqueue and manage jobs",
+    "Run jobs in order",
+    "Run jobs on a schedule",
+    "Share a process with a web server",
+]
 
 
 def timeless(text):
     return re.sub(r"\d{4}-\d\d-\d\dT[\d:]{8}Z", "TIME", text)
 
 
-@pytest.mark.parametrize("page", ["worker", "jobs", "lanes", "schedules", "back-pressure"])
-def test_the_examples_run_and_print_what_the_page_shows(stack, page):
-    blocks = re.findall(r"(?ms)^```(\w*)\n(.*?)^```", (DOCS / f"{page}.md").read_text())
+@pytest.mark.parametrize("heading", HEADINGS)
+def test_the_examples_run_and_print_what_the_page_shows(stack, heading):
+    blocks = re.findall(r"(?ms)^```(\w*)\n(.*?)^```", section("how-to/write-a-worker.md", heading))
     assert blocks
     variables = {"REDIS_URL": stack.redis_server.url, "HEALTH_PORT": reserve_port()}
     for language, text in blocks:

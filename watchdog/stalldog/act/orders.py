@@ -17,7 +17,7 @@ _ALIVE_S = 10.0
 
 
 def table_of_orders(decision: Decision, now: float) -> dict[str, bytes]:
-    """JSON by field, as docs/formats.md gives it. Its durations count from `now`."""
+    """JSON by field, as docs/reference/formats.md gives it. Its durations count from `now`."""
     policy, limits = decision.policy, decision.limits
 
     @cache

@@ -1,4 +1,4 @@
-"""Our Redis keys and their values, format 1. docs/formats.md describes them.
+"""Our Redis keys and their values, format 1. docs/reference/formats.md describes them.
 
 No key that a decision rests on has a TTL, since `volatile-lru` evicts those first. Times come from
 Redis's own clock.

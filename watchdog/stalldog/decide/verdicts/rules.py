@@ -1,4 +1,4 @@
-"""The verdict rules. `RULES` is the table in docs/verdicts.md, top to bottom; first match wins.
+"""The verdict rules. `RULES` is the table in docs/reference/faults.md; the first match wins.
 
 A rule returns its `Finding`, or else the facts by which it does not match, for `watchdog why`.
 """

@@ -1,4 +1,5 @@
-// Orders and grants of format 1, as docs/formats.md has them. Each reader throws on anything else.
+// Orders and grants of format 1, as docs/reference/formats.md has them.
+// Each reader throws on anything else.
 import { DEFAULT_TIMINGS } from "../../local-fault.js";
 import { MODES } from "../../values.js";
 
