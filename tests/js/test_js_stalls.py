@@ -116,6 +116,7 @@ def test_a_self_exit_passes_for_healthy_only_while_it_waits_for_a_job(stack):
     (stack.folder / "park").touch()
     eventually(lambda: worker.health["replica"]["phase"] == "draining")
     assert get(worker.url)[0] == 200
+    assert get(f"{worker.url}/live") == (200, '{"live":true,"phase":"draining"}')
 
     (stack.folder / "job").unlink()
     eventually(lambda: get(worker.url)[0] == 503)

@@ -35,6 +35,7 @@ def test_the_document_is_the_contract_and_last_job_taken_is_this_processs_own(st
     assert working.consumer()["last_job_taken_at"].endswith("Z")
 
     eventually(lambda: get(parked.url)[0] == 503)
+    assert get(f"{parked.url}/live") == (200, '{"live":true,"phase":"running"}')
     assert parked.health["local"]["reason"] == "fetch_parked"
     assert parked.health["shared"]["ok"]
     assert parked.consumer()["last_job_taken_at"] is None

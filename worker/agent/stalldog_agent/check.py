@@ -21,7 +21,7 @@ def main() -> int:
     usable = apps_port.isdecimal() and 0 < int(apps_port) < 65536
     port = _variable("WATCHDOG_HEALTH_PORT") or (apps_port if usable else "4002")
     if not path.startswith("/"):
-        print("usage: stalldog-health [/health | /health/ready]  (asks WATCHDOG_HEALTH_PORT, 4002)")
+        print("usage: stalldog-health [/health[/live | /ready]]  (asks WATCHDOG_HEALTH_PORT, 4002)")
         return 0 if path in ("-h", "--help") else 1  # Docker reserves exit code 2.
     try:
         with socket.create_connection((host, int(port)), timeout=3) as connection:

@@ -1,4 +1,4 @@
-"""The answers of a replica: `/health`, `/health/ready`, `/metrics` and `/stacks`."""
+"""The answers of a replica: `/health` and the routes under it, `/metrics` and `/stacks`."""
 
 from __future__ import annotations
 
@@ -33,6 +33,11 @@ def _health(document: Document) -> Response:
     return _verdict(document["local"]["ok"], document)
 
 
+def _live(document: Document) -> Response:
+    """A stall is the watchdog's to heal. Only a process that cannot answer fails this check."""
+    return _verdict(True, {"live": True, "phase": document["replica"]["phase"]})
+
+
 def _ready(document: Document) -> Response:
     phase, shared = document["replica"]["phase"], document["shared"]
     refused = any(it["paused_reason"] == "queue_error" for it in document["local"]["consumers"])
@@ -49,4 +54,4 @@ def _verdict(ok: bool, body: object) -> Response:
     return Response(status, json.dumps(body, separators=(",", ":")).encode())
 
 
-_ROUTES = {"/health": _health, "/health/ready": _ready, "/metrics": _metrics}
+_ROUTES = {"/health": _health, "/health/live": _live, "/health/ready": _ready, "/metrics": _metrics}

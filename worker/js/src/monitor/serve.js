@@ -1,4 +1,4 @@
-// The answers of a replica: `/health`, `/health/ready`, `/metrics` and `/stacks`.
+// The answers of a replica: `/health`, `/health/live`, `/health/ready`, `/metrics` and `/stacks`.
 import { describe } from "../text.js";
 import { renderMetrics } from "./metrics.js";
 
@@ -23,12 +23,14 @@ function answer(path, health) {
   switch (path) {
     case "/health":
       return verdict(local.ok, health);
+    case "/health/live":
+      return verdict(true, { live: true, phase: replica.phase });
     case "/health/ready":
       return verdict(ready, { ready, phase: replica.phase, dependencies: shared.dependencies });
     case "/metrics":
       return [200, "text/plain; version=0.0.4; charset=utf-8", renderMetrics(health)];
     default:
-      return [404, "text/plain", "there are /health, /health/ready, /metrics and /stacks\n"];
+      return [404, "text/plain", "there are /health, /health/live, /health/ready, /metrics and /stacks\n"];
   }
 }
 
