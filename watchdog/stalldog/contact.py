@@ -11,7 +11,7 @@ from pathlib import Path
 from .config import Config, usual_state
 from .decide.facts import Contact
 from .decide.verdicts.identity import CONTAINER_ID
-from .runtimes.engine_dns import in_a_container, in_a_pod
+from .runtimes.engine_dns import in_a_container, in_a_pod, kubectl
 
 
 def contact_of(config: Config) -> Contact:
@@ -35,5 +35,5 @@ def way_in(config: Config) -> str:
     if config.exec_prefix:
         return " ".join(config.exec_prefix.split())  # Also the no-break spaces of a web page.
     if in_a_pod():
-        return shlex.join(["kubectl", "exec", host, "--"])
+        return shlex.join([*kubectl("exec"), host, "--"])
     return f"docker exec {host}" if in_a_container() and CONTAINER_ID.fullmatch(host) else ""

@@ -21,6 +21,7 @@ _WORDS = {
     "recovered": "recovered with no restart",
     "healed_by_self_exit": "healed by self-exit",
     "restarted_by_hand": "restarted by hand",
+    "restarted_by_engine": "restarted by the engine",
     "grouped": "part of a fleet-wide stall",
     "gone": "removed",
 }

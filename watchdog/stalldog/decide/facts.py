@@ -73,6 +73,8 @@ class Replica(Struct, frozen=True, kw_only=True):
     """Where only an address is known: that command, but for the name of what to restart."""
     known_as: str | None = None
     """Where only an address is known: the container's name, by the engine's DNS."""
+    manager: str | None = None
+    """Swarm or Kubernetes, which may replace it by a check of its own."""
     check: EngineCheck | None = None
     depends_on: tuple[str, ...] = ()
     """The declared dependencies that apply to it, by the names of their readings."""

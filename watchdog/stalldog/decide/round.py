@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from .alerts import backlogs, jobs, orders, replicas, services, shared
 from .alerts.incidents import Alert, Concern, Incident, Situation, reconcile
@@ -152,8 +152,8 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
     incidents, pending, alerts = reconcile(situation, concerns, memory.pending)
     soon = [it for it in concerns if isinstance(it, Concern) and it.incident.key in pending]
     near = {key for key, it in diagnoses.items() if it.near_a_fault and not tracks[key].ailment}
-    unchanged = set(memory.heals)
-    changed = tuple(heal for heal in heals if heal not in unchanged)
+    unchanged = {replace(heal, key="") for heal in memory.heals}  # A new key alone is no news.
+    changed = tuple(heal for heal in heals if replace(heal, key="") not in unchanged)
     begun = (heal for heal in changed if heal.outcome is None and heal.stage_at == now)
     return Decision(
         **asdict(admission),

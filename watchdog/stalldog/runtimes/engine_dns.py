@@ -1,7 +1,14 @@
 """What a watchdog with no socket can learn from where it runs, and from DNS. Look-ups block."""
 
 import os
+import re
 import socket
+from contextlib import suppress
+from pathlib import Path
+
+_SWARM_TASK = re.compile(r"(.+)\.(\d+|[a-z0-9]{25})\.[a-z0-9]{25}")
+"""The service, the slot or the node, and the task."""
+_SERVICE_IN_NAMESPACE = re.compile(r"[^.]+\.([^.]+)(\.svc(\..*)?)?|.*\.([^.]+)\.svc(\..*)?")
 
 
 def in_a_pod() -> bool:
@@ -10,6 +17,23 @@ def in_a_pod() -> bool:
 
 def in_a_container() -> bool:
     return any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv")))
+
+
+def kubectl(verb: str, host: str = "") -> tuple[str, ...]:
+    """For the pods behind that host name, or else for the watchdog's own namespace."""
+    namespace = None
+    if named := _SERVICE_IN_NAMESPACE.fullmatch(host):
+        namespace = named[1] or named[4]
+    else:  # With no token mounted, only a pod's first search domain names its namespace.
+        with suppress(OSError):
+            own = re.search(r"(?m)^search +([^. ]+)\.svc\.", Path("/etc/resolv.conf").read_text())
+            namespace = own and own[1]
+    return ("kubectl", *(("-n", namespace) if namespace else ()), *verb.split())
+
+
+def swarm_service(container: str) -> str | None:
+    task = _SWARM_TASK.fullmatch(container)
+    return task[1] if task else None
 
 
 def addresses_of(host: str) -> list[str]:

@@ -11,8 +11,16 @@ from msgspec.structs import replace
 from ..background import KeyedTasks, in_thread, wait_briefly
 from ..config.values import Target
 from ..decide.facts import Endpoint, Replica
+from ..text import command_on
 from . import Runtime, RuntimeContext
-from .engine_dns import addresses_of, container_at, in_a_container, in_a_pod
+from .engine_dns import (
+    addresses_of,
+    container_at,
+    in_a_container,
+    in_a_pod,
+    kubectl,
+    swarm_service,
+)
 
 _LOOKUPS_AT_ONCE = 11
 """For each name."""
@@ -86,7 +94,7 @@ class Targets(Runtime):
         addresses = self._engines_addresses()
         self._containers = {it: name for it, name in self._containers.items() if it in addresses}
         self.replicas = {
-            replica.key: replace(replica, known_as=self._containers.get(replica.endpoint.address))
+            replica.key: _named(replica, self._containers.get(replica.endpoint.address))
             for replica in chain(*self._found.values())
             if replica.endpoint
         }
@@ -97,22 +105,41 @@ class Targets(Runtime):
 def _replicas(target: Target, addresses: Sequence[str]) -> list[Replica]:
     url = urlsplit(target.url)
     port = url.port or (443 if url.scheme == "https" else 80)
-    # A replica's id is its host name, by which Kubernetes knows a pod and Docker a container.
-    restart = "kubectl delete pod" if in_a_pod() else "docker restart"
     # An engine's DNS names only the containers that run. A pod keeps its address while it crashes.
     by_engine = in_a_container() and not (in_a_pod() or _literal(target))
-    return [
+    replicas = [
         Replica(
             key=f"{target.service}@{address}:{port}",
             service=target.service,
             name=f"{address}:{port}",
             endpoint=Endpoint(target.url, address, port),
             cannot_restart="the watchdog has no Docker socket through which to restart it",
-            restart_by_id=tuple(restart.split()),
+            restart_by_id=("docker", "restart"),
             runs=by_engine and not ip_address(address).is_loopback,
         )
         for address in addresses
     ]
+    # A replica's id is its host name, by which Kubernetes knows a pod and Docker a container.
+    if in_a_pod():
+        words = kubectl("delete pod", "" if _literal(target) else url.hostname or "")
+        return [_managed(replica, "Kubernetes", words) for replica in replicas]
+    if (url.hostname or "").startswith("tasks.") and by_engine:
+        return [_managed(replica, "Swarm") for replica in replicas]
+    return replicas
+
+
+def _named(replica: Replica, container: str | None) -> Replica:
+    replica = replace(replica, known_as=container)
+    if container and (service := swarm_service(container)):
+        # `docker restart` works on one node only, and leaves a second container beside Swarm's.
+        command = command_on(("docker", "service", "update", "--force"), service)
+        return replace(_managed(replica, "Swarm"), restart_command=command)
+    return replica
+
+
+def _managed(replica: Replica, manager: str, restart_by_id: tuple[str, ...] = ()) -> Replica:
+    why = f"the watchdog cannot restart what {manager} runs"
+    return replace(replica, manager=manager, cannot_restart=why, restart_by_id=restart_by_id)
 
 
 def _literal(target: Target) -> str | None:

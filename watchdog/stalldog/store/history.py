@@ -236,4 +236,8 @@ def _outcome(decision: Decision, incident: Incident, key: str) -> str:
         if heal.outcome is Outcome.FAILED
     )
     same = of_a_heal or boot_id in (None, diagnosis.track.boot_id)
-    return "recovered" if same else "restarted_by_hand"
+    if same:
+        return "recovered"
+    replica = diagnosis.replica  # A restart by hand sets Docker's count of restarts back to zero.
+    by_engine = replica.manager or (replica.restarts and not replica.pid)
+    return "restarted_by_engine" if by_engine else "restarted_by_hand"

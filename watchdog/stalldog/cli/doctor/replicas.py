@@ -25,7 +25,8 @@ _PORT_FIX = (
 )
 _ANOTHERS_FIX = (
     "It says nothing of the fetch loop. Attach the agent, as `watchdog init` does, and target its "
-    "/health, on port 4002 unless set. To go by the app's own check, see docs/any-container.md."
+    "/health, on port 4002 unless set. To go by the app's own check, see "
+    "docs/how-to/use-docker-health-check.md."
 )
 _FIXES = {
     Trouble.REFUSED: f"See that it runs, and look for `stalldog:` in its log. {_PORT_FIX}",
@@ -92,7 +93,7 @@ def check_signals(case: Case) -> Iterator[Note]:
         yield Note("unknown", f"whether {who} fetches: it is starting", "Try again in a moment.")
         return
     if not case.consumers:
-        yield Note("warning", f"{who} reports no fetch loop", "See docs/health.md.")
+        yield Note("warning", f"{who} reports no fetch loop", "See docs/reference/health.md.")
     for consumer in case.consumers:
         if consumer.fetch_silence_s is None:
             text = f"{who} gives no fetch signal for {consumer.queue}, so a parked loop goes unseen"
@@ -124,13 +125,15 @@ def check_mode(case: Case, mode: Mode) -> Iterator[Note]:
             fix = "Run the worker under a process supervisor, or turn restart_shared on."
         has_fallback = mode.restarts and not replica.cannot_restart
         yield Note("warning" if has_fallback else "problem", text, fix)
-    elif mode.exits and replica.incarnation is None:
+    elif mode.exits and replica.incarnation is None and replica.manager != "Kubernetes":
         text = f"the restart policy and stop grace of {replica.service}, since there is no socket"
         fix = f"In {mode} it needs a restart policy, or it stays down after an exit."
         yield Note("unknown", text, fix)
     if mode is Mode.RESTART and replica.cannot_restart:
         text = f"{who}, and {replica.name} cannot be restarted: {replica.cannot_restart}"
         fix = "Give --docker and mount the socket, or use the mode self-exit."
-        if "restart_shared" in replica.cannot_restart:
+        if replica.manager:
+            fix = "Use the mode self-exit."
+        elif "restart_shared" in replica.cannot_restart:
             fix = "Use the mode self-exit or auto, which replaces the one process."
         yield Note("problem", text, fix)

@@ -10,7 +10,8 @@ from stalldog_agent.text import clean
 from stalldog_agent.values import Mode
 
 from ...text import listed
-from ..healing.govern import choose_method
+from ..facts import Replica
+from ..healing.govern import Refusal, choose_method
 from ..healing.heals import Method, Outcome
 from ..healing.news import cut_evidence, cut_text
 from ..verdicts.hearing import own_mode
@@ -87,13 +88,22 @@ def _response(situation: Situation, key: str) -> str:
     if refusal := situation.refusals.get(key):
         case = situation.diagnoses[key].case
         own = case.replica.not_hearing and own_mode(case.health).exits
-        return f"It is left alone: {refusal.text}." + (" It may exit by itself." if own else "")
+        return _left_alone(case.replica, refusal) + (" It may exit by itself." if own else "")
     heal = next((heal for heal in situation.heals if heal.key == key and not heal.outcome), None)
     if heal is None:
         return "Nothing is done for now."
     if heal.alone:
         return "It exited by itself."
     return "Restarting it." if heal.method is Method.RESTART else "Letting it exit."
+
+
+def _left_alone(replica: Replica, refusal: Refusal) -> str:
+    if replica.manager and refusal.reason not in _BRIEF_REFUSALS:
+        return (
+            f"The watchdog does not heal it: {refusal.text}. "
+            f"{replica.manager} may still restart it, if its own check of it fails."
+        )
+    return f"It is left alone: {refusal.text}."
 
 
 def heal_problems(situation: Situation) -> Iterator[Incident]:

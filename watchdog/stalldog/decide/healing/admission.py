@@ -52,9 +52,12 @@ class Admission(Struct, frozen=True, kw_only=True):
     def advance(self, heals: Sequence[Heal], tracks: Mapping[str, Track]) -> list[Heal]:
         """`tracks` are those from before this round."""
         moved = []
+        # Its earlier heals go along, or no replacement would ever have to back off.
+        new_keys = {heal.key: self._successor_of(heal) for heal in heals if heal.outcome is None}
         for heal in heals:
+            if new_key := new_keys.get(heal.key):
+                heal = replace(heal, key=new_key)
             if heal.outcome is None:
-                heal = self._follow_successor(heal)
                 moved.append(advance(heal, self.context(heal)))
             elif self.counts(heal) or self.seen.now - heal.started_at < REQUEST_LIFE_S:
                 moved.append(heal)
@@ -140,8 +143,8 @@ class Admission(Struct, frozen=True, kw_only=True):
             and (heal.outcome is None or self.counts(heal))
         ]
 
-    def _follow_successor(self, heal: Heal) -> Heal:
-        """Swarm and Kubernetes replace a replica that exits by one with another name.
+    def _successor_of(self, heal: Heal) -> str | None:
+        """Swarm replaces a replica that exits by one that may have another name.
 
         In a container with several processes, the new one may take another port.
         """
@@ -149,8 +152,8 @@ class Admission(Struct, frozen=True, kw_only=True):
             for key, diagnosis in self.diagnoses.items():
                 is_new = diagnosis.track.first_seen_at > heal.started_at and diagnosis.track.boot_id
                 if is_new and diagnosis.replica.service == heal.service:
-                    return replace(heal, key=key)
-        return heal
+                    return key
+        return None
 
     def _lone_exit(self, key: str, before: Track) -> Heal | None:
         """A process that could ask nobody has left by itself. It is counted like any other."""
@@ -171,7 +174,10 @@ class Admission(Struct, frozen=True, kw_only=True):
         own_code = None if diagnosis.replica.one_of_several else diagnosis.replica.exit_code
         just_woke = gone_at - diagnosis.case.awake_since < timings.start_grace_s
         silent = before.silent if before.hung else None
-        if silent and gone_at - silent.since >= timings.frozen_after_s / 2:
+        silent_s = gone_at - silent.since if silent else 0.0
+        if own_code is None and silent_s > timings.frozen_after_s + timings.start_grace_s:
+            return None  # It would have left by itself long before, so somebody else ended it.
+        if silent_s >= timings.frozen_after_s / 2:
             fault, codes = Finding(Verdict.FROZEN, "silent", "it fell silent"), GIL_EXIT_CODES
         elif own_code != SELF_EXIT_CODE and before.hears and not just_woke:
             return (

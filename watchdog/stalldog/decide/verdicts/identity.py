@@ -68,5 +68,5 @@ def _command(replica: Replica, id: str, stated: str | None) -> str | None:
     name, words = replica.known_as or _host(replica, id), replica.restart_by_id
     if stated:
         return stated.replace("{name}", shlex.quote(name))
-    known = replica.known_as or CONTAINER_ID.fullmatch(name) or "kubectl" in words
-    return command_on(words, name) if words and known else None
+    known = replica.known_as or CONTAINER_ID.fullmatch(name) or replica.manager
+    return command_on(words, name) if words and known else replica.restart_command

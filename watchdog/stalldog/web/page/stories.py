@@ -39,6 +39,7 @@ _ENDINGS = {
     "healed_by_self_exit": "Cured",
     "healed_by_restart": "Cured",
     "restarted_by_hand": "Restarted by hand",
+    "restarted_by_engine": "Restarted by the engine",
     "recovered": "Recovered by itself",
     "grouped": "Became part of a wider stall",
     "gone": "Removed",
