@@ -1,4 +1,4 @@
-# One watchdog alerts for the fleet. It finds the pods by DNS, and has no access to the API.
+# One watchdog governs the fleet. It finds the pods by DNS, and has no access to the API.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -24,8 +24,8 @@ spec:
           command: [watchdog, run]
           env:
             - {name: WATCHDOG_TARGET, value: "worker=http://worker:4002/health"}
-            - {name: WATCHDOG_MODE, value: alert-only}
-            - {name: WATCHDOG_LISTEN, value: "0.0.0.0:4003"} # The kubelet asks from outside the pod.
+            - {name: WATCHDOG_MODE, value: self-exit}
+            - {name: WATCHDOG_LISTEN, value: "0.0.0.0:4003"} # For the workers and the kubelet.
             - name: WATCHDOG_REDIS
               valueFrom:
                 secretKeyRef: {name: stalldog, key: redis-url}
@@ -35,6 +35,12 @@ spec:
             - name: WATCHDOG_WEBHOOK
               valueFrom:
                 secretKeyRef: {name: stalldog, key: webhook-url, optional: true}
+            - name: WATCHDOG_APPRISE
+              valueFrom:
+                secretKeyRef: {name: stalldog, key: apprise-url, optional: true}
+            - name: WATCHDOG_TOKEN
+              valueFrom:
+                secretKeyRef: {name: stalldog, key: token, optional: true}
           ports:
             - {name: health, containerPort: 4003}
           startupProbe:
@@ -72,3 +78,15 @@ spec:
   selector: {app.kubernetes.io/name: watchdog}
   ports:
     - {name: health, port: 4003, targetPort: health}
+---
+# The watchdog's target. It is headless, so its name resolves to the address of every worker pod.
+apiVersion: v1
+kind: Service
+metadata:
+  name: worker
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true # Or else every pod would vanish from the watchdog in an outage.
+  selector: {app.kubernetes.io/name: worker}
+  ports:
+    - {name: health, port: 4002, targetPort: health}

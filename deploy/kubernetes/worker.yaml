@@ -1,4 +1,5 @@
-# The kubelet restarts a stalled worker by its liveness probe. See docs/how-to/many-hosts.md.
+# A stalled worker exits when the watchdog lets it, and the kubelet starts it again.
+# See docs/how-to/many-hosts.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -28,22 +29,21 @@ spec:
             - name: DATABASE_URL
               valueFrom:
                 secretKeyRef: {name: stalldog, key: postgres-url}
+            - {name: WATCHDOG_URL, value: "http://watchdog:4003"}
+            - name: WATCHDOG_TOKEN
+              valueFrom:
+                secretKeyRef: {name: stalldog, key: token, optional: true}
             - {name: WATCHDOG_STOP_GRACE, value: 35s} # The same as terminationGracePeriodSeconds.
           ports:
             - {name: health, containerPort: 4002}
-          # Both probes that can kill ask /health, which follows the process's own state alone.
-          # On /health/ready, a start-up probe would kill every pod that starts during an outage.
-          startupProbe:
-            httpGet: {path: /health, port: health}
-            periodSeconds: 1
-            timeoutSeconds: 3
-            failureThreshold: 45
-          # Three checks 5 s apart leave the watchdog the time to alert first.
+          # The backstop for a frozen process, which cannot exit: two minutes with no answer.
+          # On /health, the kubelet would restart stalled pods with no budget and no trial.
           livenessProbe:
-            httpGet: {path: /health, port: health}
-            periodSeconds: 5
+            httpGet: {path: /health/live, port: health}
+            initialDelaySeconds: 45
+            periodSeconds: 10
             timeoutSeconds: 5
-            failureThreshold: 3
+            failureThreshold: 12
           # It stops a rollout whose pods cannot reach Redis or Postgres. It restarts nothing.
           readinessProbe:
             httpGet: {path: /health/ready, port: health}
@@ -55,15 +55,3 @@ spec:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
----
-# Headless: its name resolves to the address of every pod.
-apiVersion: v1
-kind: Service
-metadata:
-  name: worker
-spec:
-  clusterIP: None
-  publishNotReadyAddresses: true # Or else every pod would vanish from the watchdog in an outage.
-  selector: {app.kubernetes.io/name: worker}
-  ports:
-    - {name: health, port: 4002, targetPort: health}

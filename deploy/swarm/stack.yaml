@@ -1,5 +1,5 @@
 # The example stack on Swarm:  docker stack deploy --compose-file stack.yaml stalldog
-# Swarm replaces a stalled task by its health check. The watchdog only alerts, and needs no socket.
+# A stalled task exits when the watchdog lets it, and Swarm starts another. No socket is needed.
 version: "3.8"
 
 x-stalldog: &stalldog
@@ -34,18 +34,21 @@ services:
   worker:
     <<: *stalldog
     command: [stalldog-worker, "stalldog_example.app:app"]
+    hostname: worker-{{.Task.Slot}} # A task's replacement is then the same replica in alerts.
     environment:
       REDIS_URL: *redis-url
       DATABASE_URL: *postgres-url
+      WATCHDOG_URL: http://watchdog:4003
+      WATCHDOG_TOKEN: ${WATCHDOG_TOKEN:-}
       WATCHDOG_STOP_GRACE: &stop-grace 35s
     stop_grace_period: *stop-grace
-    # /health follows the process's own state alone, so no outage makes Swarm replace a task.
-    # Three checks 5 s apart leave the watchdog the time to alert first.
+    # The backstop for a frozen process, which cannot exit: about two minutes with no answer.
+    # The checks are frequent because DNS lists a task only once it has passed one.
     healthcheck:
-      test: [CMD, stalldog-health]
+      test: [CMD, stalldog-health, /health/live]
       interval: 5s
       timeout: 5s
-      retries: 3
+      retries: 15
       start_period: 45s
     deploy:
       replicas: 2
@@ -67,14 +70,18 @@ services:
       WATCHDOG_TARGET: worker=http://tasks.worker:4002/health # Every task, on every node.
       WATCHDOG_REDIS: *redis-url
       WATCHDOG_POSTGRES: *postgres-url
-      WATCHDOG_MODE: alert-only
+      WATCHDOG_MODE: ${WATCHDOG_MODE:-self-exit}
+      WATCHDOG_LISTEN: 0.0.0.0:4003
+      WATCHDOG_TOKEN: ${WATCHDOG_TOKEN:-}
+      WATCHDOG_APPRISE: ${WATCHDOG_APPRISE:-}
       WATCHDOG_WEBHOOK: ${WATCHDOG_WEBHOOK:-}
       HEALTH_PORT: "4003" # Where stalldog-health finds the watchdog's own /health.
     volumes: [state:/state]
     healthcheck:
       test: [CMD, stalldog-health]
-      interval: 10s
+      interval: 5s
       timeout: 5s
+      retries: 6
       start_period: 20s
     deploy: *with-volume
 

@@ -1,4 +1,4 @@
-"""What deploy/ ships, checked without a cluster. `python -m bench.swarm` runs the Swarm stack."""
+"""What deploy/ ships, checked without a cluster. tests/field runs it on real ones."""
 
 import re
 
@@ -12,14 +12,13 @@ from stalldog_agent.settings import Settings
 from stalldog_agent.values import as_duration
 from support.engine import ROOT
 
-KUBERNETES = ROOT / "deploy/kubernetes"
-SECRET = {"redis-url": "redis://redis", "postgres-url": "postgresql://postgres", "webhook-url": ""}
+KUBERNETES, SWARM = ROOT / "deploy/kubernetes", ROOT / "deploy/swarm"
+SECRET = {"redis-url": "redis://redis", "postgres-url": "postgresql://postgres"}
+WORKERS = ("worker.yaml", "attached-worker.yaml")
 
 
-@pytest.fixture(scope="module")
-def objects():
-    files = yaml.safe_load((KUBERNETES / "kustomization.yaml").read_text())["resources"]
-    found = [it for name in files for it in yaml.safe_load_all((KUBERNETES / name).read_text())]
+def objects_in(name):
+    found = yaml.safe_load_all((KUBERNETES / name).read_text())
     return {(it["kind"], it["metadata"]["name"]): it for it in found}
 
 
@@ -27,65 +26,68 @@ def pod_of(workload):
     pod = workload["spec"]["template"]["spec"]
     (container,) = pod["containers"]
     environment = {
-        it["name"]: it.get("value") or SECRET[it["valueFrom"]["secretKeyRef"]["key"]]
+        it["name"]: it.get("value") or SECRET.get(it["valueFrom"]["secretKeyRef"]["key"], "")
         for it in container["env"]
     }
     return pod, container, environment
 
 
-def leaves_time_to_alert(every_s, failures):
-    """The engine and the watchdog see the same fault at once. The watchdog must confirm first."""
+def services_in(name):
+    text = re.sub(r"\$\{\w+:-(.*?)\}", r"\1", (SWARM / name).read_text())
+    return yaml.safe_load(text)["services"]
+
+
+def is_slow(every_s, failures):
+    """By then a process that can leave by itself has, and the watchdog will not credit it."""
     timings = Timings()
-    return (failures - 1) * every_s > timings.failures * timings.interval_s
+    return (failures - 1) * every_s > timings.frozen_after_s + timings.start_grace_s
 
 
-def test_the_manifests_fit_the_kubernetes_schemas(objects):
+def test_the_manifests_fit_the_kubernetes_schemas():
     version = kubernetes_validate.latest_version()
-    assert len(objects) == 4
-    for manifest in objects.values():
+    manifests = [it for name in ("watchdog.yaml", *WORKERS) for it in objects_in(name).values()]
+    assert len(manifests) == 5
+    for manifest in manifests:
         kubernetes_validate.validate(manifest, version, strict=True)
 
-    misspelt = objects["Service", "worker"] | {"spec": {"publishNotReadyAdresses": True}}
+    service = objects_in("watchdog.yaml")["Service", "worker"]
+    misspelt = service | {"spec": {"publishNotReadyAdresses": True}}
     with pytest.raises(kubernetes_validate.ValidationError):
         kubernetes_validate.validate(misspelt, version, strict=True)
 
 
-def test_no_probe_that_kills_a_pod_depends_on_a_shared_signal(objects):
-    pod, container, environment = pod_of(objects["Deployment", "worker"])
-    paths = [container[f"{it}Probe"]["httpGet"]["path"] for it in ("startup", "liveness")]
-    assert paths == ["/health", "/health"]
-    assert container["readinessProbe"]["httpGet"]["path"] == "/health/ready"
+@pytest.mark.parametrize("name", WORKERS)
+def test_on_kubernetes_the_watchdog_governs_and_the_kubelet_is_the_backstop(name):
+    own, workers = objects_in("watchdog.yaml"), objects_in(name)["Deployment", "worker"]
+    pod, container, environment = pod_of(workers)
+    killers = [container[it] for it in ("startupProbe", "livenessProbe") if it in container]
+    assert {probe["httpGet"]["path"] for probe in killers} == {"/health/live"}
+    assert all(is_slow(probe["periodSeconds"], probe["failureThreshold"]) for probe in killers)
 
-    liveness, settings = container["livenessProbe"], Settings.from_environment(environment)
-    assert leaves_time_to_alert(liveness["periodSeconds"], liveness["failureThreshold"])
-    assert settings.stop_grace_s == pod["terminationGracePeriodSeconds"]
-    assert settings.health_port == container["ports"][0]["containerPort"]
-
-
-def test_the_watchdog_finds_every_pod_ready_or_not(objects):
-    service, workers = objects["Service", "worker"]["spec"], objects["Deployment", "worker"]
+    worker = Settings.from_environment(environment)
+    assert worker.stop_grace_s == pod["terminationGracePeriodSeconds"]
+    assert worker.health_port == container["ports"][0]["containerPort"]
+    service = own["Service", "worker"]["spec"]
     assert (service["clusterIP"], service["publishNotReadyAddresses"]) == ("None", True)
     assert service["selector"] == workers["spec"]["template"]["metadata"]["labels"]
-
-    _, container, environment = pod_of(objects["StatefulSet", "watchdog"])
-    settings = config.load({}, environment)
-    port = pod_of(workers)[1]["ports"][0]["containerPort"]
-    assert [it.url for it in settings.target] == [f"http://worker:{port}/health"]
-    assert settings.listen == ("0.0.0.0", container["ports"][0]["containerPort"])
-    assert settings.mode == "alert-only"
+    assert_governs(config.load({}, pod_of(own["StatefulSet", "watchdog"])[2]), worker, "worker")
 
 
-def test_the_swarm_stack_leaves_the_replacing_to_swarm():
-    text = (ROOT / "deploy/swarm/stack.yaml").read_text()
-    services = yaml.safe_load(re.sub(r"\$\{\w+:-(.*?)\}", r"\1", text))["services"]
-    worker, watchdog = services["worker"], services["watchdog"]
+def test_on_swarm_the_watchdog_governs_and_the_health_check_is_the_backstop():
+    services, attached = services_in("stack.yaml"), services_in("attached.yaml")["worker"]
+    check = services["worker"]["healthcheck"]
+    for each in (check, check | attached["healthcheck"]):
+        assert "/health/live" in each["test"][-1]
+        assert is_slow(as_duration(each["interval"]), each["retries"])
 
-    check = worker["healthcheck"]
-    assert check["test"] == ["CMD", "stalldog-health"]
-    assert leaves_time_to_alert(as_duration(check["interval"]), check["retries"])
-    grace_s = Settings.from_environment(worker["environment"]).stop_grace_s
-    assert grace_s == as_duration(worker["stop_grace_period"])
+    worker = Settings.from_environment(services["worker"]["environment"])
+    assert worker.stop_grace_s == as_duration(services["worker"]["stop_grace_period"])
+    variables = {name: it or "" for name, it in services["watchdog"]["environment"].items()}
+    assert_governs(config.load({}, variables), worker, "tasks.worker")
 
-    settings = config.load({}, {name: it or "" for name, it in watchdog["environment"].items()})
-    assert [it.url for it in settings.target] == ["http://tasks.worker:4002/health"]
-    assert (settings.mode, settings.docker) == ("alert-only", False)
+
+def assert_governs(watchdog, worker, host):
+    assert [it.url for it in watchdog.target] == [f"http://{host}:{worker.health_port}/health"]
+    assert (watchdog.mode, watchdog.docker) == ("self-exit", False)
+    assert watchdog.listen[0] == "0.0.0.0"
+    assert worker.watchdog_url == f"http://watchdog:{watchdog.listen[1]}"

@@ -1,4 +1,4 @@
-"""Each test here is one row of a table in docs/tested.md, which is written from the results."""
+"""Each test here fills rows of a table in docs/tested.md, which is written from the results."""
 
 import json
 
@@ -9,11 +9,15 @@ from support.results import record
 
 @pytest.fixture
 def row(request):
-    """Call it first with the table's name and the cells that name the row. Fill in the rest."""
+    """Call it first with the table's name and the cells that name the row. Fill in the rest.
+
+    A test that begins another row has passed the one before.
+    """
+    request.node.rows = []
 
     def begin(table, name):
         cells = dict(name)
-        request.node.row = {"table": table, "name": name, "cells": cells}
+        request.node.rows.append({"table": table, "name": name, "cells": cells})
         return cells
 
     return begin
@@ -22,6 +26,6 @@ def row(request):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
-    if call.when == "call" and hasattr(item, "row"):
-        record(**json.loads(json.dumps(item.row)), passed=report.passed)
+    for row in getattr(item, "rows", ()) if call.when == "call" else ():
+        record(**json.loads(json.dumps(row)), passed=report.passed or row is not item.rows[-1])
     return report
