@@ -14,7 +14,8 @@ def noop() -> None:
     pass
 
 
-def run_bullmq(_: str) -> None:
+def run_bullmq(variant: str) -> None:
+    """At the defaults each idle fetch runs into redis-py's timeout, unless it is `patient`."""
     import asyncio
 
     from bullmq import Worker
@@ -23,7 +24,8 @@ def run_bullmq(_: str) -> None:
         pass
 
     async def work() -> None:
-        Worker("bench", processor, {"connection": URL, "concurrency": 10})
+        url = f"{URL}?socket_timeout=30" if variant == "patient" else URL
+        Worker("bench", processor, {"connection": url, "concurrency": 10})
         await asyncio.Event().wait()
 
     asyncio.run(work())

@@ -26,6 +26,7 @@ WORKERS = {
     "RQ": [*PYTHON, "rq"],
     "Dramatiq": [*PYTHON, "dramatiq"],
     "BullMQ for Python": [*PYTHON, "bullmq"],
+    "BullMQ for Python, 30 s socket timeout": [*PYTHON, "bullmq-patient"],
     "BullMQ for Node": BULLMQ_ON_NODE,
     "Bull": BULL,
 }

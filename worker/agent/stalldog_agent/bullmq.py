@@ -10,13 +10,11 @@ from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
-from redis import Redis
-
 from . import threads
 from .adapter.process import attach_with_broker
 from .adapter.redis_address import address_of_client
 from .adapter.watched import Checks, Library, Watched, seconds
-from .clients.connect import run_script
+from .clients.batch import Batch
 from .clients.outages import is_error_reply
 from .clients.wait_lists import as_wait_list
 from .contract import WaitList
@@ -209,9 +207,10 @@ class _BullWorker(Watched):
         with contextlib.suppress(RuntimeError):
             asyncio.run_coroutine_threadsafe(self._worker.close(), self._event_loop)
 
-    def wait_lists(self, redis: Redis) -> Iterator[WaitList]:
+    def wait_lists(self, batch: Batch) -> Iterator[WaitList]:
         key = f"{self._worker.opts.get('prefix', 'bull')}:{self._worker.name}:"
-        yield as_wait_list(self.meter.queue, *run_script(redis, "wait_lists", [], key))
+        answers = [batch.ask_script("wait_lists", [], key)]
+        return (as_wait_list(self.meter.queue, *answer()) for answer in answers)
 
 
 def _socket_timeout_s(client: Any) -> float | None:

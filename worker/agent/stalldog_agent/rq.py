@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 import rq
-from redis import Redis
 
 from .adapter.process import as_command, attach_with_broker
 from .adapter.redis_address import address_of_client
@@ -20,6 +19,7 @@ from .adapter.rq_execution import Execution, is_overridden, is_stop, wrap
 from .adapter.rq_loop import LoopThread
 from .adapter.rq_wait_lists import WaitLists
 from .adapter.watched import Checks, Library, Watched
+from .clients.batch import Batch
 from .contract import WaitList
 from .monitor.runners import current_runner
 from .values import ConfigError
@@ -243,8 +243,8 @@ class _RqWorker(Watched):
         if scheduler := getattr(self._worker.scheduler, "_process", None):
             scheduler.terminate()
 
-    def wait_lists(self, redis: Redis) -> Iterator[WaitList]:
-        return (self._wait_lists.read(redis, queue) for queue in self._worker.queues)
+    def wait_lists(self, batch: Batch) -> Iterator[WaitList]:
+        return self._wait_lists.read(batch, self._worker.queues)
 
 
 def _with_short_wait(

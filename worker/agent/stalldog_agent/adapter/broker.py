@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from ..clients.outages import may_pass, sorting_errors
@@ -16,7 +17,14 @@ from ..monitor.problems import Problems
 from ..urls import is_sentinel_url
 from ..wire import DEFAULT_NAMESPACE, Keys
 
+if TYPE_CHECKING:
+    from ..monitor.guest_orders import GuestOrders
+
 _CHECK_EVERY_S = 1.0
+_IN_DOUBT_EVERY_S, _CALM_EVERY_S = 0.5, 1.25
+"""For the probe that also reads the orders."""
+
+Reader = Callable[[Any], Iterable[WaitList]]
 
 
 @dataclass(frozen=True)
@@ -30,13 +38,27 @@ class Address:
 
 
 class Broker:
-    def __init__(self, name: str, address: Address, problems: Problems) -> None:
+    def __init__(
+        self, name: str, address: Address, problems: Problems, orders: GuestOrders | None = None
+    ) -> None:
         self.probe = Probe(name, self._check, _CHECK_EVERY_S, problems)
-        self.readers: list[tuple[str, Callable[[Any], Iterable[WaitList]]]] = []
+        self.readers: list[tuple[str, Reader]] = []
         self.wait_lists: tuple[WaitList, ...] = ()
         self._problems = problems
+        self._orders = orders
         self._clients = [make() for make in address.servers]
         self._connected = False
+        self._read = self._read_rabbit
+        if not isinstance(self._clients[0], RabbitLink):
+            from ..clients.batch import Batch  # Here, since this is the app's thread.
+
+            self._batch, self._read = Batch, self._read_redis
+
+    def keep_pace(self, interval_s: float, *, in_doubt: bool) -> None:
+        """While the worker gets its replies, those show the broker to be up."""
+        if self._orders:
+            calm_s = max(_IN_DOUBT_EVERY_S, min(_CALM_EVERY_S, interval_s))
+            self.probe.set_pace(_IN_DOUBT_EVERY_S if in_doubt else calm_s)
 
     def _check(self) -> None:
         # What has killed the worker's connection may have killed ours. That is no outage.
@@ -51,35 +73,42 @@ class Broker:
                     self._clients.append(self._clients.pop(0))
                 if not (tries_left and may_pass(error)):
                     self.wait_lists = ()
+                    if self._orders:
+                        self._orders.cannot_tell()
                     raise
             else:
                 self._connected = True
                 return
 
-    def _read(self, client: Any) -> None:
-        found: dict[str, WaitList] = {}
-        if isinstance(client, RabbitLink):
-            client.ping()
-        else:
-            _ping_redis(client)
-        for queue, read in self.readers:
-            with self._step(f"reading the wait list of {queue}", client):
-                found.update((it.queue, it) for it in read(client))
+    def _read_rabbit(self, client: Any) -> None:
+        client.ping()
+        found = {it.queue: it for _, read in self.readers for it in read(client)}
         self.wait_lists = tuple(found.values())
 
-    def _step(self, task: str, client: Any) -> AbstractContextManager[None]:
-        if isinstance(client, RabbitLink):
-            return nullcontext()
-        return self._problems.of_step(task, client)
+    def _read_redis(self, client: Any) -> None:
+        from redis.exceptions import NoPermissionError
+
+        batch, found = self._batch(client), {}
+        # It writes nothing, and a Redis that is full or read-only still refuses it.
+        write = batch.ask("SET", Keys(DEFAULT_NAMESPACE).nothing, "", "XX")
+        asked = [(queue, _asked(read, batch)) for queue, read in self.readers]
+        if self._orders:
+            self._orders.read(batch)
+        with sorting_errors(client), suppress(NoPermissionError):
+            write()
+        for queue, wait_lists in asked:
+            with self._problems.of_step(f"reading the wait list of {queue}", client):
+                found.update({it.queue: it for it in wait_lists()})
+        self.wait_lists = tuple(found.values())
 
 
-def _ping_redis(redis: Any) -> None:
-    from redis.exceptions import NoPermissionError
-
-    with sorting_errors(redis):
-        redis.ping()
-        with suppress(NoPermissionError):  # It writes nothing, and a full Redis still refuses it.
-            redis.set(Keys(DEFAULT_NAMESPACE).nothing, "", xx=True)
+def _asked(read: Reader, batch: object) -> Callable[[], Iterable[WaitList]]:
+    """An error in asking is raised with the answers, where it spoils only this queue's."""
+    try:
+        wait_lists = read(batch)
+    except Exception:
+        return partial(read, batch)
+    return lambda: wait_lists
 
 
 def rabbit_wait_lists(link: RabbitLink, queues: Iterable[str]) -> Iterable[WaitList]:

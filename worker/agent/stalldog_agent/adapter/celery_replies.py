@@ -71,14 +71,14 @@ class RedisReplies:
     def ask(self) -> None:
         """Kombu does."""
 
-    def wait_lists(self, redis: Any, queues: Iterable[str]) -> Iterable[WaitList]:
+    def wait_lists(self, batch: Any, queues: Iterable[str]) -> Iterable[WaitList]:
         channel, prefix = self._channel, self._channel.global_keyprefix
         keys = {
             queue: [prefix + channel._q_for_pri(queue, step) for step in channel.priority_steps]
             for queue in queues
             if queue not in channel._fanout_queues
         }
-        return self._wait_lists.read(redis, keys)
+        return self._wait_lists.read(batch, keys)
 
 
 class RabbitReplies:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -28,19 +28,19 @@ class RedisWaitLists:
         self._heads: dict[str, _Head] = {}
         self._may_run_scripts = True
 
-    def read(self, redis: Any, keys_of: Mapping[str, Sequence[str]]) -> list[WaitList]:
+    def read(self, batch: Any, keys_of: Mapping[str, Sequence[str]]) -> Iterator[WaitList]:
         """A queue has a list for each step of priority."""
         keys = [key for keys in keys_of.values() for key in keys]
-        pipeline = redis.pipeline(transaction=False)
-        for key in keys:
-            pipeline.llen(key)
-        lengths = dict(zip(keys, pipeline.execute()))
-        if self._may_run_scripts:
-            self._read_heads(redis, {key: length for key, length in lengths.items() if length})
-        return [
-            WaitList(queue[:256], sum(lengths[key] for key in keys), self._age_s(keys))
-            for queue, keys in keys_of.items()
-        ]
+        answer = batch.ask_all([("LLEN", key) for key in keys])
+
+        def wait_lists() -> Iterator[WaitList]:
+            lengths = dict(zip(keys, answer()))
+            if self._may_run_scripts:
+                self._read_heads(batch.client, {key: it for key, it in lengths.items() if it})
+            for queue, own in keys_of.items():
+                yield WaitList(queue[:256], sum(lengths[key] for key in own), self._age_s(own))
+
+        return wait_lists()
 
     def _age_s(self, keys: Sequence[str]) -> float | None:
         heads = filter(None, map(self._heads.get, keys))

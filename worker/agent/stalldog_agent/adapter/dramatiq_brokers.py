@@ -28,19 +28,19 @@ class OnRedis:
         self._heads: dict[str, tuple[object, float]] = {}
         self.address = address_of_client(broker.client)
 
-    def wait_lists(self, redis: Any, queues: Sequence[str]) -> Iterator[WaitList]:
-        pipeline = redis.pipeline(transaction=False)
-        keys = [f"{self._broker.namespace}:{queue}" for queue in queues]
-        for key in keys:
-            pipeline.llen(key)
-            pipeline.lindex(key, 0)
-            pipeline.hlen(f"{key}.DQ.msgs")
-        replies = iter(pipeline.execute())
-        for queue, key, waiting, head, delayed in zip(queues, keys, replies, replies, replies):
-            finder = self._late.setdefault(queue, LateOnRedis(f"{key}.DQ.msgs"))
-            late, late_s = finder.read(redis, delayed)
-            age_s = self._age_s(queue, head)
-            yield WaitList(queue[:256], waiting, age_s, late=late, late_s=late_s)
+    def wait_lists(self, batch: Any, queues: Sequence[str]) -> Iterator[WaitList]:
+        def ask(key: str) -> Any:
+            return batch.ask_all([("LLEN", key), ("LINDEX", key, 0), ("HLEN", f"{key}.DQ.msgs")])
+
+        asked = [(queue, ask(f"{self._broker.namespace}:{queue}")) for queue in queues]
+        return (self._wait_list(batch.client, queue, *answer()) for queue, answer in asked)
+
+    def _wait_list(
+        self, redis: Any, queue: str, waiting: int, head: object, delayed: int
+    ) -> WaitList:
+        delays = f"{self._broker.namespace}:{queue}.DQ.msgs"
+        late, late_s = self._late.setdefault(queue, LateOnRedis(delays)).read(redis, delayed)
+        return WaitList(queue[:256], waiting, self._age_s(queue, head), late=late, late_s=late_s)
 
     def _age_s(self, queue: str, head: object) -> float | None:
         """Since it came to the head. A message's own time would count its delays and retries."""

@@ -22,6 +22,8 @@ from .ending import Ending
 from .watched import Watched, cannot_probe
 
 _CLOSED_LOOPS_KEPT = 20
+_IN_DOUBT_FOR_S = 2.0
+"""After an outage, or an error of a library's own connection."""
 _LAST_OF_THE_DRAIN_S = 0.5
 """More than a tick, so that the deadline of a process that lives on is never seen to pass."""
 
@@ -85,10 +87,15 @@ class Process:
         probes, own = self.monitor.probes, self.monitor.settings.redis_url
         names = ("broker", *(f"broker-{n + 2}" for n in range(len(probes))))
         name = next(it for it in names if it not in probes)
-        broker = self._brokers[address.key] = Broker(name, address, self.monitor.problems)
-        url = address.redis_url
-        if not (own and url and same_server(url, own)):  # One outage is to have one name.
-            probes[name] = broker.probe
+        url, problems = address.redis_url, self.monitor.problems
+        if own and url == own and not self.monitor.settings.writes:
+            broker = Broker("redis", address, problems, self.monitor.guest_orders())
+            probes["redis"] = broker.probe
+        else:
+            broker = Broker(name, address, problems)
+            if not (own and url and same_server(url, own)):  # One outage is to have one name.
+                probes[name] = broker.probe
+        self._brokers[address.key] = broker
         broker.probe.start(self.monitor.memory)
         return broker
 
@@ -108,11 +115,15 @@ class Process:
             if not all(loop.closed for loop in self._loops):
                 self._drop_closed()
             monitor.meters[:] = [loop.meter for loop in self._loops]
+            lately = time.monotonic() - _IN_DOUBT_FOR_S
+            troubled = (loop.was_troubled_since(lately) for loop in self._loops)
+            in_doubt = monitor.is_in_doubt or any(troubled)
             for broker in self._brokers.values():
                 served = (
                     it for it in (*self._closed.values(), *self._loops) if it.broker is broker
                 )
                 broker.readers = [(loop.meter.queue, loop.wait_lists) for loop in served]
+                broker.keep_pace(monitor.orders.timings.interval_s, in_doubt=in_doubt)
             # Past the grace a loop that has never fetched is parked, which a self-exit can cure.
             late = monitor.started or monitor.uptime_s >= grace_s
             monitor.started = any(late or not loop.meter.starting for loop in started)

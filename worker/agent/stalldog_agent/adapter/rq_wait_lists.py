@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
@@ -16,19 +17,22 @@ class WaitLists:
         self._gone_until: dict[str, str] = {}
         """RQ 1 never takes a job that has expired out of the registry. We look past those."""
 
-    def read(self, redis: Any, queue: Any) -> WaitList:
+    def read(self, batch: Any, queues: Sequence[Any]) -> Iterator[WaitList]:
+        shared = batch.ask_all([("EXISTS", "rq:suspended"), ("TIME",)])
+        asked = [(queue, batch.ask_all(self._questions(queue))) for queue in queues]
+        return (self._read(batch.client, queue, [*shared(), *own()]) for queue, own in asked)
+
+    def _questions(self, queue: Any) -> list[tuple[object, ...]]:
         registry = queue.scheduled_job_registry.key
-        pipeline = redis.pipeline(transaction=False)
-        pipeline.llen(queue.key)
-        pipeline.lindex(queue.key, 0)
-        pipeline.exists("rq:suspended")
-        pipeline.time()
-        pipeline.zrangebyscore(
-            registry, self._gone_until.get(registry, "-inf"), "+inf", 0, 1, withscores=True
-        )
-        waiting, oldest, suspended, (now_s, _), scheduled = pipeline.execute()
+        after = self._gone_until.get(registry, "-inf")
+        next_due = "ZRANGEBYSCORE", registry, after, "+inf", "WITHSCORES", "LIMIT", 0, 1
+        return [("LLEN", queue.key), ("LINDEX", queue.key, 0), next_due]
+
+    def _read(self, redis: Any, queue: Any, answers: list[Any]) -> WaitList:
+        suspended, clock, waiting, oldest, scheduled = answers
+        registry, now_s = queue.scheduled_job_registry.key, int(clock[0])
         enqueued = oldest and redis.hget(queue.job_class.key_for(oldest), "enqueued_at")
-        is_due = scheduled and scheduled[0][1] < now_s
+        is_due = scheduled and float(scheduled[1]) < now_s
         late, late_s = self._late(redis, queue, registry, now_s) if is_due else (0, None)
         return WaitList(
             queue=queue.name[:256],

@@ -80,7 +80,11 @@ class Watched:
         raise NotImplementedError
 
     def wait_lists(self, client: Any) -> Iterable[WaitList]:
-        """`client` is the probe's own: a Redis client, or a `RabbitLink`."""
+        """`client` is the probe's own: a `Batch` for Redis, or a `RabbitLink`.
+
+        Put the questions to a batch at once, and take the answers only as the result is iterated.
+        One call to Redis then serves all loops.
+        """
         return ()
 
     def put_back(self) -> None:
@@ -92,6 +96,9 @@ class Watched:
     def troubled(self) -> None:
         """The connection has failed, so the library may now be sleeping on purpose."""
         self._troubled_at = time.monotonic()
+
+    def was_troubled_since(self, moment: float) -> bool:
+        return self._troubled_at >= moment
 
     def was_connected(self, at: float) -> None:
         """All of the library ran at that time, so it sleeps for no earlier failure."""

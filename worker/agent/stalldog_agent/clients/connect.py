@@ -93,6 +93,9 @@ def digest(source: str) -> str:
 
 
 def run_script(client: redis.Redis, name: str, keys: Sequence[str], *args: Any) -> Any:
+    """A `Batch` may stand in for the client, and is then sent with the script in it."""
+    if ask := getattr(client, "ask_script", None):
+        return ask(name, keys, *args)()
     return run_source(client, script(name), keys, *args)
 
 

@@ -13,6 +13,11 @@ local function ready_at(key)
 end
 
 local function measure(queue)
+  local paused = call("HEXISTS", queue .. "meta", "paused")
+  if call("EXISTS", queue .. "wait", queue .. "paused", queue .. "prioritized", queue .. "delayed") == 0 then
+    return { 0, -1, paused }
+  end
+
   -- A delayed job's score is its time in ms times 4096. Due ones stay there until someone fetches.
   local due = string.format("%.0f", (now + 1) * 4096 - 1)
   local waiting = call("LLEN", queue .. "wait") + call("LLEN", queue .. "paused")
@@ -32,7 +37,7 @@ local function measure(queue)
   end
 
   local age = oldest == math.huge and -1 or math.max(0, now - oldest)
-  return { waiting, age, call("HEXISTS", queue .. "meta", "paused") }
+  return { waiting, age, paused }
 end
 
 for position, queue in ipairs(ARGV) do

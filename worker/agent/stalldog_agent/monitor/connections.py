@@ -22,6 +22,7 @@ from .problems import Problems
 
 if TYPE_CHECKING:
     from ..clients.connect import Scripts
+    from .guest_orders import GuestOrders
     from .redis_tasks import RedisTasks
 
 _ASK_EVERY_S = 1.5
@@ -50,7 +51,12 @@ class Connections:
     @property
     def scripts(self) -> Callable[[float], Scripts] | None:
         """Makes a new connection to Redis, with that timeout."""
-        return self._redis.scripts if self._redis and self.settings.writes else None
+        return self._redis.scripts if self._redis else None
+
+    def guest_orders(self) -> GuestOrders:
+        from .guest_orders import GuestOrders
+
+        return GuestOrders(self._heartbeat, self.orders, self._problems)
 
     def depends_on(self, name: str, check: Callable[[], object]) -> None:
         self.probes[name] = probe = Probe(name, check, self._probe_every_s, self._problems)
@@ -80,7 +86,11 @@ class Connections:
             for name, probe in self.probes.copy().items()
             if not probe.misconfigured
         }
-        if self._redis and (redis := readings.get("redis")) and self.orders.redis_is_foreign:
+        if (
+            self.settings.redis_url
+            and (redis := readings.get("redis"))
+            and self.orders.redis_is_foreign
+        ):
             readings["redis"] = replace(redis, foreign=True)
         return Shared(
             ok=all(reading and reading.ok for reading in readings.values()),
@@ -96,6 +106,10 @@ class Connections:
         try:
             from .redis_tasks import RedisTasks
 
+            if (
+                not settings.writes
+            ):  # It has no heartbeat, and the probe of its broker does the rest.
+                return True
             self._redis = tasks = RedisTasks(self._heartbeat, self._memory, self._problems)
         except ImportError:
             _do_without("Redis", "redis-py 4 or later is not installed")

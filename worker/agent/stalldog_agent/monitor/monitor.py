@@ -30,6 +30,7 @@ from .starvation import Starvation
 from .successor import Origin, Successor
 
 _TICK_S = 0.25
+_LATE_REPLY_S = 0.5
 _SUSPENDED_AFTER_S = 3.0
 _JUDGE_LOST_AFTER_S = 30.0
 _JOBS_SHOWN = 100
@@ -61,10 +62,13 @@ class Monitor:
             settings, self.heartbeat, self.memory, self.problems
         )
         self.settings, self.orders, self.probes = outside.settings, outside.orders, outside.probes
+        self.guest_orders = outside.guest_orders
         self.departure = Departure(
             self.heartbeat, outside.scripts, self.meters, lambda: self.orders.timings.stall_after_s
         )
         self._started = False
+        self.is_in_doubt = False
+        """It has a fault, or a reply from a queue is late."""
         self.app_deadline: float | None = None
         """Set while the app shuts down by itself. It is reported, and never enforced."""
         self.before_tick: Callable[[], object] = lambda: None
@@ -251,6 +255,8 @@ class Monitor:
             meter.set_job_timeouts(orders.job_timeouts)
         self._event_loops.excuse_blocked(self.meters.copy(), orders.timings.stall_after_s)
         health, fault = self._assess()
+        late = (excess_silence_s(it) > _LATE_REPLY_S for it in health.local.consumers)
+        self.is_in_doubt = fault is not None or any(late)
         if self._may_wait_for_lock(health):
             self._ports.refresh()
         if fault is None or self._leaves_for:

@@ -56,6 +56,12 @@ class Probe:
         self._memory = memory
         threads.repeat(f"stalldog-{self.name}", self._turn, self._rest)
 
+    def set_pace(self, every_s: float) -> None:
+        """A quicker one begins at once."""
+        self._every_s, before_s = every_s, self._every_s
+        if every_s < before_s:
+            self._wanted.send()
+
     @property
     def ok(self) -> bool:
         return self.misconfigured or (

@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import time
-from contextlib import suppress
 from functools import partial
 
-from redis.exceptions import NoPermissionError
-
 from ..clients.connect import Scripts, run_script, sync_client
-from ..clients.outages import may_pass
 from ..contract import WaitList
 from ..helper.shared_memory import SharedMemory
 from ..orders.by_redis import read_orders
@@ -27,7 +23,6 @@ class RedisTasks:
         self._problems = problems
         self._url = heartbeat.settings.redis_url or ""
         self._redis = sync_client(self._url, TIMEOUT_S)
-        self._connected = False
 
     def scripts(self, timeout_s: float) -> Scripts:
         """On a new connection."""
@@ -39,8 +34,6 @@ class RedisTasks:
         if heartbeat.has_ended:
             return
         try:
-            if not settings.writes:
-                return self._only_look(orders)
             with step("reading the watchdog's orders", redis):
                 read_orders(redis, settings, heartbeat.boot_id, orders)
             if settings.heartbeat_lease_s is None:
@@ -57,21 +50,3 @@ class RedisTasks:
             orders.cannot_tell("redis")
             self.wait_lists = ()
             raise
-
-    def _only_look(self, orders: StandingOrders) -> None:
-        redis, heartbeat, step = self._redis, self._heartbeat, self._problems.of_step
-        was_connected, self._connected = self._connected, False
-        # The app's Redis user may have no right to our keys, which a guest can do without.
-        forbidden = suppress(NoPermissionError)
-        try:
-            with step("reading the watchdog's orders", redis), forbidden:
-                read_orders(redis, heartbeat.settings, heartbeat.boot_id, orders)
-            with step("the probe of redis", redis), forbidden:
-                # It writes nothing, and a Redis that is full or read-only still refuses it.
-                redis.set(heartbeat.keys.nothing, "", xx=True)
-        except Exception as error:
-            if not (was_connected and may_pass(error)):
-                raise
-            # What has killed the worker's connection may have killed ours. That is no outage.
-            self._only_look(orders)
-        self._connected = True

@@ -1,8 +1,9 @@
 // One Redis that holds queues, and what the monitor does there at each beat. An error of one step
 // ends no other, and is no outage.
-import { realS } from "../clock.js";
+import { TICK_MS, realS } from "../clock.js";
 import { causeOfRedisError } from "../outages.js";
 import { describe } from "../text.js";
+import { Batch } from "./batch.js";
 import { BEAT_MS, Heartbeat } from "./heartbeat.js";
 import { readOrders } from "./orders/by-redis.js";
 import { Reading } from "./reading.js";
@@ -10,9 +11,12 @@ import { Redis } from "./redis.js";
 
 /** @import { WaitList } from "../../stalldog.js" */
 /** @import { Server } from "../messages.js" */
+/** @typedef {Redis | Batch} Asker */
 
 /** The server that the watchdog knows by this name too, and the one that may hold its orders. */
 export const FIRST_BROKER = "redis";
+/** With no heartbeat to keep, and while the replies that the workers get show Redis to be up. */
+const CALM_REST_MS = 1250;
 const LATE_AFTER_MS = 1000;
 /** In the set of delayed jobs. */
 const SCORE_OF_A_MS = 4096;
@@ -33,6 +37,7 @@ export class Broker {
   /** @type {Map<string, WaitList>} By key prefix. */
   waitLists = new Map();
   #stopped = false;
+  #hungUp = false;
   /** @type {(() => void)[]} */
   #askers = [];
   #wake = () => {};
@@ -48,6 +53,7 @@ export class Broker {
     const { settings, bootId } = monitor.data;
     this.#monitor = monitor;
     this.#redis = new Redis(server);
+    this.#redis.onClose = () => (this.#hungUp = true);
     this.name = name;
     this.reading = new Reading(name, monitor.problems);
     this.heartbeat = settings.writes ? new Heartbeat(this.#redis, settings, bootId, () => this.#held()) : null;
@@ -79,8 +85,17 @@ export class Broker {
       this.reading.record({ ...result, latencyMs: (realS() - startedS) * 1000 });
       for (const resolve of askers) resolve();
       if (this.#askers.length) continue;
-      await new Promise((resolve) => setTimeout((this.#wake = () => resolve(null)), BEAT_MS));
+      await this.#rest();
     }
+  }
+
+  async #rest() {
+    const sleep = (/** @type {number} */ ms) => new Promise((resolve) => setTimeout((this.#wake = () => resolve(null)), ms));
+    const calmMs = this.heartbeat ? 0 : Math.min(CALM_REST_MS, this.#monitor.orders.timings.interval_s * 1000);
+    const isCalm = () => this.reading.read()?.ok && !(this.#hungUp || this.#monitor.isInDoubt || this.#askers.length);
+    await sleep(BEAT_MS);
+    for (let restedMs = BEAT_MS; restedMs < calmMs && isCalm(); restedMs += TICK_MS) await sleep(TICK_MS);
+    this.#hungUp = false;
   }
 
   /** The process and its jobs go on without us. */
@@ -99,25 +114,38 @@ export class Broker {
 
   async #runOnce() {
     const [{ orders, data, threads }, { heartbeat }] = [this.#monitor, this];
-    if (this.name === FIRST_BROKER) {
-      // The app's Redis user may have no right to our keys, which a guest can do without.
-      const unlessForbidden = (/** @type {Error} */ error) => {
-        if (heartbeat || !error.message.startsWith("NOPERM")) throw error;
-      };
-      await this.#step("reading the watchdog's orders", () => readOrders(this.#redis, data, orders).catch(unlessForbidden));
-    }
-    if (heartbeat) {
-      /** @param {import("../messages.js").Held} note */
-      const onLost = (note) =>
-        threads.find((it) => it.sharedJobs.read().includes(note))?.tell({ type: "lost", job: note.job });
-      heartbeat.leaseS = data.settings.leaseS ?? Math.min(10, Math.max(3, orders.timings.frozen_after_s / 2));
-      await this.#step("the heartbeat", () => heartbeat.beat(onLost));
-      await this.#step("rescuing jobs", () => heartbeat.rescue());
-    } else {
-      await this.#tryAWrite();
-    }
-    await this.#step("reading the wait lists", () =>
-      this.#readWaitLists().catch((error) => {
+    if (!heartbeat) return this.#onlyLook();
+    await this.#readOrders(this.#redis);
+    /** @param {import("../messages.js").Held} note */
+    const onLost = (note) => threads.find((it) => it.sharedJobs.read().includes(note))?.tell({ type: "lost", job: note.job });
+    heartbeat.leaseS = data.settings.leaseS ?? Math.min(10, Math.max(3, orders.timings.frozen_after_s / 2));
+    await this.#step("the heartbeat", () => heartbeat.beat(onLost));
+    await this.#step("rescuing jobs", () => heartbeat.rescue());
+    await this.#lookAtWaitLists(this.#redis);
+  }
+
+  async #onlyLook() {
+    const batch = new Batch(this.#redis);
+    // All of them end first, or late orders could undo what follows from an outage.
+    const steps = await Promise.allSettled([this.#readOrders(batch), this.#tryAWrite(batch), this.#lookAtWaitLists(batch)]);
+    for (const step of steps) if (step.status === "rejected") throw step.reason;
+  }
+
+  /** @param {Asker} redis */
+  async #readOrders(redis) {
+    if (this.name !== FIRST_BROKER) return;
+    const { orders, data } = this.#monitor;
+    // The app's Redis user may have no right to our keys, which a guest can do without.
+    const unlessForbidden = (/** @type {Error} */ error) => {
+      if (this.heartbeat || !error.message.startsWith("NOPERM")) throw error;
+    };
+    await this.#step("reading the watchdog's orders", () => readOrders(/** @type {Redis} */ (redis), data, orders).catch(unlessForbidden));
+  }
+
+  /** @param {Asker} redis */
+  #lookAtWaitLists(redis) {
+    return this.#step("reading the wait lists", () =>
+      this.#readWaitLists(redis).catch((error) => {
         this.waitLists.clear(); // Or a queue that was paused would excuse its workers for good.
         throw error;
       }),
@@ -133,21 +161,27 @@ export class Broker {
     this.#monitor.problems.note(this.name === FIRST_BROKER ? task : `${task} in ${this.name}`, error);
   }
 
-  /** It writes nothing. A Redis that is full or read-only still refuses it, as it does every fetch. */
-  async #tryAWrite() {
+  /**
+   * It writes nothing. A Redis that is full or read-only still refuses it, as it does every fetch.
+   * @param {Asker} redis
+   */
+  async #tryAWrite(redis) {
     const key = `${this.#monitor.data.settings.namespace}:v1:nothing`;
-    await this.#redis.command("SET", key, "", "XX").catch(unlessOutage);
+    await redis.command("SET", key, "", "XX").catch(unlessOutage);
   }
 
-  async #readWaitLists() {
+  /** @param {Asker} redis */
+  async #readWaitLists(redis) {
     const { meters, closed } = this.#monitor;
     const specs = [...meters, ...closed.meters].filter((meter) => meter.broker === this).map((meter) => meter.spec);
     const queues = [...new Map(specs.flatMap(({ queue, bull }) => (bull ? [[bull.prefix, { queue, ...bull }]] : []))).values()];
-    /** @type {(number[] | string)[]} */
-    const replies = await this.#redis.run("wait_lists", [], ...queues.map(({ prefix }) => prefix));
     // Bull keeps its lists as BullMQ does, but says in a key of its own that a queue is paused.
     const hasBull = queues.some(({ library }) => library === "bull");
-    const flags = hasBull ? await this.#redis.command("MGET", ...queues.map((it) => `${it.prefix}meta-paused`)) : [];
+    /** @type {[(number[] | string)[], unknown[]]} */
+    const [replies, flags] = await Promise.all([
+      redis.run("wait_lists", [], ...queues.map(({ prefix }) => prefix)),
+      hasBull ? redis.command("MGET", ...queues.map((it) => `${it.prefix}meta-paused`)) : [],
+    ]);
     /** @type {Map<string, WaitList>} */
     const waitLists = new Map();
     for (const [position, reply] of replies.entries()) {

@@ -23,6 +23,7 @@ import { latestTasks } from "./tasks.js";
 /** @import { Consumer, Dependency, Health } from "../../stalldog.js" */
 /** @import { MonitorData, Server, ToApp, ToMonitor } from "../messages.js" */
 
+const LATE_REPLY_S = 0.5;
 const SUSPENDED_AFTER_S = 3;
 const JOBS_SHOWN = 100;
 const TASKS_SHOWN = 50;
@@ -38,6 +39,8 @@ function whyUnprobed({ broker, spec }) {
 export class Monitor {
   /** @type {AppThread[]} */
   threads = [];
+  /** It has a fault, or a reply from a queue is late. */
+  isInDoubt = false;
   problems = new Problems();
   closed = new ClosedConsumers();
   /** @type {Map<string, Broker>} By their place. */
@@ -338,6 +341,7 @@ export class Monitor {
       if (refused && !meter.starting(orders.timings.start_grace_s)) meter.pause("queue_error");
     }
     const { health, fault } = this.assess();
+    this.isInDoubt = fault !== null || health.local.consumers.some((it) => excessSilenceS(it) > LATE_REPLY_S);
     if (this.#mayWaitForLock(health)) void this.#ports.refresh(this.sandboxes);
     void this.ordersByUrl.askIfDue(fault !== null);
     if (orders.mode !== this.#loggedMode) log(`mode is now ${(this.#loggedMode = orders.mode)}`);

@@ -11,6 +11,7 @@ import { findMaster } from "./sentinel.js";
 /** @import { Server } from "../messages.js" */
 
 const TIMEOUT_S = 2;
+const IN_A_BATCH = ["read_orders", "wait_lists"];
 /** ioredis goes on after these, so an app may well have such a password. */
 const NEEDS_NO_PASSWORD = /no password is set|without any password configured/;
 
@@ -18,6 +19,8 @@ const NEEDS_NO_PASSWORD = /no password is set|without any password configured/;
 let scripts;
 
 export class Redis {
+  /** The server has closed the connection, or it has broken. */
+  onClose = () => {};
   #server;
   #scripts;
   /** @type {net.Socket | null} */
@@ -92,7 +95,9 @@ export class Redis {
     socket.on("error", deliver);
     socket.on("close", () => {
       deliver(new Error("the connection was closed"));
-      if (socket === this.#socket) this.#socket = null;
+      if (socket !== this.#socket) return;
+      this.#socket = null;
+      this.onClose();
     });
     socket.on("data", (chunk) => {
       received = Buffer.concat([received, chunk]);
@@ -158,9 +163,11 @@ function loadScripts() {
   if (!folder) throw new ConfigError("this copy has no Lua scripts; install what `npm pack` makes");
   const read = (/** @type {string} */ name) => readFileSync(new URL(name, folder), "utf8");
   const names = readdirSync(folder).filter((name) => name.endsWith(".lua"));
+  const functions = IN_A_BATCH.map((name) => `${name} = function(KEYS, ARGV)\n${read(`${name}.lua`)}end,\n`);
+  const batched = `local scripts = {\n${functions.join("")}}\n`;
   return Object.fromEntries(
     names.map((name) => {
-      const source = read("common.lua") + read(name);
+      const source = read("common.lua") + (name === "batch.lua" ? batched : "") + read(name);
       return [name, { source, digest: createHash("sha1").update(source).digest("hex") }];
     }),
   );
