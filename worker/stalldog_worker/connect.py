@@ -16,6 +16,10 @@ from stalldog_agent.clients import connect, sentinel
 from stalldog_agent.urls import is_sentinel_url
 
 _LUA = Path(__file__).with_name("lua")
+_NO_PUSH = re.compile(r'\brcall\((?="(?![LR]PUSH"))')
+"""In a script of BullMQ's, a call that `bullmq_call` would only pass on."""
+_FIRST_STEP = re.compile(r"(?m)^(?=\S.*\b(?:KEYS|ARGV)\[)")
+"""The start of a line that reads the script's input, outside any function."""
 
 
 class _Sentinels(redis.asyncio.Sentinel):
@@ -59,7 +63,10 @@ def _bullmq_function(name: str) -> str:
     assert package.origin
     (path,) = Path(package.origin).with_name("commands").glob(f"{name}-*.lua")
     source = path.read_text().replace("redis.call", "bullmq_call")
-    return f"function bullmq.{name}(KEYS, ARGV)\n{source}\nend\n"
+    source = _NO_PUSH.sub("call(", source)
+    # Its helpers, up to forty of them, are defined once for a batch and not for each job in it.
+    helpers, steps = _FIRST_STEP.split(source, maxsplit=1)
+    return f"do\n{helpers}function bullmq.{name}(KEYS, ARGV)\n{steps}\nend\nend\n"
 
 
 async def run_source_async(

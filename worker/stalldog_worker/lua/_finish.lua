@@ -2,14 +2,19 @@
 -- step, so that no kill can fall between the two.
 -- Returns what BullMQ does: an error code under zero, zero, or the reply to a fetch.
 
-local function finish(queue, ending, fetch)
-  local keys = keys_of(queue, "wait", "active", "prioritized", "events", "stalled", "limiter",
-    "delayed", "paused", "meta", "pc", ending.state, ending.id, "metrics:" .. ending.state, "marker")
+-- Made once for a batch, whose jobs are all of `input.queue`. Redis is slow to format a number.
+local finish_keys, now_text = {}, tostring(now)
+
+local function finish(ending, fetch)
+  local queue, state = queue_key(input.queue), ending.state
+  local keys = finish_keys[state] or keys_of(queue, "wait", "active", "prioritized", "events",
+    "stalled", "limiter", "delayed", "paused", "meta", "pc", state, "", "metrics:" .. state, "marker")
+  finish_keys[state], keys[12] = keys, queue .. ending.id
   local opts = cmsgpack.pack({ token = ending.token, keepJobs = ending.keep, attempts = 0,
     lockDuration = input.lock_ms, maxMetricsSize = "" })
-  local field = ending.state == "completed" and "returnvalue" or "failedReason"
-  local parent = ending.state == "failed" and call("HGET", queue .. ending.id, "parent")
-  local reply = bullmq.moveToFinished(keys, { ending.id, now, field, ending.value, ending.state,
+  local field = state == "completed" and "returnvalue" or "failedReason"
+  local parent = state == "failed" and call("HGET", queue .. ending.id, "parent")
+  local reply = bullmq.moveToFinished(keys, { ending.id, now_text, field, ending.value, state,
     fetch and "1" or "", queue, opts, ending.fields and cmsgpack.pack(ending.fields) })
   if ending.callback and (reply == 0 or type(reply) == "table") then
     add(ending.callback)

@@ -22,7 +22,7 @@ if call("HGET", queue .. "meta", "stalldog.retry") == id then
 end
 -- BullMQ ends only an active job, and that is where it tells the job's parent and its listeners.
 call("LPUSH", queue .. "active", id)
-finish(queue, input.ending)
+finish(input.ending)
 if call("EXISTS", queue .. id) == 1 then
   call("HINCRBY", queue .. id, "atm", -1)
 end

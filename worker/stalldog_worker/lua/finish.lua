@@ -4,7 +4,7 @@
 
 local queue, sequential, replies = queue_key(input.queue), app.lanes[input.queue] == "sequential", {}
 for position, ending in ipairs(input.endings) do
-  local reply = finish(queue, ending, ending.fetch and not sequential)
+  local reply = finish(ending, ending.fetch and not sequential)
   if sequential and reply == 0 then
     if ending.fetch then
       reply = take(queue, ending.token, true)
