@@ -77,6 +77,18 @@ def test_a_bad_job_fails_with_its_reason_and_the_worker_goes_on(stack):
     assert [worker.health["status"] for worker in workers] == ["healthy"] * 2
 
 
+def test_data_that_strict_json_refuses_reaches_the_handler(stack):
+    as_node_cuts_an_emoji, as_python_writes_nan = r'{"result":"\ud83d"}', '{"result":1,"n":NaN}'
+    results = {}
+    for data, result in ((as_node_cuts_an_emoji, r'"\ud83d"'), (as_python_writes_nan, "1")):
+        job_id = stack.enqueue("wait")
+        stack.redis.hset(f"bull:store:{job_id}", "data", data)
+        results[job_id] = result
+    stack.worker()
+    for job_id, result in results.items():
+        assert reaches(stack, job_id, "completed")["returnvalue"] == result
+
+
 def test_a_scheduler_made_with_bullmq_keeps_going(stack):
     stack.worker()
     stack.with_queue(lambda queue: queue.upsertJobScheduler("tick", {"every": 200}, "wait", {}))

@@ -31,9 +31,11 @@ class Gate:
         now = time.monotonic()
         if now < self.reserved_until:
             return "running_alone"
-        # Handlers that keep their connections work on while the server refuses new ones.
-        usable = all(probe.ok or probe.refusing for probe in self._probes)
-        return None if usable and now >= self._resting_until else "dependency_down"
+        for probe in self._probes:
+            # Handlers that keep their connections work on while the server refuses new ones.
+            if not (probe.ok or probe.refusing):
+                return "dependency_down"
+        return "dependency_down" if now < self._resting_until else None
 
     async def outage_since(self, moment: float) -> str | None:
         """The name of a dependency that is out by a fresh check, or has been since `moment`."""

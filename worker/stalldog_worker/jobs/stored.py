@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from stalldog_agent.text import describe
 
 CANCELLED = "cancelled on request"
@@ -15,7 +17,9 @@ class Stored:
     """Any producer may have written it, so nothing in it is trusted to have its type."""
 
     id: str
+    name: str
     fields: dict[str, str]
+    interruptions: int
     data: Any
     opts: dict[str, Any]
     ours: dict[str, Any]
@@ -25,26 +29,19 @@ class Stored:
     @classmethod
     def read(cls, id: str, flat: list[str]) -> "Stored":
         fields = dict(zip(flat[::2], flat[1::2], strict=True))
-        job = cls(id, fields, None, {}, {}, None)
+        interruptions = _number(fields.get("stc"))
+        job = cls(id, fields.get("name", ""), fields, interruptions, None, {}, {}, None)
         try:
-            job.opts = {**json.loads(fields.get("opts", "{}"))}
+            job.opts = {**_decode(fields.get("opts", "{}"))}
             job.ours = {**job.opts.get("stalldog", {})}
-            job.data = json.loads(fields.get("data", "{}"))
+            job.data = _decode(fields.get("data", "{}"))
         except (ValueError, TypeError, RecursionError) as error:
             job.unreadable = f"the job is unreadable: {describe(error)}"
         return job
 
     @property
-    def name(self) -> str:
-        return self.fields.get("name", "")
-
-    @property
     def attempts_made(self) -> int:
         return self.number("atm")
-
-    @property
-    def interruptions(self) -> int:
-        return self.number("stc")
 
     @property
     def doom(self) -> str | None:
@@ -58,11 +55,21 @@ class Stored:
         return timeout_ms / 1000 if timeout_ms > 0 else None
 
     def number(self, field: str) -> int:
-        text = self.fields.get(field, "")
-        return int(text) if text.isdecimal() else 0
+        return _number(self.fields.get(field))
 
     def decoded(self, field: str) -> Any:
         try:
-            return json.loads(self.fields.get(field, "null"))
+            return _decode(self.fields.get(field, "null"))
         except (ValueError, RecursionError):
             return self.fields[field]
+
+
+def _number(text: str | None) -> int:
+    return int(text) if text and text.isdecimal() else 0
+
+
+def _decode(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:  # It is faster, but refuses Python's NaN and Node's half an emoji.
+        return json.loads(text)
