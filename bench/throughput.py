@@ -13,7 +13,7 @@ from .common import ROOT, local_stack
 from .figures import Ahead, Row
 from .plan import Plan
 
-STOCK, CEILING = "stock BullMQ", "BullMQ for Node"
+STOCK, NODE = "stock BullMQ", "BullMQ for Node"
 ARQ_PYTHON = ROOT / ".tools/arq/bin/python"
 
 
@@ -23,15 +23,15 @@ def peer(module: str, python: object = sys.executable) -> list[object]:
 
 # The command, and enough jobs for a few seconds.
 CONTENDERS = {
-    "Stalldog": (peer("stalldog"), 15_000),
+    "Stalldog": (peer("stalldog"), 25_000),
     STOCK: (peer("bullmq"), 7500),
     "Dramatiq": (peer("dramatiq"), 8000),
     "Celery": (peer("celery"), 3000),
     "RQ": (peer("rq"), 1000),
     "arq": (peer("arq", ARQ_PYTHON), 3000),
-    CEILING: (["node", ROOT / "bench/peers/bullmq.cjs"], 25_000),
+    NODE: (["node", ROOT / "bench/peers/bullmq.cjs"], 25_000),
 }
-ON_BULLMQ = ("Stalldog", STOCK, CEILING)
+ON_BULLMQ = ("Stalldog", STOCK, NODE)
 
 
 def jobs_a_second(stack: Any, name: str, smoke: bool) -> float:
@@ -67,6 +67,6 @@ def measure(plan: Plan) -> list[Row]:
             ours=ours,
             peers=rates,
             more_is_better=True,
-            targets=(Ahead((STOCK,), 2), Ahead(others)),
+            targets=(Ahead((STOCK,), 2), Ahead(others), Ahead((NODE,))),
         )
     ]

@@ -1,4 +1,4 @@
-// The ceiling, and with the argument `watched` the same under our adapter.
+// BullMQ for Node, and with the argument `watched` the same under our adapter.
 // NODE_PATH names the folder that has BullMQ, as bullmq6.
 const { Worker } = require("bullmq6");
 
