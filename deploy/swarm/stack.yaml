@@ -54,7 +54,7 @@ services:
       replicas: 2
       endpoint_mode: dnsrr # Nothing is balanced over the workers, so they need no virtual address.
       restart_policy: {condition: any, delay: 1s}
-      update_config: {parallelism: 1, order: start-first, failure_action: rollback}
+      update_config: {parallelism: 1, failure_action: rollback}
 
   producer:
     <<: *stalldog

@@ -51,7 +51,7 @@ class Deployment:
         def find():
             return [it for it in self.workers() if it.name == old.name and it != old]
 
-        return eventually(find, timeout_s, every_s=0.5)[0]
+        return eventually(find, timeout_s, every_s=1)[0]
 
     def alert(self, kind, timeout_s=120):
         """The text of the last such alert, once one has fired since things were calm."""
@@ -64,7 +64,7 @@ class Deployment:
 
     def last_ending(self):
         incidents = json.loads(self.watchdog.exec("watchdog", "incidents", "--json"))
-        return max(incidents["incidents"], key=lambda it: it["opened_at"])["outcome"]
+        return max(incidents["incidents"], key=lambda it: it["opened_at"])["ended"]
 
 
 def drill_1(it):
@@ -152,7 +152,8 @@ def backstop(it):
     took_s = time.time() - began
     assert it.settle() == ["firing replica_frozen", "resolved replica_frozen"]
     assert sibling in it.workers()
-    assert it.last_ending() == "restarted_by_engine"
+    # Swarm takes a task out of DNS a whole stop grace before it starts the next.
+    assert it.last_ending() == ("gone" if isinstance(it.cluster, Swarm) else "restarted_by_engine")
     return f"alerted; the engine replaced it after {took_s:.0f} s"
 
 

@@ -45,7 +45,7 @@ class Kubernetes(ExitStack):
             "pod-network", "bookworm", "containernetworking-plugins", "dnsmasq-base", "libnftables1"
         )
         self.manager = box = self.enter_context(Box("node", {"PATH": f"{programs}/bin:{PATH}"}))
-        self._folder = box.folder
+        self._folder, self._token = box.folder, secrets.token_hex(16)
         box.variables["KUBECONFIG"] = str(box.folder / "kubeconfig")
         box.run("ip", "link", "add", "node0", "up", "type", "bridge")
         box.run("ip", "address", "add", f"{_NODE}/24", "dev", "node0")
@@ -136,7 +136,7 @@ class Kubernetes(ExitStack):
         box.run("ctr", "--namespace=k8s.io", "images", "import", self._folder / "images.tar")
 
     def _start_control_plane(self):
-        box, token, key = self.manager, secrets.token_hex(16), self._folder / "accounts.key"
+        box, token, key = self.manager, self._token, self._folder / "accounts.key"
         box.run("openssl", "genrsa", "-out", key, "2048")
         server = {"server": "https://127.0.0.1:6443", "insecure-skip-tls-verify": True}
         kubeconfig = {
@@ -204,7 +204,7 @@ class Kubernetes(ExitStack):
             env={"LD_LIBRARY_PATH": str(libraries)},
         )
         script = Path(__file__).with_name("kubernetes_dns.py")
-        self.manager.serve("dns", sys.executable, "-I", script, hosts, pid_file)
+        self.manager.serve("dns", sys.executable, "-I", script, hosts, pid_file, self._token)
 
     def _state_volume(self):
         """A new one each time. The kubelet does not apply `fsGroup` to a host's folder."""

@@ -1,17 +1,17 @@
 """Stands in for CoreDNS: keeps dnsmasq's hosts file in step with the ready endpoints.
 
-python kubernetes_dns.py HOSTS_FILE PID_FILE
+python kubernetes_dns.py HOSTS_FILE PID_FILE TOKEN
 """
 
-import json
 import os
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
 
-_ASK = ["kubectl", "get", "--raw", "/apis/discovery.k8s.io/v1/endpointslices"]
+import httpx
+
+_SLICES = "https://127.0.0.1:6443/apis/discovery.k8s.io/v1/endpointslices"
 
 
 def lines(slices):
@@ -24,11 +24,11 @@ def lines(slices):
 
 
 if __name__ == "__main__":
-    hosts, pid_file = map(Path, sys.argv[1:])
+    hosts, pid_file = map(Path, sys.argv[1:3])
+    login = {"Authorization": f"Bearer {sys.argv[3]}"}
+    api = httpx.Client(headers=login, verify=False, trust_env=False, timeout=None)
     while True:
         time.sleep(1)
-        answer = subprocess.run(_ASK, capture_output=True)
-        text = None if answer.returncode else "".join(lines(json.loads(answer.stdout)))
-        if text not in (None, hosts.read_text()):
+        if (text := "".join(lines(api.get(_SLICES).json()))) != hosts.read_text():
             hosts.write_text(text)
             os.kill(int(pid_file.read_text()), signal.SIGHUP)
