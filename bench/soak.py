@@ -1,12 +1,13 @@
 """Random faults on real workers under load, with shortened timers so that many fit in.
 
 It fails if a job is lost, a replica is healed that was given no fault of its own, one that was is
-not healed, or the watchdog's memory or file descriptors grow.
+not healed, the watchdog ever takes 60 MiB, or its memory or file descriptors grow.
 
 python -m bench.soak [--minutes 10] [--seed 1]
 """
 
 import argparse
+import math
 import random
 import re
 import signal
@@ -14,7 +15,7 @@ import sys
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psycopg
 
@@ -26,8 +27,46 @@ from .common import local_stack, resident_mib
 REPLICAS = 3
 LOCAL_FAULTS = {"park": signal.SIGUSR1, "freeze": signal.SIGSTOP}
 FAULTS = [*LOCAL_FAULTS, "park", "kill", "short freeze", "redis down", "postgres down", "calm"]
+MOST_MIB = 60
 MOST_GROWTH_MIB = 3
+MOST_LATE_GROWTH_MIB = 1
 MOST_GROWTH_FDS = 4
+CURVE_POINTS = 15
+
+
+class Usage(NamedTuple):
+    """The watchdog's, after one fault."""
+
+    minute: float
+    mib: float
+    descriptors: int
+
+
+def print_curve(usage: list[Usage]) -> None:
+    least, most = min(it.mib for it in usage), max(it.mib for it in usage)
+    step = math.ceil(len(usage) / CURVE_POINTS)
+    print("minute  resident MiB, the most since the line before")
+    for start in range(0, len(usage), step):
+        part = usage[start : start + step]
+        mib = max(it.mib for it in part)
+        print(f"{part[-1].minute:6.1f}  {mib:5.1f} {'#' * (1 + round(10 * (mib - least)))}")
+    level_from = next(it.minute for it in usage if it.mib > most - 0.25)
+    print(f"from minute {level_from:.1f} on it grows by under 0.25 MiB")
+
+
+def judge_usage(usage: list[Usage]) -> bool:
+    # The first quarter is the warm-up, in which the webhook's client and the caches load.
+    warm, late = usage[len(usage) // 4 :], usage[len(usage) // 2 :]
+    figures = [
+        ("most resident MiB", max(it.mib for it in usage), MOST_MIB),
+        ("MiB more after the warm-up", max(it.mib for it in warm) - warm[0].mib, MOST_GROWTH_MIB),
+        ("MiB more in the second half", late[-1].mib - late[0].mib, MOST_LATE_GROWTH_MIB),
+        ("file descriptors more", warm[-1].descriptors - warm[0].descriptors, MOST_GROWTH_FDS),
+    ]
+    for what, value, limit in figures:
+        verdict = "met" if value < limit else "MISSED"
+        print(f"watchdog, {what}: {round(value, 1)} (under {limit}: {verdict})")
+    return all(value < limit for _, value, limit in figures)
 
 
 class Soak:
@@ -37,7 +76,8 @@ class Soak:
         self.faults: Counter[str] = Counter()
         self.deserving: set[str] = set()
         """The boot ids that were given a fault of their own."""
-        self.usage: list[tuple[float, int]] = []
+        self.usage: list[Usage] = []
+        self.began = time.monotonic()
         # The budget and the back-off are for faults that come back, and these are all new ones.
         self.watchdog = stack.fleet(
             "auto", "--budget-window", "10s", replicas=REPLICAS, app="stalldog_example.app:app"
@@ -67,7 +107,8 @@ class Soak:
             server.start()
         eventually(lambda: watchdog.sees_well(REPLICAS) and not self._open_alerts())
         descriptors = min(self._descriptors() for _ in range(5))
-        self.usage.append((resident_mib(watchdog.pid), descriptors))
+        minute = (time.monotonic() - self.began) / 60
+        self.usage.append(Usage(minute, resident_mib(watchdog.pid), descriptors))
 
     def _open_alerts(self) -> list[Any]:
         return [alert for alert in self.watchdog.status.alerts if alert.kind != "backlog"]
@@ -85,14 +126,11 @@ class Soak:
             print(f"not all jobs arrived: {error}")
         stored, healed = self.stack.stored(), [heal["boot_id"] for heal in self.watchdog.heals]
         needless, missed = set(healed) - self.deserving, self.deserving - set(healed)
-        # The first quarter is the warm-up, in which the webhook's client and the caches load.
-        (mib_then, fds_then), (mib, fds) = self.usage[len(self.usage) // 4], self.usage[-1]
         print(", ".join(f"{count} {fault}" for fault, count in self.faults.most_common()))
         print(f"{enqueued:,} jobs enqueued, {stored:,} stored")
         print(f"{len(healed)} heals, {len(needless)} needless, {len(missed)} missed")
-        print(f"watchdog: {mib_then:.1f} to {mib:.1f} MiB, {fds_then} to {fds} file descriptors")
-        flat = mib - mib_then < MOST_GROWTH_MIB and fds - fds_then < MOST_GROWTH_FDS
-        return stored == enqueued and not needless and not missed and flat
+        print_curve(self.usage)
+        return judge_usage(self.usage) and stored == enqueued and not needless and not missed
 
 
 def main() -> None:

@@ -70,7 +70,9 @@ class Remote:
 
 def _new_client(url: str) -> "httpx.AsyncClient":
     """Takes seconds on a busy host, where it would blind the rounds just as a fault begins."""
-    from ..observe.http_clients import httpx, tls_for
+    import httpx  # A watchdog with nothing to say need not carry it.
+
+    from ..observe.tls import tls_for
 
     headers = {"User-Agent": "stalldog", "Content-Type": "application/json"}
     tls = tls_for(url, trust_env=True)

@@ -1,6 +1,8 @@
 """The `watchdog` command. Each command imports what it needs, so that the small ones start fast."""
 
 import sys
+from functools import cache
+from importlib import import_module
 from typing import Annotated
 
 import typer
@@ -10,9 +12,11 @@ from stalldog_agent.values import ConfigError
 
 from ..config import Config
 from ..store.database import StoreError
-from . import agent, alerts, incidents, init, policy, report, restart, status, wait, why
 from .options import with_config
 from .output import Failure
+
+_GROUPS = ("alerts", "policy")
+_IN_MODULES = ("init", "status", "why", "restart", "wait", "incidents", "report", "agent", *_GROUPS)
 
 app = typer.Typer(
     name="watchdog",
@@ -75,22 +79,20 @@ def doctor(config: Config) -> None:
     raise typer.Exit(examine(config))
 
 
-for command in (
-    init.init,
-    status.status,
-    why.why,
-    restart.restart,
-    wait.wait,
-    incidents.incidents,
-    report.report,
-    agent.agent,
-):
-    app.command()(command)
-app.add_typer(alerts.app, name="alerts")
-app.add_typer(policy.app, name="policy")
+@cache
+def _add(name: str) -> None:
+    module = import_module(f".{name}", __name__)
+    if name in _GROUPS:
+        app.add_typer(module.app, name=name)
+    else:
+        app.command()(getattr(module, name))
 
 
 def main() -> None:
+    # All of them only for help, completion or a mistyped name. `run` would carry them for good.
+    if (typed := "".join(sys.argv[1:2])) != "run":
+        for name in [typed] if typed in _IN_MODULES else _IN_MODULES:
+            _add(name)
     try:
         sys.exit(app(prog_name="watchdog", standalone_mode=False))
     except ConfigError as error:

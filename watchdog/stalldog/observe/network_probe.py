@@ -25,7 +25,9 @@ class NetworkProbe:
         if url.scheme == "tcp":
             socket.create_connection((url.hostname, url.port or 0), self._timeout_s).close()
             return
-        from .http_clients import httpx, tls_for
+        import httpx
+
+        from .tls import tls_for
 
         try:
             with httpx.stream(

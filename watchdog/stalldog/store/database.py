@@ -26,10 +26,11 @@ class StoreError(Exception):
 class Database:
     """Connects on first use, and again after an error, so a folder that recovers is picked up."""
 
-    def __init__(self, folder: Path, *, patience_s: float) -> None:
+    def __init__(self, folder: Path, *, patience_s: float, cache_kib: int = 2000) -> None:
         self.path = folder / FILE_NAME
         self.clock = Clock()
         self._patience_s = patience_s
+        self._cache_kib = cache_kib
         self._connection: sqlite3.Connection | None = None
         self._files: object = None
 
@@ -93,6 +94,7 @@ class Database:
                 connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
         # In WAL mode this survives any crash of the process, with no disk flush in each round.
         connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute(f"PRAGMA cache_size = -{self._cache_kib}")
 
         if not connection.execute("SELECT 1 FROM lease").fetchone():
             connection.execute(

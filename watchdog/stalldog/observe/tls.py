@@ -1,15 +1,10 @@
-"""httpx at its least cost in memory. Import this on first use: many watchdogs never need it."""
+"""What httpx clients trust. Import this on first use: many watchdogs never need httpx."""
 
 import ssl
-import sys
 from functools import cache
 from urllib.parse import urlsplit
 
-# httpx imports its own command line wherever Click, Rich and Pygments are installed, at 4 MiB.
-# This makes that one import fail, which httpx allows for.
-sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-
-import httpx as httpx  # noqa: E402
+import httpx
 
 
 def tls_for(url: str, *, trust_env: bool) -> ssl.SSLContext:

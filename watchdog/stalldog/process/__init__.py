@@ -16,26 +16,31 @@ import uvloop
 from stalldog_agent.text import clean
 from stalldog_agent.values import ConfigError
 
-from . import log
-from .act.log import set_up_logging
-from .act.receivers import receivers_for
-from .config import Config
-from .config.sources import unknown_variables
-from .observe.dependencies import probes_for
-from .runtimes import RuntimeContext
-from .runtimes.choose import RuntimeMaker, runtime_makers
-from .store.database import Database, StoreError
-from .store.lease import Lease, LeaseLost
-from .supervisor import Supervisor
-from .web.server import OwnServer
+from .. import log
+from ..act.log import set_up_logging
+from ..act.receivers import receivers_for
+from ..config import Config
+from ..config.sources import unknown_variables
+from ..observe.dependencies import probes_for
+from ..runtimes import RuntimeContext
+from ..runtimes.choose import RuntimeMaker, runtime_makers
+from ..status import Status
+from ..store.database import Database, StoreError
+from ..store.lease import Lease, LeaseLost
+from ..supervisor import Supervisor
+from ..web.server import OwnServer
+from .memory import pace_collector, put_off_unused_imports
 
 _STANDBY_POLL_S = 0.2
 _STORE_PATIENCE_S = 0.25
+_STORE_CACHE_KIB = 256
+"""A round touches few pages. A larger cache only fills with history, a little each hour."""
 
 
 def run(config: Config) -> None:
     """Raises `ConfigError` before anything has started, or returns after SIGTERM or SIGINT."""
     set_up_logging(config.log_format)
+    put_off_unused_imports()
     if not (makers := runtime_makers(config)):
         raise ConfigError(
             "nothing to watch; give --target SERVICE=URL, --docker or --spawn COMMAND"
@@ -50,10 +55,7 @@ def run(config: Config) -> None:
     server = OwnServer(config)
     for name in unknown_variables(os.environ):
         log.warning("the variable %s is not a setting of the watchdog's", clean(name))
-    # A round over a large fleet makes many short-lived objects. At the default, each few hundred of
-    # them would start a collection, and now and then one that walks every imported module.
-    gc.freeze()
-    gc.set_threshold(20_000)
+    gc.freeze()  # So that no collection walks all that has been imported.
     uvloop.run(_until_signalled(partial(_serve, config, makers, server)))
 
 
@@ -75,15 +77,20 @@ async def _until_signalled(serve: Callable[[], Coroutine[Any, Any, None]]) -> No
 
 
 async def _serve(config: Config, makers: list[RuntimeMaker], server: OwnServer) -> None:
-    database = Database(config.state, patience_s=_STORE_PATIENCE_S)
+    database = Database(config.state, patience_s=_STORE_PATIENCE_S, cache_kib=_STORE_CACHE_KIB)
     lease = Lease(database)
+
+    def on_round(status: Status) -> None:
+        server.on_round(status)
+        pace_collector(len(status.replicas))
+
     while True:
         await _stand_by(lease, server)
         log.info("watching, in mode %s unless a policy or a label says otherwise", config.mode)
         woken = asyncio.Event()
         runtimes = [make(RuntimeContext(database.clock, woken.set, server.url)) for make in makers]
         try:
-            served = server.on_round, server.on_orders, server.goodbyes
+            served = on_round, server.on_orders, server.goodbyes
             await Supervisor(config, lease, database, runtimes, woken, *served).run()
         except* LeaseLost:
             log.warning("another watchdog has taken over")
