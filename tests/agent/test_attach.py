@@ -130,7 +130,7 @@ def set_a_bad_value(app):
 @pytest.mark.parametrize(
     ("library", "damage", "said"),
     [
-        ("rq", remove_the_release, "No module named 'stalldog_agent'"),
+        ("rq", remove_the_release, "No module named '_stalldog_marks'"),
         ("rq", break_a_module, "SyntaxError"),
         ("rq", set_a_bad_value, "WATCHDOG_STALL_AFTER"),
         ("celery", set_a_bad_value, "WATCHDOG_STALL_AFTER"),

@@ -45,6 +45,7 @@ def agent(
 
 def write_agent(folder: Path) -> None:
     files = dict(sorted(_files()))
+    files["python/_stalldog_marks.py"] = files["python/stalldog_agent/attach/marks.py"]
     release = hashlib.sha256(repr(files).encode()).hexdigest()[:12]
     starters = {
         "python/sitecustomize.py": files["python/stalldog_agent/attach/sitecustomize.py"],
