@@ -111,7 +111,9 @@ class Soak:
         self.usage.append(Usage(minute, resident_mib(watchdog.pid), descriptors))
 
     def _open_alerts(self) -> list[Any]:
-        return [alert for alert in self.watchdog.status.alerts if alert.kind != "backlog"]
+        """Several kills of one replica in a row are a crash loop, whose alert lasts a minute."""
+        alerts = self.watchdog.status.alerts
+        return [alert for alert in alerts if alert.kind not in ("backlog", "crash_loop")]
 
     def _descriptors(self) -> int:
         time.sleep(0.03)  # The least of a few looks, since each round opens some for a moment.

@@ -45,7 +45,9 @@ class Rounds:
                 await self.one()
 
     async def until_up(self):
-        await self.until(lambda: self.reading.at and not self.reading.error)
+        """By a probe that begins after this call."""
+        since = time.monotonic()
+        await self.until(lambda: self.reading.at > since and not self.reading.error)
 
     def _note_change(self):
         self.changes.append(time.monotonic())
@@ -83,6 +85,7 @@ def test_an_outage_begins_and_ends_while_its_probes_hang_and_their_failure_is_no
     async def story():
         async with rounds_of(make_probe) as rounds:
             await rounds.until_up()
+            await asyncio.gather(*rounds.running)
             proxy.swallowing = True
             await rounds.until(lambda: len(rounds.running) > 3)
             assert rounds.reading.error == "the probe hangs"
@@ -91,8 +94,7 @@ def test_an_outage_begins_and_ends_while_its_probes_hang_and_their_failure_is_no
             await rounds.until_up()
             assert not all(probe.done() for probe in hanging)
 
-            newer = [probe for probe in rounds.running if probe not in hanging]
-            await asyncio.gather(*newer)
+            await asyncio.gather(*{*rounds.running} - {*hanging})
             rounds.prober.take_reading()
             changes = len(rounds.changes)
             proxy.cut()

@@ -32,6 +32,14 @@ from .store.recorder import Recorder
 _CROSSING_MARGIN_S = 0.05
 
 
+def next_round_in_s(due_s: float, crossing_s: float, interval_s: float) -> float:
+    """The checks that confirm a stall begin as it starts to count, not up to a round later."""
+    least_s = interval_s / 4
+    if due_s < crossing_s < due_s + least_s:  # The round that is due would put off the one after.
+        crossing_s -= least_s
+    return min(due_s, max(crossing_s, least_s))
+
+
 class Supervisor:
     def __init__(
         self,
@@ -91,10 +99,10 @@ class Supervisor:
             seen = await self._observer.observe(scheduled=scheduled, inspect=self._healer.rechecked)
             decision = self._round(self._evidence.add_to(self._healer.add_news(seen)))
             if scheduled:
-                # The checks that confirm a stall begin as it starts to count, not a round later.
                 crossings = (diagnosis.crosses_at for diagnosis in decision.diagnoses.values())
                 left_s = min(crossings, default=math.inf) - self._clock() + _CROSSING_MARGIN_S
-                due_at = min(due_at, time.monotonic() + max(left_s, interval_s / 4))
+                now = time.monotonic()
+                due_at = now + next_round_in_s(due_at - now, left_s, interval_s)
             await wait_for(self._woken, due_at - time.monotonic())
 
     def _round(self, seen: Observation) -> Decision:

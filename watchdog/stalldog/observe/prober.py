@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from typing import Protocol
 from urllib.parse import urlsplit
 
@@ -70,7 +71,10 @@ class Prober:
         due = overtaken or (self._is_down and now - newest_at > self._timeout_s / 2)
         if not due or len(self._running) >= MOST_AT_ONCE:
             return None
-        task = asyncio.create_task(self._routine(now))
+        task = asyncio.create_task(self._probe(now, afresh=self._kept_is_busy))
+        self._kept_is_busy = True
+        timer = task.get_loop().call_later(1.5 * self._timeout_s, self._judge, task)
+        task.add_done_callback(lambda _: timer.cancel())
         task.add_done_callback(self._running.pop)
         self._running[task] = now
         return task
@@ -94,21 +98,17 @@ class Prober:
     def _is_down(self) -> bool:
         return bool(self._latest.error) and not self._latest.misconfigured
 
-    async def _routine(self, at: float) -> None:
-        verdict = asyncio.create_task(self._call_it_hanging(at))
-        try:
-            await self._probe(at, afresh=self._kept_is_busy)
-        finally:
-            verdict.cancel()
-
-    async def _call_it_hanging(self, at: float) -> None:
-        await asyncio.sleep(1.5 * self._timeout_s)
-        if at - self._slow_at < _SLOW_REMEMBERED_S:  # Its steps may add up to more than that.
-            await asyncio.sleep(self._timeout_s)
-        self._note(at, _HANGS)
+    def _judge(self, probe: asyncio.Task[None], *, is_last_look: bool = False) -> None:
+        if probe.done():
+            return
+        at = self._running[probe]
+        if is_last_look or at - self._slow_at > _SLOW_REMEMBERED_S:
+            self._note(at, _HANGS)
+        else:  # The steps of a server that is known to be slow may add up to longer.
+            last_look = partial(self._judge, probe, is_last_look=True)
+            probe.get_loop().call_later(self._timeout_s, last_look)
 
     async def _probe(self, at: float, *, afresh: bool) -> None:
-        self._kept_is_busy |= not afresh
         try:
             heartbeats, locks = await in_thread(self._ask_afresh if afresh else self._ask_kept)
         except Exception as error:
@@ -119,7 +119,8 @@ class Prober:
             if at >= self._latest.at:
                 self.heartbeats, self.locks = heartbeats, locks
             self._note(at, None)
-        self._kept_is_busy &= afresh
+        if not afresh:
+            self._kept_is_busy = False
 
     def _ask_kept(self) -> tuple[frozenset[str], Locks | None]:
         return _ask(self._kept)

@@ -133,7 +133,11 @@ def _transaction(connection: sqlite3.Connection) -> Iterator[sqlite3.Connection]
 def _files(path: Path) -> object:
     """Whoever opens an emptied database gives it a new log."""
     try:
-        stat, log = os.stat(path), Path(f"{path}-wal")
-        return stat.st_ino, stat.st_size > 0, log.exists() and log.stat().st_ino
+        stat = os.stat(path)
     except OSError:
         return None
+    try:
+        log_inode = os.stat(f"{path}-wal").st_ino
+    except OSError:
+        log_inode = None
+    return stat.st_ino, stat.st_size > 0, log_inode

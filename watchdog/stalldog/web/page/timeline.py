@@ -38,10 +38,6 @@ class Past(Struct):
     heals: list[HealMark] = []
 
     @property
-    def eventful(self) -> bool:
-        return bool(self.heals) or any(spell.state in _TROUBLE for spell in self.spells)
-
-    @property
     def summary(self) -> str:
         lasted_s, times = defaultdict[str, float](float), Counter[str]()
         for spell in self.spells:
