@@ -5,6 +5,7 @@ A greenlet runs only when the app yields, so it could neither watch the app nor 
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import _thread
 import contextlib
 import os
@@ -13,7 +14,7 @@ import signal
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Any
 
@@ -31,6 +32,10 @@ reentrant_lock: Callable[[], _thread.RLock] = unpatched("_thread", "RLock")
 poll: Callable[[], select.poll] = unpatched("select", "poll")
 _start: Callable[[Callable[[], None], tuple[()]], int] = unpatched("_thread", "start_new_thread")
 _get_ident: Callable[[], int] = unpatched("_thread", "get_ident")
+
+# Those of `signal` make an enum of each result, which costs every fork a tenth of a millisecond.
+mask_signals: Callable[[int, Iterable[int]], object] = _signal.pthread_sigmask
+handler_of: Callable[[int], object] = _signal.getsignal
 
 _FIRST_TURN_S = 3.0
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
@@ -91,7 +96,7 @@ def start(name: str, call: Callable[[], object]) -> None:
 
     def run() -> None:
         # A stop signal that the kernel gave to this thread would not wake the app's main thread.
-        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+        mask_signals(signal.SIG_BLOCK, _STOP_SIGNALS)
         call()
 
     try:
@@ -149,7 +154,7 @@ def _add_spare() -> None:
         wanted.send()
 
     def serve() -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+        mask_signals(signal.SIG_BLOCK, _STOP_SIGNALS)
         while wanted.wait():
             calls.pop()()
             _spares.append(take)

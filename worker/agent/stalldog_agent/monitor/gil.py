@@ -6,6 +6,7 @@ import contextlib
 import faulthandler
 import os
 import signal
+from functools import cache
 
 from .. import threads
 from ..helper.shared_memory import SharedMemory
@@ -38,12 +39,18 @@ class GilExit:
         self._release_signal()
 
     def _release_signal(self) -> None:
-        if self._signal and signal.getsignal(self._signal) == signal.SIG_DFL:
+        if self._signal and threads.handler_of(self._signal) == signal.SIG_DFL:
             faulthandler.unregister(self._signal)
             _handle_in_c(self._signal, exits=False)
         self._signal = None
 
 
 def _handle_in_c(number: int, *, exits: bool) -> None:
-    libc = ctypes.CDLL(None)
+    libc = _libc()
     libc.signal(number, libc._exit if exits else None)
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    """Or each work horse would load it anew."""
+    return ctypes.CDLL(None)

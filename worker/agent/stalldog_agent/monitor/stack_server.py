@@ -41,7 +41,7 @@ def serve_stacks(read: Callable[[], Sequence[Stack]]) -> None:
 
 
 def _run(read: Callable[[], Sequence[Stack]]) -> None:
-    signal.pthread_sigmask(signal.SIG_SETMASK, _ALL_BUT_OURS)
+    threads.mask_signals(signal.SIG_SETMASK, _ALL_BUT_OURS)
     with contextlib.suppress(OSError):  # The app has closed our files.
         listener = _socket.socket(_socket.AF_UNIX)
         listener.bind(address(FAMILY, os.getpid()))
@@ -56,7 +56,7 @@ def _run(read: Callable[[], Sequence[Stack]]) -> None:
 
 
 def _prepare_for_a_held_gil() -> None:
-    if signal.getsignal(DUMP_SIGNAL) != signal.SIG_DFL:
+    if threads.handler_of(DUMP_SIGNAL) != signal.SIG_DFL:
         return
     _dumps.append(file := OwnFile(anonymous_file()))
     fcntl.fcntl(file.number, fcntl.F_SETFL, os.O_APPEND)
@@ -92,7 +92,7 @@ def _refuse_the_signal() -> None:
 
 def _after_fork() -> None:
     global _in_pool
-    if _dumps and signal.getsignal(DUMP_SIGNAL) == signal.SIG_DFL:
+    if _dumps and threads.handler_of(DUMP_SIGNAL) == signal.SIG_DFL:
         faulthandler.unregister(DUMP_SIGNAL)
     for files in (_files, _dumps):
         while files:
