@@ -34,7 +34,8 @@ def test_unpausing_is_not_mistaken_for_a_failed_check(stack, site, watch):
     eventually(lambda: container.state["Health"]["Status"] == "healthy")
     container.pause()
     container.handle.unpause()
-    assert container.state["Health"]["Status"] == "unhealthy"
+    odd_status = {"docker": "unhealthy", "podman": "reset"}[site.engine.program]
+    assert container.state["Health"]["Status"] == odd_status
     assert watch(sees=1).heals == []
     assert stack.inbox.alerts == []
 

@@ -39,9 +39,13 @@ def test_drill_19_over_tls_a_restart_that_fails_half_way_is_finished(stack, site
     documented = re.findall(
         r"^\| `((?:GET|POST) [^?`]+)", (ROOT / "docs/how-to/docker-socket.md").read_text(), re.M
     )
-    assert proxy.endpoints == set(documented)
+    podmans = {"GET /v4.0.0/libpod/containers/ID/json"}
+    assert proxy.endpoints == set(documented) - (
+        podmans if site.engine.program == "docker" else set()
+    )
     version = site.engine.client.version()["ApiVersion"]
-    assert all(f" /v{version}/" in call for call in proxy.calls if "/version" not in call)
+    versioned = [call for call in proxy.calls if not re.search("/version|/libpod/", call)]
+    assert all(f" /v{version}/" in call for call in versioned)
 
 
 def test_drill_20_behind_a_proxy_that_cuts_events_and_denies_restarts(stack, site, watch):
@@ -58,14 +62,19 @@ def test_drill_20_behind_a_proxy_that_cuts_events_and_denies_restarts(stack, sit
     eventually(lambda: stack.inbox.find("firing", "gave_up"))
     (alert,) = stack.inbox.find("firing", "heal_failed")
     assert "not allowed to restart a container (HTTP 403)" in alert["text"]
-    assert alert["command"] == f"docker restart {container.name}"
+    assert alert["command"] == f"{site.engine.program} restart {container.name}"
     assert watchdog.heal_story == [f"restart {container.name} refused"] * 2
     eventually(lambda: sum("/events" in call for call in proxy.calls) >= 5)
     assert watchdog.log.count("the stream ended") <= 2  # Once for each loss, and not each try.
     assert watchdog.log.count("not allowed to follow events (HTTP 403)") == 1
 
     container.handle.restart()
-    eventually(lambda: len(stack.inbox.alerts) == 6 and not watchdog.status.alerts)
+    eventually(lambda: len(stack.inbox.find("resolved", "gave_up")) and not watchdog.status.alerts)
+
+    def about_the_replica():  # A cut may have hit a list too.
+        return [it for it in stack.inbox.alerts if it["kind"] != "runtime_unavailable"]
+
+    eventually(lambda: len(about_the_replica()) == 6)
 
 
 def test_drill_20_the_watchdog_outlives_a_restart_of_the_engine(stack, engine):
@@ -80,7 +89,8 @@ def test_drill_20_the_watchdog_outlives_a_restart_of_the_engine(stack, engine):
     assert "there is no Docker socket" in alert["text"]
 
     own.start()
-    own.client.images.load(b"".join(engine.client.images.get(PLAIN_IMAGE).save(named=PLAIN_IMAGE)))
+    image = engine.client.images.get(PLAIN_IMAGE).save(named=f"{PLAIN_IMAGE}:latest")
+    own.client.images.load(b"".join(image))
     container = Site(own, None).checked("app", restart_policy={"Name": "always"})
     eventually(lambda: watchdog.verdicts == {container.name: "working"})
     own.stop()
@@ -121,7 +131,7 @@ def test_drill_28_containers_in_the_healed_ones_network_follow_it_or_are_named(s
     host.sicken()
 
     (alert,) = eventually(lambda: stack.inbox.find("firing", "heal_failed"))
-    assert f"run: docker restart {stranger.name}" in alert["text"]
+    assert f"run: {site.engine.program} restart {stranger.name}" in alert["text"]
     assert before[0] < host.started_at < guest.started_at
     assert (stranger.started_at, alerting.started_at) == before[1:]
     assert "eth0" in guest.exec("cat", "/proc/net/dev")

@@ -153,7 +153,7 @@ def test_drill_27_a_container_that_would_stay_down_is_not_allowed_to_exit(site):
 
     watchdog.logs("FIRING replica_stalled", times=2)
     assert "it has no restart policy, so it would stay down" in watchdog.log
-    assert "a docker kill has cancelled its restart policy" in watchdog.log
+    assert f"a {site.engine.program} kill has cancelled its restart policy" in watchdog.log
     said = watchdog.exec("watchdog", "policy", "set", "self-exit")
     assert "will not be allowed to exit" in said
 

@@ -16,7 +16,7 @@ from support.stack import APPS, FAST
 from support.waiting import eventually
 
 BY_DOCKER = {"watchdog.enable": "true", "watchdog.signal": "docker"}
-PLAIN_IMAGE = "stalldog-test:plain"
+PLAIN_IMAGE = "stalldog-test-plain"
 SICKLY = "rm -f /tmp/sick; trap exit TERM; echo started; sleep 9999 & wait"
 
 _ALERT = re.compile(r" (FIRING|RESOLVED) (\w+): (.*)")
@@ -179,6 +179,8 @@ class Site(ExitStack):
 
 
 def _remove(handle):
+    with suppress(docker.errors.APIError):
+        handle.kill()  # Podman's removal would wait for the stop grace.
     with suppress(docker.errors.NotFound):
         handle.remove(force=True, v=True)
 

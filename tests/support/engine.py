@@ -47,6 +47,12 @@ class Engine:
     def client(self):
         return docker.DockerClient(self.host, version="auto", timeout=120)
 
+    @cached_property
+    def program(self):
+        """What the watchdog's advice must begin with."""
+        podman = "Podman" in self.client.version()["Components"][0]["Name"]
+        return "podman" if podman else "docker"
+
     @property
     def up(self):
         try:

@@ -9,7 +9,7 @@ from stalldog.autoheal import translate
 from stalldog.config import load as load_over
 from stalldog.config.docker import LabelSettings
 from stalldog.runtimes.docker import engine
-from stalldog.runtimes.docker.containers import EngineSnapshot, read_container
+from stalldog.runtimes.docker.containers import EngineSnapshot, host_address, read_container
 from stalldog.runtimes.docker.neighbours import Neighbours
 from stalldog_agent.values import ConfigError, Mode
 
@@ -26,7 +26,7 @@ def read(details, settings=None, **engine):
     )
 
 
-def replica(settings=None, *, state=None, ports=None, remote_host=None, own_id=None, **config):
+def replica(settings=None, *, state=None, ports=None, host="127.0.0.1", own_id=None, **config):
     details = {
         "Id": "c" * 64,
         "Name": "/app",
@@ -38,7 +38,7 @@ def replica(settings=None, *, state=None, ports=None, remote_host=None, own_id=N
             "Networks": {"a": {"IPAddress": "192.0.2.1"}, "shared": {"IPAddress": "192.0.2.2"}},
         },
     }
-    return read(details, settings, own_id=own_id, own_networks={"shared"}, remote_host=remote_host)
+    return read(details, settings, own_id=own_id, own_networks={"shared"}, host_address=host)
 
 
 @pytest.mark.parametrize("health", [{}, None, {"Status": "", "FailingStreak": 0, "Log": None}])
@@ -54,7 +54,7 @@ def test_a_replica_is_reached_on_a_shared_network_or_else_by_its_published_port(
     urls = [
         replica(ports=ports, own_id="w").endpoint.url,
         replica(ports=ports).endpoint.url,
-        replica(ports=ports, remote_host="engine.example").endpoint.url,
+        replica(ports=ports, host="engine.example").endpoint.url,
     ]
     hosts = ["192.0.2.2:4002", "127.0.0.1:32768", "engine.example:32768"]
     assert urls == [f"http://{host}/health" for host in hosts]
@@ -153,7 +153,7 @@ def test_a_container_on_the_hosts_network_is_not_taken_for_what_else_listens_the
 
 @pytest.mark.parametrize(
     ("exit_code", "stopped_by_hand", "holds"),
-    [(0, False, False), (0, True, True), (1, False, True)],
+    [(0, None, False), (0, "docker", True), (0, "podman", True), (1, None, True)],
 )
 def test_a_hinted_container_that_ran_to_its_end_holds_nothing(exit_code, stopped_by_hand, holds):
     listed = {
@@ -163,6 +163,34 @@ def test_a_hinted_container_that_ran_to_its_end_holds_nothing(exit_code, stopped
     snapshot = EngineSnapshot(project="project", listed=listed, watched={"app": LabelSettings()})
     neighbours = Neighbours(())
     for state in ({"Running": True}, {"Status": "exited", "ExitCode": exit_code}):
+        state["StoppedByUser"] = stopped_by_hand == "podman"
         snapshot.inspected["job"] = {"Id": "job", "State": state, "HostConfig": {}}, 0
-        readings = neighbours.read(snapshot, ["job"] * stopped_by_hand)
+        readings = neighbours.read(snapshot, ["job"] * (stopped_by_hand == "docker"))
     assert [it.error for it in readings.values()] == ["it is exited"] * holds
+
+
+def on(**networks):
+    return {"NetworkSettings": {"Networks": networks}}
+
+
+@pytest.mark.parametrize(
+    ("own", "dialled", "address"),
+    [
+        (None, None, "127.0.0.1"),
+        (None, "engine.example", "engine.example"),
+        (None, "192.0.2.9", "192.0.2.1"),
+        (on(host={"Gateway": ""}), "192.0.2.9", "127.0.0.1"),
+        (on(app={"Gateway": "198.51.100.1"}), None, "198.51.100.1"),
+        (
+            on(a_closed_one={"Gateway": ""}, app={"Gateway": "198.51.100.1"}),
+            "proxy",
+            "198.51.100.1",
+        ),
+    ],
+)
+def test_the_host_is_not_taken_for_a_socket_proxy_or_the_watchdogs_container(own, dialled, address):
+    listed = {"proxy": on(bridge={"IPAddress": "192.0.2.9", "Gateway": "192.0.2.1"})}
+    details = {"Id": "c", "Name": "/app", "Config": {}, "State": {"Running": True}}
+    details["HostConfig"] = {"NetworkMode": "host"}
+    found = read(details, host_address=host_address(own, listed, dialled))
+    assert found.endpoint.address == address

@@ -2,6 +2,7 @@
 
 import shlex
 import signal
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
@@ -32,20 +33,28 @@ _SERVER_IMAGES = {
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGKILL}
 _STOP_MARGIN_S = 5.0
 _ENDLESS_GRACE_S = 3600.0
+_NEVER_CHECKED = "Podman has never run its health check, which needs systemd's timers"
 
 
 class Signalled(Struct, frozen=True):
     """A signal that somebody sent through the engine: `docker stop`, `kill` or `restart`."""
 
-    number: int
+    number: int | None
+    """None after `podman kill`, which does not say."""
     engine_time_s: float
     seen_at: float
+
+    def explains(self, ended_s: float, grace_s: float | None) -> bool:
+        """Did the process end as soon after it as after a stop?"""
+        return abs(ended_s - self.engine_time_s) < (grace_s or 0) + _STOP_MARGIN_S
 
 
 class EngineSnapshot(Struct, frozen=True, kw_only=True):
     own_id: str | None = None
     own_networks: Collection[str] = ()
-    remote_host: str | None = None
+    host_address: str = "127.0.0.1"
+    """Where the watchdog reaches the engine's host."""
+    podman: bool = False
     project: str = "*"
     listed: dict[str, Json] = {}
     """Every container on the engine, by id."""
@@ -57,13 +66,18 @@ class EngineSnapshot(Struct, frozen=True, kw_only=True):
     def declared(self) -> set[Declared]:
         return {need for settings in self.watched.values() for need in settings.depends_on}
 
+    @property
+    def program(self) -> str:
+        """What an operator types."""
+        return "podman" if self.podman else "docker"
+
     def in_project(self, container: Json) -> bool:
         return self.project in ("*", labels_of(container).get(PROJECT_LABEL))
 
 
 def labels_of(container: Json) -> Mapping[str, str]:
-    """As it is listed, or as it is inspected."""
-    return container.get("Config", container).get("Labels") or {}
+    """As it is listed, or as it is inspected. Podman lists a `Config` of null."""
+    return (container.get("Config") or container).get("Labels") or {}
 
 
 def is_one_off(container: Json) -> bool:
@@ -106,21 +120,36 @@ def network_guests(container_id: str, listed: Mapping[str, Json]) -> list[Json]:
     ]
 
 
+def host_address(own: Json | None, listed: Mapping[str, Json], dialled: str | None) -> str:
+    """`dialled` is the host in DOCKER_HOST, which is not the engine's if it is a socket proxy's."""
+    if own:
+        networks = networks_of(_network_host(own, listed) or own)
+        gateways = (networks[name].get("Gateway") for name in sorted(networks))
+        return next(filter(None, gateways), "127.0.0.1")
+    for container in listed.values() if dialled else ():
+        for network in networks_of(container).values():
+            if network.get("IPAddress") == dialled:
+                return network.get("Gateway") or "127.0.0.1"
+    return dialled or "127.0.0.1"
+
+
 def read_container(
     key: str, snapshot: EngineSnapshot, signalled: Signalled | None, now: float
 ) -> Replica:
     (details, seen_at), settings = snapshot.inspected[key], snapshot.watched[key]
-    config, state = details["Config"], details["State"]
+    state = details["State"]
     labels, name = labels_of(details), details["Name"].lstrip("/")
     grace_s = stop_grace_s(details, settings)
     check = _engine_check(details) if settings.by_docker else None
     misconfigured = settings.problem
     if settings.by_docker and check is None:
         misconfigured = misconfigured or "it is to be judged by a health check, and has none"
+    elif check and snapshot.podman and _never_checked(details, check):
+        misconfigured = misconfigured or _NEVER_CHECKED
 
-    if signalled and signalled.engine_time_s < _unix_s(state.get("StartedAt", "")):
+    if signalled and signalled.engine_time_s < unix_s(state.get("StartedAt", "")):
         signalled = None  # It was meant for an earlier process.
-    told_to_stop = signalled is not None and signalled.number in _stop_signals(config)
+    told_to_stop = signalled is not None and _is_a_stop(signalled, details, settings, now)
     stopping = signalled and told_to_stop and now - signalled.seen_at < grace_s + _STOP_MARGIN_S
     cannot_restart = off_limits(key, labels, snapshot.own_id) or settings.no_restart
     if told_to_stop:
@@ -148,7 +177,7 @@ def read_container(
         else _cannot_exit(details, signalled, snapshot),
         cannot_restart=cannot_restart,
         stop_grace_s=_stated_grace_s(details, settings),
-        restart_command=shlex.join(["docker", "restart", name]),
+        restart_command=shlex.join([snapshot.program, "restart", name]),
         check=check,
         depends_on=(
             *(declared.name for declared in settings.depends_on),
@@ -184,7 +213,7 @@ def host_names(details: Json) -> list[str]:
 
 
 def _engine_check(details: Json) -> EngineCheck | None:
-    """None where there is no check. Podman says that with an empty `Health`."""
+    """None where there is no check."""
     health = details["State"].get("Health") or {}
     settings = details["Config"].get("Healthcheck") or {}
     status: Any = health.get("Status")
@@ -198,6 +227,13 @@ def _engine_check(details: Json) -> EngineCheck | None:
     return EngineCheck(
         status, f"{said} (failures in a row: {health.get('FailingStreak')})", cycle_s
     )
+
+
+def _never_checked(details: Json, check: EngineCheck) -> bool:
+    state, settings = details["State"], details["Config"]["Healthcheck"]
+    due_s = (settings.get("StartPeriod") or 0) / 1e9 + 2 * check.cycle_s + 60
+    runs_s = time.time() - unix_s(state.get("StartedAt", "")) if state.get("Running") else 0
+    return not state["Health"].get("Log") and runs_s > due_s
 
 
 def _ignored(details: Json) -> str | None:
@@ -220,16 +256,23 @@ def _cannot_exit(
         return "it has no restart policy, so it would stay down"
     if policy["Name"] == "on-failure" and 0 < retries <= details.get("RestartCount", 0):
         return "its restart policy has no retries left, so it would stay down"
-    if signalled:
-        return "a docker kill has cancelled its restart policy, so it would stay down"
+    if signalled or details["State"].get("StoppedByUser"):
+        return f"a {snapshot.program} kill has cancelled its restart policy, so it would stay down"
     if guests := network_guests(details["Id"], snapshot.listed):
         return f"{name_of(guests[0])} shares its network, and would be left with none"
     return None
 
 
-def _stop_signals(config: Json) -> set[int]:
-    own = str(config.get("StopSignal") or "TERM").upper().removeprefix("SIG")
-    return {*_STOP_SIGNALS, int(own) if own.isdigit() else getattr(signal, f"SIG{own}", 0)}
+def _is_a_stop(sent: Signalled, details: Json, settings: LabelSettings, now: float) -> bool:
+    state, grace_s = details["State"], stop_grace_s(details, settings)
+    if sent.number is not None:
+        own = str(details["Config"].get("StopSignal") or "TERM").upper().removeprefix("SIG")
+        own_number = int(own) if own.isdigit() else getattr(signal, f"SIG{own}", 0)
+        return sent.number in {*_STOP_SIGNALS, own_number}
+    if not state.get("Running"):
+        return sent.explains(unix_s(state.get("FinishedAt", "")), grace_s)
+    # A replica with the contract soon says that it drains. Any other is given all of its grace.
+    return now - sent.seen_at < _STOP_MARGIN_S + (grace_s if settings.by_docker else 0)
 
 
 def _network_host(container: Json, listed: Mapping[str, Json]) -> Json | None:
@@ -244,7 +287,7 @@ def _addresses(details: Json, snapshot: EngineSnapshot) -> list[str]:
     """Those on a network that the watchdog shares come first."""
     owner = _network_host(details, snapshot.listed) or details
     if (owner.get("HostConfig") or {}).get("NetworkMode") == "host":
-        return [snapshot.remote_host or "127.0.0.1"]
+        return [snapshot.host_address]
     networks = networks_of(owner)
     names = sorted(networks, key=lambda name: (name not in snapshot.own_networks, name))
     found = (
@@ -262,15 +305,15 @@ def _endpoint(
         # From outside the engine's containers, a published port is the way in that always works:
         # a remote or rootless engine's own addresses are out of reach.
         bound = published[0].get("HostIp")
-        local = "127.0.0.1" if bound in (None, "", "0.0.0.0", "::") else bound
-        address, port = snapshot.remote_host or local, int(published[0]["HostPort"])
+        anywhere = bound in (None, "", "0.0.0.0", "::") or snapshot.host_address != "127.0.0.1"
+        address, port = snapshot.host_address if anywhere else bound, int(published[0]["HostPort"])
     if address is None:
         return None
     host = f"[{address}]" if ":" in address else address
     return Endpoint(f"http://{host}:{port}/health", address, port)
 
 
-def _unix_s(timestamp: str) -> float:
+def unix_s(timestamp: str) -> float:
     try:
         return datetime.fromisoformat(timestamp).timestamp()
     except (ValueError, OverflowError):

@@ -5,6 +5,7 @@ Every method blocks, and raises only `EngineError`.
 
 import os
 import stat
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -27,7 +28,10 @@ _USUAL = DockerOptions()
 _EVENTS = [
     *("start", "die", "kill", "stop", "pause", "unpause"),
     *("destroy", "rename", "update", "health_status"),
+    *("remove", "cleanup"),  # Podman's.
 ]
+_PODMAN_HISTORY_S = 3600
+"""Docker keeps 256 events. Podman's journal may hold one for each health check of months."""
 
 
 class EngineError(Exception):
@@ -38,10 +42,13 @@ class EngineError(Exception):
 
 
 class _Client(docker.APIClient):
+    is_podman = False
+
     def request(self, *arguments: Any, **options: Any) -> Any:
         # Else REQUESTS_CA_BUNDLE would replace the engine's CA, and HTTP_PROXY divert the calls.
         self.trust_env = False
         response = super().request(*arguments, **options)
+        self.is_podman |= "Libpod-Api-Version" in response.headers
         if options.get("stream") and not response.ok:  # Else it would seem to have ended.
             raise APIError(response.reason, response, response.text)
         return response
@@ -59,7 +66,9 @@ class Engine:
             parse_host(self.host)
         except (DockerException, ValueError) as error:
             raise ConfigError(f"DOCKER_HOST: {describe(error)}") from None
-        self._api: docker.APIClient | None = None
+        self._api: _Client | None = None
+        self.is_podman = False
+        """Known once the engine has answered."""
 
     @property
     def remote_host(self) -> str | None:
@@ -78,6 +87,13 @@ class Engine:
                 return None
             raise
 
+    def podman_state(self, container_id: str) -> Json:
+        """From Podman's own API. Empty if the container has gone, or a socket proxy denies it."""
+        with self._call("inspect a container") as api:
+            url = f"{api.base_url}/v4.0.0/libpod/containers/{container_id}/json"
+            response = api.get(url, timeout=api.timeout)
+            return dict(response.json()["State"]) if response.ok else {}
+
     def logs(self, container_id: str, lines: int) -> str:
         with self._call("read logs") as api:
             return api.logs(container_id, tail=lines, timestamps=True).decode(errors="replace")
@@ -93,8 +109,9 @@ class Engine:
     def events(self) -> Iterator[Json | None]:
         """None once connected, then what the engine still remembers, then events as they come."""
         with self._call("follow events") as api:
+            since = int(time.time()) - _PODMAN_HISTORY_S if self.is_podman else 1
             stream = api.events(
-                since=1, filters={"type": "container", "event": _EVENTS}, decode=True
+                since=since, filters={"type": "container", "event": _EVENTS}, decode=True
             )
             yield None
             yield from stream
@@ -104,7 +121,7 @@ class Engine:
         try:
             # "auto" asks the engine for its API version, again after each loss of the connection.
             api = self._api or _Client(version="auto", **self._options)
-            self._api = api
+            self._api, self.is_podman = api, api.is_podman
             yield api
         except (DockerException, OSError, ValueError) as error:
             causes = list(_causes(error))

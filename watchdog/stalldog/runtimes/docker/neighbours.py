@@ -27,8 +27,10 @@ class Neighbours:
         """For each such dependency, the ids of its containers."""
         listed = snapshot.listed
         hinted = {name for key in snapshot.watched for name in hints(listed[key], snapshot)}
+        # What waits for the watchdog to start does not need it in order to work.
+        others = [key for key in listed if key != snapshot.own_id]
         return {
-            name: [key for key in listed if name.removeprefix(_PREFIX) in _names(key, snapshot)]
+            name: [key for key in others if name.removeprefix(_PREFIX) in _names(key, snapshot)]
             for name in self._declared(snapshot) | hinted
         }
 
@@ -67,7 +69,8 @@ def _names(key: str, snapshot: EngineSnapshot) -> list[str]:
 
 def _ran_to_its_end(details: Json) -> bool:
     policy = (details["HostConfig"].get("RestartPolicy") or {}).get("Name")
-    return details["State"].get("ExitCode") == 0 and policy not in ("always", "unless-stopped")
+    by_itself = details["State"].get("ExitCode") == 0 and not details["State"].get("StoppedByUser")
+    return by_itself and policy not in ("always", "unless-stopped")
 
 
 def _trouble(state: Json) -> str | None:

@@ -1,11 +1,12 @@
 """The restart call, and putting right what it can leave behind. It blocks."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable
 
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_fixed
 
 from ...decide.facts import Replica, RestartReport
+from . import podman
 from .containers import EngineSnapshot, name_of, network_guests, stop_grace_s
 from .engine import Engine, EngineError, Json
 
@@ -15,7 +16,7 @@ def restart_container(
     replica: Replica,
     stop_s: float,
     snapshot: EngineSnapshot,
-    may_follow: Collection[str],
+    may_follow: Callable[[str], bool],
 ) -> RestartReport:
     error = None
     try:
@@ -23,14 +24,14 @@ def restart_container(
     except EngineError as failure:
         error = str(failure)
         try:
-            if not _ensure_started(engine, replica):
+            if podman.did_nothing(error) or not _ensure_started(engine, replica):
                 return RestartReport(error, restarted=False)
         except EngineError as second:
             return RestartReport(f"{error}; and after that, {second}", restarted=False)
         error += "; it was left stopped, and has been started"
     notes = [
         f"{name_of(guest)} shares its network and has none until it is restarted too, but {why}"
-        f"; run: docker restart {name_of(guest)}"
+        f"; run: {snapshot.program} restart {name_of(guest)}"
         for guest in network_guests(replica.key, snapshot.listed)
         if (why := _restart_guest(engine, guest, snapshot, may_follow))
     ]
@@ -57,11 +58,11 @@ def _ensure_started(engine: Engine, replica: Replica) -> bool:
 
 
 def _restart_guest(
-    engine: Engine, guest: Json, snapshot: EngineSnapshot, may_follow: Collection[str]
+    engine: Engine, guest: Json, snapshot: EngineSnapshot, may_follow: Callable[[str], bool]
 ) -> str | None:
     """Returns why not, if it was not restarted."""
     settings = snapshot.watched.get(guest["Id"])
-    if settings is None or guest["Id"] not in may_follow:
+    if settings is None or not may_follow(guest["Id"]):
         return "its labels, its state or its mode do not let the watchdog do that"
     try:
         details = engine.inspect(guest["Id"])

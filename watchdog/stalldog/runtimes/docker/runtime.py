@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import math
 import re
-import signal
 import socket
 import threading
 from collections import Counter
@@ -14,17 +13,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from stalldog_agent.text import redact
+from stalldog_agent.text import describe, redact
 
 from ... import log
 from ...background import in_thread
 from ...config import Config
-from ...decide.facts import Replica, RestartReport, Stop
+from ...decide.facts import Replica, RestartReport
 from .. import LOG_LINES, Runtime, RuntimeContext
+from . import podman
 from .containers import (
     PROJECT_LABEL,
     EngineSnapshot,
-    Signalled,
+    host_address,
     labels_of,
     networks_of,
     read_container,
@@ -32,8 +32,11 @@ from .containers import (
 from .engine import Engine, EngineError, Json
 from .neighbours import Neighbours
 from .restart import restart_container
+from .stops import Stops
 
 _FULL_LIST_EVERY_S = 30.0
+_PODMAN_LIST_EVERY_S = 3.0
+"""No event says that a `podman stop` has begun. Its list locks each container, so is not cheap."""
 _RECONNECT_S = 1.0
 
 
@@ -48,16 +51,10 @@ class Docker(Runtime):
         self._watch_from = self._clock() + self._options.start_delay_s
         self._loop = asyncio.get_running_loop()
         self.snapshot = EngineSnapshot()
-        self._signalled: dict[str, Signalled] = {}
-        self._exit_codes: dict[str, int] = {}
-        """From events: a container that runs again no longer shows its last one."""
-        self._asked_to_stop: set[str] = set()
-        """With a signal that lets a container drain. `docker kill` stands for a death."""
-        self._stopped: dict[str, str | None] = {}
-        """The project of each service whose last replica to end had been asked to."""
+        self._stops = Stops()
         self._restarting: set[str] = set()
         self._stale: set[str] = set()
-        self._listed_at = -math.inf
+        self._listed_at = self._read_at = -math.inf
         self._following = False
         self._reading = asyncio.Lock()
         self._on_event = asyncio.Event()
@@ -71,7 +68,9 @@ class Docker(Runtime):
             await self._read(None)
         elif any(reading.error for reading in self.readings.values()):
             await self._read(())  # No event says that a failing check has passed again.
-        elif self._signalled or not self.replicas:  # Those states run out with time.
+        elif self.snapshot.podman and self._clock() - self._read_at > _PODMAN_LIST_EVERY_S:
+            await self._read(())
+        elif self._stops.signalled or not self.replicas:  # Those states run out with time.
             self._publish()
 
     async def inspect(self, key: str) -> None:
@@ -86,10 +85,13 @@ class Docker(Runtime):
     async def restart(
         self, replica: Replica, stop_s: float, may_follow: Collection[str]
     ) -> RestartReport:
+        def still_may(key: str) -> bool:  # An operator may stop it while the first one drains.
+            return key in may_follow and not self.replicas.get(key, replica).told_to_stop
+
         self._restarting.add(replica.key)
         try:
             call = partial(
-                restart_container, self.engine, replica, stop_s, self.snapshot, may_follow
+                restart_container, self.engine, replica, stop_s, self.snapshot, still_may
             )
             return await in_thread(call)
         finally:
@@ -106,51 +108,79 @@ class Docker(Runtime):
     async def _read(self, changed: Collection[str] | None) -> None:
         """List the containers, and inspect the changed and the new ones. None stands for all."""
         async with self._reading:  # So that an older picture never replaces a newer one.
-            at = self._clock()
+            at, before, ours = self._clock(), self.snapshot, set(self._restarting)
             try:
                 self.snapshot = await in_thread(lambda: self._fetch(changed))
-                self.problem = None
+                self.problem, self._read_at = None, self._clock()
                 self._listed_at = at if changed is None else self._listed_at
             except EngineError as error:
                 self.problem = str(error)
-            for key in self._signalled.keys() - self.snapshot.listed.keys():
-                del self._signalled[key]
+            except (
+                AttributeError,
+                KeyError,
+                TypeError,
+            ) as error:  # Silence would mean all is well.
+                self.problem = f"the engine's answer is not understood: {describe(error)}"
+            if self.snapshot.podman and before.podman:
+                ours |= self._restarting
+                others = [replica for key, replica in self.replicas.items() if key not in ours]
+                self._stops.note_states(others, before, self.snapshot, self._clock())
+            self._stops.keep_only(self.snapshot.listed)
             self._publish()
 
     def _fetch(self, changed: Collection[str] | None) -> EngineSnapshot:
         listed = {container["Id"]: container for container in self.engine.containers()}
+        if self.engine.is_podman:
+            self._add_network_modes(listed)
         own = _own_container(listed) or {}
         snapshot = EngineSnapshot(
             own_id=own.get("Id"),
             own_networks=set(networks_of(own)),
-            remote_host=self.engine.remote_host,
+            host_address=host_address(own, listed, self.engine.remote_host),
+            podman=self.engine.is_podman,
             project=self._config.project or labels_of(own).get(PROJECT_LABEL, "*"),
             listed=listed,
         )
         for key, container in listed.items():
-            if snapshot.in_project(container) and (
-                settings := self._options.read_labels(labels_of(container))
-            ):
+            settings = snapshot.in_project(container) and self._options.read_labels(
+                labels_of(container)
+            )
+            # Watching all the containers of the host does not mean watching its own.
+            if settings and not (settings.only_with_check and key == snapshot.own_id):
                 snapshot.watched[key] = settings
         needed = {key for keys in self._neighbours.find(snapshot).values() for key in keys}
         for key in {*snapshot.watched, *needed}:
             at, before = self._clock(), self.snapshot.inspected.get(key)
-            if changed is not None and before and key not in {*changed, *needed}:
+            same = listed[key].get("State") == self.snapshot.listed.get(key, {}).get("State")
+            if changed is not None and before and same and key not in {*changed, *needed}:
                 snapshot.inspected[key] = before
             elif found := self.engine.inspect(key):
+                if snapshot.podman:
+                    matters = key in snapshot.watched or not found["State"].get("Running")
+                    found = podman.as_docker(
+                        found, self.engine.podman_state(key) if matters else {}
+                    )
                 snapshot.inspected[key] = found, at
+            else:
+                del listed[key]
+                snapshot.watched.pop(key, None)
         return snapshot
+
+    def _add_network_modes(self, listed: dict[str, Json]) -> None:
+        """Podman's list lacks them. A container keeps its own for life, so it is asked once."""
+        for key, container in listed.items():
+            known = self.snapshot.listed.get(key) or self.engine.inspect(key) or {}
+            mode = (known.get("HostConfig") or {}).get("NetworkMode", "")
+            container["HostConfig"] = {"NetworkMode": mode}
 
     def _publish(self) -> None:
         now, snapshot, replicas = self._clock(), self.snapshot, {}
         for key, settings in snapshot.watched.items() if now >= self._watch_from else ():
-            if key not in snapshot.inspected:
-                continue
             health = snapshot.inspected[key][0]["State"].get("Health") or {}
             if settings.only_with_check and not health.get("Status"):
                 continue
-            replica = read_container(key, snapshot, self._signalled.get(key), now)
-            replica = replace(replica, exit_code=self._exit_codes.get(key, replica.exit_code))
+            replica = read_container(key, snapshot, self._stops.signalled.get(key), now)
+            replica = replace(replica, exit_code=self._stops.exit_codes.get(key, replica.exit_code))
             if key in self._restarting and replica.ignored == "stopped":
                 replica = replace(replica, ignored=None)  # By us, and for a moment.
             if problem := self.problem:
@@ -158,17 +188,9 @@ class Docker(Runtime):
                 replica = replace(replica, cannot_restart=problem, cannot_exit=problem)
             replicas[key] = replica
         self.replicas = _apart_by_project(replicas, snapshot)
-        running = {
-            labels_of(container).get(PROJECT_LABEL)
-            for key, container in snapshot.listed.items()
-            if container.get("State") == "running" and key != snapshot.own_id
-        } - {None}
-        self.stops = {
-            service: Stop.ALONE if project in running else Stop.WITH_ITS_PROJECT
-            for service, project in self._stopped.items()
-        }
+        self.stops = self._stops.by_service(snapshot)
         self.declared = {need for need in snapshot.declared if need.container is None}
-        self.readings = self._neighbours.read(snapshot, self._signalled)
+        self.readings = self._neighbours.read(snapshot, self._stops.signalled)
 
     def _follow_events(self) -> None:
         reported = None
@@ -196,38 +218,21 @@ class Docker(Runtime):
         if event is None:  # Just connected, and anything may have happened meanwhile.
             self._following, self._listed_at = True, -math.inf
             return
-        actor = event.get("Actor") or {}
-        key, attributes = actor.get("ID", ""), actor.get("Attributes") or {}
-        # A container that waits for its next start is stopped with no `kill` and no `die`.
-        if event.get("Action") in ("kill", "stop") and key not in self._restarting:
-            number, time_s = str(attributes.get("signal", "")), event.get("timeNano", 0) / 1e9
-            if key not in self._signalled or time_s > self._signalled[key].engine_time_s:
-                self._signalled[key] = Signalled(
-                    int(number) if number.isdigit() else 15, time_s, self._clock()
-                )
-                self._publish()
+        key = (event.get("Actor") or {}).get("ID", "")
+        if event.get("HealthStatus") and not self._is_other_health(key, event["HealthStatus"]):
+            return  # Podman tells of every check, and Docker only of a change.
+        if key not in self._restarting and self._stops.note_signal(key, event, self._clock()):
+            self._publish()
         if replica := self.replicas.get(key):
-            self._note_stop(replica, event.get("Action"), attributes)
-        if event.get("Action") == "die" and key in self.snapshot.inspected:
-            self._exit_codes[key] = int(attributes.get("exitCode") or 0)
-        elif event.get("Action") == "destroy":
-            self._exit_codes.pop(key, None)
+            self._stops.note_event(replica, event)
         self._stale.add(key)
         self._on_event.set()
 
-    def _note_stop(self, replica: Replica, action: str | None, attributes: Json) -> None:
-        if replica.ignored == "one_off":
-            return
-        if action == "kill" and replica.told_to_stop:
-            if attributes.get("signal") != str(signal.SIGKILL.value):
-                self._asked_to_stop.add(replica.key)
-        elif action == "die" and replica.key in self._asked_to_stop:
-            self._asked_to_stop.discard(replica.key)
-            self._stopped[replica.service] = attributes.get(PROJECT_LABEL)
-        elif action == "stop" and replica.told_to_stop:
-            self._stopped[replica.service] = attributes.get(PROJECT_LABEL)
-        elif action in ("die", "start"):
-            self._stopped.pop(replica.service, None)
+    def _is_other_health(self, key: str, status: str) -> bool:
+        if key not in self.snapshot.inspected:
+            return False
+        health = self.snapshot.inspected[key][0]["State"].get("Health") or {}
+        return status != health.get("Status")
 
     async def _react_to_events(self) -> None:
         while True:
