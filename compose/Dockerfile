@@ -39,6 +39,9 @@ FROM installed AS autoheal
 RUN printf '#!/bin/sh\nexec python -m stalldog.autoheal "$@"\n' >/opt/stalldog/bin/autoheal \
     && chmod +x /opt/stalldog/bin/autoheal && rm /state/state.db && chmod 777 /state
 VOLUME /state
+# Services may wait for autoheal to be healthy. This asks the watchdog whether its loop turns.
+HEALTHCHECK --interval=5s --start-period=30s \
+    CMD listen=${WATCHDOG_LISTEN:-4003}; WATCHDOG_HEALTH_PORT=${listen##*:} stalldog-health
 CMD ["autoheal"]
 
 FROM installed

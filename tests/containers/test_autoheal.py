@@ -20,17 +20,19 @@ from support.waiting import eventually
 def test_the_example_in_the_docs_heals_its_container(site, tmp_path, page, healer):
     text = (ROOT / f"docs/{page}.md").read_text()
     example = re.search(r"<!-- compose -->\n```yaml\n(.*?)```", text, re.S)[1]
-    example = example.replace("autoheal-example", site.project)  # It sees the whole engine.
     example = example.replace("- /var/run/docker.sock:", f"- {site.engine.socket}:")
     document = yaml.safe_load(example)
     for name, service in document["services"].items():
         if name == healer:
             service["image"] = site.image + ("-autoheal" if name == "autoheal" else "")
             service["read_only"] = True
+            # The drop-in would also heal the containers of other tests on this engine.
+            service["environment"]["WATCHDOG_PROJECT"] = "${COMPOSE_PROJECT_NAME}"
         else:
             service |= {"image": PLAIN_IMAGE, "command": ["sh", "-c", SICKLY]}
     file = tmp_path / "compose.json"
     file.write_text(json.dumps(document))
+    stranger = site.checked("stranger")
 
     with Compose(site.engine, site.image, tmp_path, file) as compose:
         compose.start()
@@ -40,6 +42,19 @@ def test_the_example_in_the_docs_heals_its_container(site, tmp_path, page, heale
         api.sicken()
         watchdog.logs("waiting to see the new process")
         assert api.started_at != started_at
+        assert stranger.name not in watchdog.log
+        if healer == "autoheal":
+            has_a_health_check_and_leaves_itself_out(watchdog, api)
+
+
+def has_a_health_check_and_leaves_itself_out(autoheal, api):
+    assert autoheal.state["Health"]["Status"] == "healthy"
+    _, check = autoheal.handle.attrs["Config"]["Healthcheck"]["Test"]
+    elsewhere = {"WATCHDOG_LISTEN": "0.0.0.0:4999"}
+    assert autoheal.handle.exec_run(["sh", "-c", check], environment=elsewhere).exit_code == 1
+    status = autoheal.status()
+    assert [it["replica"] for it in status["replicas"]] == [api.name]
+    assert status["dependencies"] == []
 
 
 def test_autoheals_variables_labels_bodies_and_script(stack, site):
