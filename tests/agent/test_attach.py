@@ -82,6 +82,17 @@ def test_drill_42_with_no_watchdog_it_only_watches_and_leaves_the_apps_variables
     assert stack.redis.keys("stalldog*") == []
 
 
+def test_a_pool_forks_before_most_of_the_agent_is_loaded(app):
+    """Each child would have a copy of it."""
+    app.start([*app.celery_worker, "--concurrency", 1])
+    loaded = app.folder / "loaded"
+    code = f"import sys; open({str(loaded)!r}, 'w').write(' '.join(sys.modules))"
+    eventually(app.send("celery", code).exists)
+    modules = loaded.read_text().split()
+    assert "stalldog_agent.monitor.stack_server" in modules
+    assert "stalldog_agent.contract" not in modules
+
+
 def test_a_full_redis_is_an_outage_though_it_writes_nothing(stack, app):
     app.start([*app.celery_worker, "--pool", "solo"])
     assert app.works("celery")

@@ -11,9 +11,10 @@ from functools import partial
 from typing import Any, TypeVar
 
 from . import threads
+from .adapter.arguments import Checks, seconds
 from .adapter.process import attach_with_broker
 from .adapter.redis_address import address_of_client
-from .adapter.watched import Checks, Library, Watched, seconds
+from .adapter.watched import Library, Watched
 from .clients.batch import Batch
 from .clients.outages import is_error_reply
 from .clients.wait_lists import as_wait_list

@@ -15,10 +15,12 @@ import dramatiq
 from dramatiq.middleware import Shutdown, TimeLimit
 
 from . import threads
+from .adapter.arguments import Checks, as_checks, seconds
 from .adapter.dramatiq_brokers import known_broker
 from .adapter.dramatiq_consumers import is_for_delays, is_undecodable
-from .adapter.process import as_command, attach_with_broker, finish
-from .adapter.watched import Checks, Library, Watched, as_checks, seconds
+from .adapter.process import attach_with_broker, finish
+from .adapter.start_up import as_command
+from .adapter.watched import Library, Watched
 from .clients.outages import is_redis_error
 from .contract import WaitList
 from .monitor.event_loops import running_loop

@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable
 from types import TracebackType
 
+from .adapter.arguments import Checks, seconds
 from .adapter.process import attach
-from .adapter.watched import Checks, Watched, seconds
+from .adapter.watched import Watched
 from .contract import WaitList
 from .frames import own_code
 from .monitor.event_loops import running_loop

@@ -13,12 +13,14 @@ from typing import Any, TypeVar
 
 import rq
 
-from .adapter.process import as_command, attach_with_broker
+from .adapter.arguments import Checks
+from .adapter.process import attach_with_broker
 from .adapter.redis_address import address_of_client
 from .adapter.rq_execution import Execution, is_overridden, is_stop, wrap
 from .adapter.rq_loop import LoopThread
 from .adapter.rq_wait_lists import WaitLists
-from .adapter.watched import Checks, Library, Watched
+from .adapter.start_up import as_command
+from .adapter.watched import Library, Watched
 from .clients.batch import Batch
 from .contract import WaitList
 from .monitor.runners import current_runner

@@ -15,6 +15,7 @@ from ..contract import WaitList
 from ..monitor.probe import Probe
 from ..monitor.problems import Problems
 from ..urls import is_sentinel_url
+from ..values import ConfigError
 from ..wire import DEFAULT_NAMESPACE, Keys
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ class Broker:
                     self._clients.append(self._clients.pop(0))
                 if not (tries_left and may_pass(error)):
                     self.wait_lists = ()
-                    if self._orders:
+                    if self._orders and not isinstance(error, ConfigError):
                         self._orders.cannot_tell()
                     raise
             else:
@@ -89,13 +90,16 @@ class Broker:
         from redis.exceptions import NoPermissionError
 
         batch, found = self._batch(client), {}
+        ping = batch.ask("PING")
         # It writes nothing, and a Redis that is full or read-only still refuses it.
         write = batch.ask("SET", Keys(DEFAULT_NAMESPACE).nothing, "", "XX")
         asked = [(queue, _asked(read, batch)) for queue, read in self.readers]
         if self._orders:
             self._orders.read(batch)
-        with sorting_errors(client), suppress(NoPermissionError):
-            write()
+        with sorting_errors(client):
+            ping()
+            with suppress(NoPermissionError):
+                write()
         for queue, wait_lists in asked:
             with self._problems.of_step(f"reading the wait list of {queue}", client):
                 found.update({it.queue: it for it in wait_lists()})

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import atexit
 import math
 import os
-import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
-from .. import log, threads
+from .. import threads
 from ..contract import WaitList
 from ..monitor.monitor import Monitor
 from ..settings import Settings
@@ -19,6 +15,7 @@ from ..text import describe
 from ..values import ConfigError
 from .broker import Address, Broker, same_server
 from .ending import Ending
+from .start_up import is_guest
 from .watched import Watched, cannot_probe
 
 _CLOSED_LOOPS_KEPT = 20
@@ -30,7 +27,7 @@ _LAST_OF_THE_DRAIN_S = 0.5
 
 class Process:
     def __init__(self, redis_url: str | None, *, led_by_parent: bool) -> None:
-        settings = Settings.from_environment(attached=_guest)
+        settings = Settings.from_environment(attached=is_guest())
         settings = replace(settings, redis_url=settings.redis_url or redis_url)
         self.monitor = monitor = Monitor(settings, drain=self._drain)
         self._loops: list[Watched] = []
@@ -180,7 +177,6 @@ class Process:
 
 
 _process: Process | None = None
-_guest = False
 _creating = threads.lock()
 
 
@@ -200,31 +196,6 @@ def attach_with_broker(loop: Watched, address: Address | None) -> None:
     attach(loop, address)
 
 
-def be_guest() -> None:
-    """The app has not asked for the agent, or not for this worker."""
-    global _guest
-    _guest = True
-
-
-@contextmanager
-def as_command() -> Iterator[None]:
-    """Around our part of a library's start. A guest's error is one line, and the app goes on.
-
-    Otherwise a bad setting ends the command, which would bury the message in a traceback.
-    """
-    try:
-        yield
-    except Exception as error:
-        if _guest:
-            log.write(f"stalldog: this worker is not watched: {describe(error)}\n")
-        elif isinstance(error, ConfigError):
-            print(f"stalldog: {error}", file=sys.__stderr__)
-            raise SystemExit(2) from None
-        else:
-            raise
-
-
-@atexit.register
 def finish() -> None:
     if _process:
         _process.finish()

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -15,10 +14,8 @@ from .. import log
 from ..contract import WaitList
 from ..monitor.meter import Meter
 from ..text import clean, describe
-from ..values import ConfigError, Duration, as_duration, as_name, setting
+from .arguments import Checks, as_checks
 from .broker import Broker
-
-Checks = Mapping[str, Callable[[], object]]
 
 
 class Library(NamedTuple):
@@ -176,15 +173,3 @@ class Watched:
 
 def cannot_probe(error: str) -> str:
     return f"its broker cannot be probed ({error}); the signal needs that to be corrected"
-
-
-def as_checks(checks: Checks | None) -> Checks:
-    for dependency, check in (checks or {}).items():
-        setting("depends_on", as_name, dependency)
-        if not callable(check) or inspect.iscoroutinefunction(check):
-            raise ConfigError(f"depends_on: give {dependency} a plain function that raises if down")
-    return dict(checks or {})
-
-
-def seconds(name: str, value: Duration | None) -> float | None:
-    return None if value is None else setting(name, as_duration, value)

@@ -7,7 +7,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from ..adapter.process import be_guest
+from ..adapter.start_up import be_guest
 from ..monitor.successor import Origin
 
 Start = Callable[..., object]

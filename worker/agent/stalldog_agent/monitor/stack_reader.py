@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import threads
 from ..frames import waits
@@ -17,8 +17,10 @@ from ..frames.chains import Chain, Chains
 from ..frames.kernel import CPU, LOCK, STOPPED, Kernel
 from ..frames.listing import listed, marked
 from ..stacks import Frame, JobName, Stack
-from .meter import Meter
 from .runners import Child
+
+if TYPE_CHECKING:
+    from .meter import Meter
 
 FAMILY = os.urandom(8).hex()
 """The same in every fork."""
