@@ -30,6 +30,8 @@ WORKERS = {
     "BullMQ for Node": BULLMQ_ON_NODE,
     "Bull": BULL,
 }
+WINDOW_S = 120
+"""An idle Node gives back 12 MiB of its start-up at some time in its first 110 s."""
 _MAPPING = re.compile(
     r"^\S+ \S+ (\S+) \S+ (\d+) .*\n(?:.*\n)*?Rss: +(\d+) kB\n(?:.*\n)*?Anonymous: +(\d+)", re.M
 )
@@ -43,6 +45,10 @@ class Idle(NamedTuple):
     commands_in_scripts: float
 
 
+Pair = tuple[Idle, Idle]
+"""Plain, and attached."""
+
+
 def measure(plan: Plan) -> list[Row]:
     with scratch() as folder:
         variables = attaching(folder / "agent")
@@ -54,7 +60,7 @@ def measure(plan: Plan) -> list[Row]:
             "Node": ["node", folder / "empty.js"],
         }
         rows = [start_row(plan, name, command, variables) for name, command in programs.items()]
-        runs = [watch_idle(variables, 10 if plan.smoke else 40) for _ in range(plan.runs)]
+        runs = watch_idle(variables, plan.runs, 10 if plan.smoke else WINDOW_S)
     for what, unit, digits, limit, figure, also in [
         ("more memory", "MiB", 1, 15, "memory_mib", "resident_mib"),
         ("more calls to Redis", "a second", 2, 1, "calls", "commands_in_scripts"),
@@ -75,7 +81,7 @@ def measure(plan: Plan) -> list[Row]:
     return rows
 
 
-def _added(pairs: list[tuple[Idle, Idle]], figure: str) -> list[float]:
+def _added(pairs: list[Pair], figure: str) -> list[float]:
     return [getattr(attached, figure) - getattr(plain, figure) for plain, attached in pairs]
 
 
@@ -103,29 +109,45 @@ def start_row(plan: Plan, name: str, command: list[Any], variables: dict[str, st
     )
 
 
-def watch_idle(variables: dict[str, str], window_s: float) -> dict[str, tuple[Idle, Idle]]:
-    """Each library's worker, plain and attached, all in one window and each on its own Redis."""
+def watch_idle(variables: dict[str, str], runs: int, window_s: float) -> list[dict[str, Pair]]:
+    """All runs share one window. They count pages and calls, so they do not disturb each other."""
     with ExitStack() as cleanup:
+        fleets = [Fleet(cleanup, variables) for _ in range(runs)]
+        time.sleep(6)  # Bull's first fetch is followed by more of its start-up.
+        for fleet in fleets:
+            fleet.listen()
+        time.sleep(window_s)
+        return [fleet.read() for fleet in fleets]
+
+
+class Fleet:
+    """A watchdog, and each library's worker, plain and attached. Each has its own Redis."""
+
+    def __init__(self, cleanup: ExitStack, variables: dict[str, str]) -> None:
+        self._cleanup = cleanup
         ports = {name: reserve_port() for name in WORKERS}
         urls = [f"http://127.0.0.1:{port}/health" for port in ports.values()]
         targets = [word for url in urls for word in ("--target", f"worker={url}")]
         stack = cleanup.enter_context(local_stack())
-        watchdog = stack.watchdog(*targets, "--mode", "self-exit", WATCHDOG_REDIS=None)
-        eventually(lambda: watchdog.role)
-        workers = []
+        self._watchdog = stack.watchdog(*targets, "--mode", "self-exit", WATCHDOG_REDIS=None)
+        eventually(lambda: self._watchdog.role)
+        self._workers, self._redis_ports = [], []
         for name, command in WORKERS.items():
-            ours = variables | {"WATCHDOG_URL": watchdog.url, "WATCHDOG_HEALTH_PORT": ports[name]}
-            for given in ({}, ours):
+            ours = {"WATCHDOG_URL": self._watchdog.url, "WATCHDOG_HEALTH_PORT": ports[name]}
+            for given in ({}, variables | ours):
                 stack = cleanup.enter_context(local_stack())
-                workers.append((stack.redis_server.port, start(stack, "worker", command, **given)))
+                self._workers.append(start(stack, "worker", command, **given))
+                self._redis_ports.append(stack.redis_server.port)
         eventually(lambda: all(get(f"{url}/ready")[0] == 200 for url in urls))
-        time.sleep(6)  # Bull's first fetch is followed by more of its start-up.
-        listeners = [cleanup.enter_context(Listener(port)) for port, _ in workers]
-        time.sleep(window_s)
-        rates = [listener.rates() for listener in listeners]
-        if not watchdog.sees_well(len(WORKERS)) or not all(it.alive for _, it in workers):
-            raise RuntimeError(f"not every worker is well: {watchdog.verdicts}")
-        found = [Idle(*memory_mib(it.pid), *rates[n]) for n, (_, it) in enumerate(workers)]
+
+    def listen(self) -> None:
+        self._listeners = [self._cleanup.enter_context(Listener(it)) for it in self._redis_ports]
+
+    def read(self) -> dict[str, Pair]:
+        rates = [listener.rates() for listener in self._listeners]
+        if not (self._watchdog.sees_well(len(WORKERS)) and all(it.alive for it in self._workers)):
+            raise RuntimeError(f"not every worker is well: {self._watchdog.verdicts}")
+        found = [Idle(*memory_mib(it.pid), *rates[n]) for n, it in enumerate(self._workers)]
         return dict(zip(WORKERS, zip(found[::2], found[1::2], strict=True), strict=True))
 
 
