@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { Worker } from "node:worker_threads";
+import { Chain } from "../../worker/js/src/app/chain.js";
 import { Outcomes } from "../../worker/js/src/app/outcomes.js";
 import { SharedJobsReader, SharedJobsWriter } from "../../worker/js/src/shared-jobs.js";
 import { placeAmong } from "../../worker/js/src/monitor/container.js";
@@ -136,6 +137,29 @@ test("shared memory holds a note of any length, and uses its slots again", () =>
   }
   assert.equal(reader.read()[0], stays);
   assert.deepEqual([reader.read().length, slots], [1, 3]);
+});
+
+test("a running job is read as it was written, with or without a timeout", () => {
+  const reader = new SharedJobsReader();
+  const writer = new SharedJobsWriter((memory) => reader.add(memory));
+  const name = "語🐕\ud800".repeat(500);
+  writer.putRunning(2 ** 40, 1, "7", name, 1.5);
+  writer.putRunning(3, 2, "", "", NaN);
+  assert.deepEqual(reader.read(), [
+    { job: 2 ** 40, consumer: 1, id: "7", name, timeoutS: 1.5 },
+    { job: 3, consumer: 2, id: "", name: "" },
+  ]);
+});
+
+test("a chain keeps its order, whichever item leaves it and however often", () => {
+  for (const gone of "abc") {
+    const chain = new Chain();
+    const [a, b, c, d] = [..."abcd"].map((name) => ({ name, earlier: null, later: null }));
+    for (const item of [a, b, c]) chain.add(item);
+    for (const item of Array(2).fill({ a, b, c }[gone])) chain.delete(item);
+    chain.add(d);
+    assert.equal([...chain].map((it) => it.name).join(""), "abcd".replace(gone, ""));
+  }
 });
 
 test("a note that another thread is replacing is never read in part", async () => {

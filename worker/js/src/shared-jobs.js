@@ -2,17 +2,23 @@
 // A message for each job would wake the other thread, which costs more than a short job does. One
 // that waited for a quiet moment would never be sent by a job that blocks the event loop.
 //
-// A slot is a stamp, a length and some JSON. The stamp is 0 while the slot is free.
+// A slot is a stamp, some numbers and a text. The stamp is 0 while the slot is free. The text of a
+// running job is its id and its name, since JSON would cost as much as all the rest that we do for it.
 
 /** @import { Note } from "./messages.js" */
 
-const [STAMP, LENGTH] = [0, 1];
-const HEAD_BYTES = 8;
-const SMALLEST_BYTES = 512;
+const [STAMP, LENGTH, ID_LENGTH] = [0, 1, 2];
+const [JOB, CONSUMER, TIMEOUT_S] = [0, 1, 2];
+/** In place of an id's length. */
+const IS_JSON = -1;
+const HEAD_BYTES = 40;
+const SMALLEST_BYTES = 1024;
 
 /** @param {SharedArrayBuffer} memory */
 const asSlot = (memory) => ({
-  head: new Int32Array(memory, 0, 2),
+  head: new Int32Array(memory, 0, 3),
+  numbers: new Float64Array(memory, 16, 3),
+  letters: new Uint16Array(memory, HEAD_BYTES),
   body: Buffer.from(memory, HEAD_BYTES),
 });
 /** @typedef {ReturnType<typeof asSlot>} Slot */
@@ -34,14 +40,46 @@ export class SharedJobsWriter {
    */
   put(note) {
     const text = JSON.stringify(note);
-    const mostBytes = 3 * text.length;
+    const slot = this.#slotFor(text.length);
+    slot.body.write(text, "utf16le");
+    slot.head[ID_LENGTH] = IS_JSON;
+    return this.#show(slot);
+  }
+
+  /**
+   * The same for a `Running`.
+   * @param {number} job
+   * @param {number} consumer
+   * @param {string} id
+   * @param {string} name
+   * @param {number} timeoutS NaN for none.
+   */
+  putRunning(job, consumer, id, name, timeoutS) {
+    const slot = this.#slotFor(id.length + name.length);
+    const { head, numbers, letters } = slot;
+    for (let at = 0; at < id.length; at++) letters[at] = id.charCodeAt(at);
+    for (let at = 0; at < name.length; at++) letters[id.length + at] = name.charCodeAt(at);
+    head[ID_LENGTH] = id.length;
+    numbers[JOB] = job;
+    numbers[CONSUMER] = consumer;
+    numbers[TIMEOUT_S] = timeoutS;
+    return this.#show(slot);
+  }
+
+  /** @param {number} length */
+  #slotFor(length) {
     let slot = this.#free.pop();
-    if (!slot || slot.body.length < mostBytes) {
-      const memory = new SharedArrayBuffer(Math.max(SMALLEST_BYTES, HEAD_BYTES + 2 * mostBytes));
+    if (!slot || slot.letters.length < length) {
+      const memory = new SharedArrayBuffer(Math.max(SMALLEST_BYTES, HEAD_BYTES + 4 * length));
       this.#share(memory);
       slot = asSlot(memory);
     }
-    slot.head[LENGTH] = slot.body.write(text);
+    slot.head[LENGTH] = length;
+    return slot;
+  }
+
+  /** @param {Slot} slot */
+  #show(slot) {
     this.#stamp = (this.#stamp % 2 ** 30) + 1;
     Atomics.store(slot.head, STAMP, this.#stamp);
     return slot;
@@ -69,10 +107,13 @@ export class SharedJobsReader {
       const stamp = Atomics.load(slot.head, STAMP);
       if (stamp === 0) return [];
       if (stamp !== slot.stamp) {
-        const text = slot.body.toString("utf8", 0, slot.head[LENGTH]);
+        const [[, length, idLength], [job, consumer, timeoutS]] = [slot.head, slot.numbers];
+        const text = slot.body.toString("utf16le", 0, 2 * length);
         // Has it ended as we read it? This writes, so that no processor moves the reading past it.
         if (stamp !== Atomics.compareExchange(slot.head, STAMP, stamp, stamp)) return [];
-        Object.assign(slot, { stamp, note: JSON.parse(text) });
+        const running = { job, consumer, id: text.slice(0, idLength), name: text.slice(idLength) };
+        const note = idLength === IS_JSON ? JSON.parse(text) : Number.isNaN(timeoutS) ? running : { ...running, timeoutS };
+        Object.assign(slot, { stamp, note });
       }
       return slot.note ?? [];
     });

@@ -140,6 +140,8 @@ function wrapFetching(queue, consumer) {
  */
 function wrapHandlers(queue, consumer) {
   const { steps, gate } = consumer;
+  /** @type {import("./consumer.js").Run[]} Those of the jobs that began before we came. */
+  const earlier = [];
   const seen = new WeakSet();
   /** @type {Map<object, import("./steps.js").Step | null>} Of each job in `processJob`. None while it runs. */
   const stepOf = new Map();
@@ -174,7 +176,7 @@ function wrapHandlers(queue, consumer) {
     // At its timeout Bull fails the job and fills the slot again, though the handler runs on.
     const timeOut = () => end(false, { name: "TimeoutError", message: `it ran for over ${timeoutMs} ms` });
     const timer = timeoutMs ? setTimeout(timeOut, Math.min(timeoutMs, LONGEST_TIMER_MS)).unref() : undefined;
-    seen.add(job);
+    if (earlier.length) seen.add(job);
     try {
       const running = consumer.call(run, () => handler(job)); // Bull hands this very promise to the app, which may cancel it.
       Promise.resolve(running).then(() => end(true), (error) => end(false, error));
@@ -198,7 +200,7 @@ function wrapHandlers(queue, consumer) {
 
   // Jobs begun before we came each have a timer for their lock. Uncounted, they would look like silence.
   const timers = Object.values(queue.timers?.timers ?? {}).filter((timer) => timer.name === "lockExtender");
-  const earlier = timers.map(() => consumer.begin({ id: "unknown" }));
+  earlier.push(...timers.map(() => consumer.begin({ id: "unknown" })));
   if (!earlier.length) return;
   const endOne = () => earlier.splice(0, 1).forEach((run) => consumer.end(run));
   for (const event of ["completed", "failed"]) queue.on(event, (/** @type {Internals} */ job) => seen.has(job) || endOne());

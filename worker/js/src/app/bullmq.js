@@ -19,6 +19,13 @@ import { wrap } from "./wrap.js";
  * @property {number} waiting The same of its waits for a job.
  * @property {() => void} stirred Call it when the loop has reason to look at its slots.
  */
+/**
+ * @typedef {object} Stay That of a job in `processJob`. All but its step are for a gate that `holds`.
+ * @property {import("./steps.js").Step | null} step None until its handler has ended.
+ * @property {AbortController | null} controller Until its handler has returned.
+ * @property {ReturnType<Consumer["hold"]> | null} held Its claim, if it has one.
+ * @property {boolean} suspect It is on its last try.
+ */
 
 const HOOKS = ["moveToActive", "waitForJob", "nextJobFromJobData", "processJob", "callProcessJob"];
 /** In older versions `limitUntil` is a length, not a time. */
@@ -237,21 +244,16 @@ function wrapProcessing(worker, consumer, { stirred }, prefix) {
   const { gate, steps } = consumer;
   /** After an error of its connection BullMQ rests this long, and then tries the same step again. */
   const retryS = (worker.opts.runRetryDelay ?? 0) / 1000;
-  /** @type {Map<object, import("./steps.js").Step | null>} Of each job in `processJob`. None until its handler has ended. */
-  const stepOf = new Map();
+  /** @type {Map<object, Stay>} Of each job in `processJob`. */
+  const stays = new Map();
   /** @type {WeakSet<object>} */
   const counted = new WeakSet();
-  /** @type {WeakMap<object, AbortController>} Of each job whose handler has not returned. */
-  const controllers = new WeakMap();
-  /** @type {WeakMap<object, ReturnType<Consumer["hold"]>>} Of each job that is on its last try. */
-  const suspects = new WeakMap();
   const lastTryAt = Math.max(1, mostInterruptions(worker) - 1);
 
   // Every reply passes here: to a fetch, and to a completion, which fetches too.
   wrap(worker, "nextJobFromJobData", async (nextJobFromJobData, ...values) => {
     consumer.fetched();
-    const [stored, id] = values;
-    const taken = stored ? { id, name: stored.name } : null;
+    const taken = values[0] ? { id: values[1], name: values[0].name } : null;
     const step = taken && steps.open("scheduling", taken, retryS);
     let job;
     try {
@@ -275,42 +277,42 @@ function wrapProcessing(worker, consumer, { stirred }, prefix) {
     // The oldest versions do not ask.
     if (job && !fetchNext) wrap(job, "moveToCompleted", (move, result, key, fetch) => move(result, key, fetch && mayFetch()));
     // One that is doomed goes straight to the storing of its failure.
-    if (job) stepOf.set(job, job.deferredFailure ? steps.open("storing", job, retryS) : null);
+    const step = job?.deferredFailure ? steps.open("storing", job, retryS) : null;
+    /** @type {Stay} */
+    const stay = { step, controller: null, held: null, suspect: false };
+    const holds = job && gate.holds;
+    stays.set(job, stay);
     try {
-      return await (gate.holds ? processHeld(processJob, job, token, mayFetch, rest) : processJob(job, token, mayFetch, ...rest));
+      if (holds && !counted.delete(job)) gate.busy++;
+      if (holds) claim(job, token, stay);
+      return await processJob(job, token, mayFetch, ...rest);
     } finally {
-      steps.close(stepOf.get(job));
-      stepOf.delete(job);
+      stay.held?.drop();
+      if (holds) gate.busy--;
+      steps.close(stay.step);
+      stays.delete(job);
       stirred();
     }
   });
 
-  /** @type {(processJob: Function, job: Internals, token: string, mayFetch: Function, rest: unknown[]) => Promise<unknown>} */
-  async function processHeld(processJob, job, token, mayFetch, rest) {
-    if (!counted.delete(job)) gate.busy++;
-    controllers.set(job, new AbortController());
-    const waiting = job.stalledCounter >= lastTryAt && !job.deferredFailure;
-    const claim = { queue: prefix ?? "", id: job.id, token, starts: job.attemptsStarted, waiting };
-    const onLost = () => {
-      if (!controllers.has(job)) return;
+  /** @type {(job: Internals, token: string, stay: Stay) => void} */
+  function claim(job, token, stay) {
+    stay.controller = new AbortController();
+    if (!prefix) return;
+    stay.suspect = job.stalledCounter >= lastTryAt && !job.deferredFailure;
+    stay.held = consumer.hold({ queue: prefix, id: job.id, token, starts: job.attemptsStarted, waiting: stay.suspect }, () => {
+      if (!stay.controller) return;
       log(`${named(job)} is no longer this process's; aborting it`);
-      controllers.get(job)?.abort(new Error("the job was taken over"));
-    };
-    const held = prefix ? consumer.hold(claim, onLost) : null;
-    if (held && waiting) suspects.set(job, held);
-    try {
-      return await processJob(job, token, mayFetch, ...rest);
-    } finally {
-      held?.drop();
-      gate.busy--;
-    }
+      stay.controller.abort(new Error("the job was taken over"));
+    });
   }
 
   wrap(worker, "callProcessJob", async (callProcessJob, job, token, signal) => {
-    steps.close(stepOf.get(job)); // A version that does not heed the doom runs the job.
-    const controller = gate.holds ? (controllers.get(job) ?? new AbortController()) : null;
+    const stay = stays.get(job);
+    steps.close(stay?.step); // A version that does not heed the doom runs the job.
+    const controller = gate.holds ? (stay?.controller ?? new AbortController()) : null;
     try {
-      if (controller) return await callHeld(callProcessJob, job, token, signal, controller);
+      if (controller) return await callHeld(callProcessJob, job, token, signal, controller, stay);
       return await consumer.run(job, worker.processFn, () => callProcessJob(job, token, signal));
     } catch (error) {
       const { aborted, reason } = controller?.signal ?? signal ?? {};
@@ -318,21 +320,26 @@ function wrapProcessing(worker, consumer, { stirred }, prefix) {
       if (!cancelled && !steers(error)) consumer.failed(job, error);
       throw error;
     } finally {
-      if (stepOf.has(job)) stepOf.set(job, steps.open("storing", job, retryS));
+      if (stay && stays.get(job) === stay) stay.step = steps.open("storing", job, retryS);
     }
   });
 
-  /** @type {(callProcessJob: Function, job: Internals, token: string, signal: AbortSignal | undefined, controller: AbortController) => Promise<unknown>} */
-  function callHeld(callProcessJob, job, token, signal, controller) {
+  /** @type {(callProcessJob: Function, job: Internals, token: string, signal: AbortSignal | undefined, controller: AbortController, stay?: Stay) => Promise<unknown>} */
+  function callHeld(callProcessJob, job, token, signal, controller, stay) {
     signal?.addEventListener("abort", () => controller.abort(signal.reason));
     // Making a signal is slow, so BullMQ gives one only to a processor that takes it.
     const handler = () => callProcessJob(job, token, signal && controller.signal);
-    const run = () => consumer.run(job, worker.processFn, handler, controller).finally(() => controllers.delete(job));
+    const run = async () => {
+      try {
+        return await consumer.run(job, worker.processFn, handler, controller);
+      } finally {
+        if (stay) stay.controller = null;
+      }
+    };
 
     if (!hasMarkers(worker)) return run(); // It has counted the attempt already.
     if (consumer.heldBecause) return handBack(job, token); // It shut during the fetch.
     const attempt = () => sparingOutages(consumer, job, token, run);
-    const held = suspects.get(job);
-    return held ? lastTry(consumer, job, token, held, attempt) : attempt();
+    return stay?.held && stay.suspect ? lastTry(consumer, job, token, stay.held, attempt) : attempt();
   }
 }

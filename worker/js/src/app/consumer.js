@@ -24,6 +24,8 @@ import { Steps } from "./steps.js";
  * @property {boolean} ended
  * @property {Function | undefined} handler The app's, or something of the library's around it.
  * @property {import("../shared-jobs.js").Slot} slot
+ * @property {Run | null} earlier
+ * @property {Run | null} later
  * @property {string | null} file Its processor's, if it is sandboxed. The rest are for those too.
  * @property {import("./adapters.js").Internals} child
  * @property {import("./steps.js").Step | null} step
@@ -235,10 +237,13 @@ export class Consumer {
    * @returns {Run} For `end`.
    */
   begin(what, handler, timeoutS) {
-    const [number, id, name] = [++lastNumber, String(what.id), String(what.name ?? "")];
-    const slot = this.link.sharedJobs.put({ job: number, consumer: this.number, id, name, timeoutS: timeoutS ?? undefined });
+    const number = ++lastNumber;
+    const id = String(what.id);
+    const name = String(what.name ?? "");
+    const slot = this.link.sharedJobs.putRunning(number, this.number, id, name, timeoutS ?? NaN);
     const startedS = realS();
-    const run = { consumer: this, number, id, name, startedS, ended: false, handler, slot, file: null, child: null, step: null };
+    /** @type {Run} */
+    const run = { consumer: this, number, id, name, startedS, ended: false, handler, slot, earlier: null, later: null, file: null, child: null, step: null };
     this.#counts.jobs[0]++;
     this.inFlight++;
     this.gate.runs.add(run);

@@ -1,4 +1,5 @@
 // What all of a thread's consumers share: whether they may take another job.
+import { Chain } from "./chain.js";
 
 export class Gate {
   draining = false;
@@ -8,8 +9,8 @@ export class Gate {
   suspectsWaiting = 0;
   /** For that job to run alone. */
   reservedUntilS = -Infinity;
-  /** @type {Set<import("./consumer.js").Run>} The jobs that have a slot, oldest first. */
-  runs = new Set();
+  /** @type {Chain<import("./consumer.js").Run>} The jobs that have a slot. */
+  runs = new Chain();
   /** @type {import("./consumer.js").Run | null} The one whose handler is being called at this moment. */
   beginning = null;
   /** @type {WeakSet<object>} The pools of sandboxes that are followed. */

@@ -90,7 +90,7 @@ export async function lastTry(consumer, job, token, held, attempt) {
   try {
     if (job.stalledCounter >= 2) {
       log(`${named(job)} will run alone, if it can`);
-      const noneIsLong = () => realS() - (gate.runs.values().next().value?.startedS ?? Infinity) < limitS;
+      const noneIsLong = () => realS() - (gate.runs.oldest?.startedS ?? Infinity) < limitS;
       gate.reservedUntilS = Infinity;
       await waitWhile(() => gate.busy - gate.suspectsWaiting !== 1 && noneIsLong());
       gate.reservedUntilS = realS() + limitS;

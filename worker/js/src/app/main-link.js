@@ -47,6 +47,8 @@ export class MainLink extends Link {
       workerData: { settings, dependencies, begunAtS, entry: process.argv[1], bootId: this.bootId, signedOff: this.#signedOff },
       // With the app's own flags and NODE_OPTIONS, its preloaded modules would start a second time.
       execArgv: NEEDS_WASI_FLAG ? ["--experimental-wasi-unstable-preview1"] : [],
+      // Left alone, V8 lets the garbage of our ticks pile up for longer.
+      resourceLimits: { maxYoungGenerationSizeMb: 1 },
       env: { NODE_EXTRA_CA_CERTS: process.env.NODE_EXTRA_CA_CERTS ?? "" },
     });
     this.#thread = thread;

@@ -2,17 +2,18 @@
 // Their ages count turns of the event loop's pulse, so none grows while the loop is blocked or the
 // process is stopped.
 import { TICK_MS } from "../clock.js";
+import { Chain } from "./chain.js";
 
 /** @import { SlowStep, StepKind } from "../messages.js" */
 /** @typedef {{ id?: unknown, name?: unknown, number?: number }} Subject With a number if it has a slot. */
-/** @typedef {{ kind: StepKind, subject: Subject, slackS: number, sinceTick: number }} Step */
+/** @typedef {{ kind: StepKind, subject: Subject, slackS: number, sinceTick: number, earlier: Step | null, later: Step | null }} Step */
 
 const MOST_REPORTED = 1000;
 
 export class Steps {
   #ticks = 0;
-  /** @type {Set<Step>} The oldest first. */
-  #open = new Set();
+  /** @type {Chain<Step>} */
+  #open = new Chain();
 
   /**
    * @param {StepKind} kind
@@ -21,7 +22,7 @@ export class Steps {
    * @returns {Step}
    */
   open(kind, subject, slackS = 0) {
-    const step = { kind, subject, slackS, sinceTick: this.#ticks };
+    const step = { kind, subject, slackS, sinceTick: this.#ticks, earlier: null, later: null };
     this.#open.add(step);
     return step;
   }
