@@ -50,7 +50,7 @@ def test_a_slow_stop_and_a_kill_that_asks_for_one_are_not_undone(stack, site, wa
     eventually(lambda: [it.reason for it in watchdog.replicas.values()] == ["stopping"] * 2)
     eventually(lambda: killed.state["Health"]["Status"] == "unhealthy")
     throughout(2, lambda: not watchdog.heals)
-    killed.handle.exec_run(["touch", "/tmp/go"], detach=True)
+    killed.touch("/tmp/go")
     stopping.join()
     eventually(lambda: [it.reason for it in watchdog.replicas.values()] == ["stopped"] * 2)
     assert watchdog.heals == []

@@ -94,7 +94,9 @@ def test_two_commands_attach_the_workers_and_drill_42_they_work_without_us(site,
     (app / "own/from_the_image.py").write_text("WORD = 'kept'")
     (app / "tasks.py").write_text(PYTHON_WORKER)
     (app / "tasks.cjs").write_text(NODE_WORKER)
-    base = site.engine.client.containers.create(site.image)
+    # As a stock image, it runs as root and has nothing with which Podman could fill the volume.
+    base = site.engine.client.containers.run(site.image, "rm -r /stalldog", user="0", detach=True)
+    assert base.wait()["StatusCode"] == 0
     image = base.commit(site.project, changes=["ENV PYTHONPATH=/app/own"])
     base.remove()
     site.callback(image.remove, noprune=True)

@@ -51,7 +51,7 @@ def test_drill_16_deploys_scaling_and_rollbacks_restart_nothing(site, socket):
     if socket:
         assert (added[0].state["Paused"], added[1].state["Running"]) == (True, False)
         added[0].handle.unpause()
-    old.exec("touch", "/tmp/go")
+    old.touch("/tmp/go")
     retiring.join()
     for worker in added:
         retire(worker)
@@ -114,7 +114,7 @@ def test_drill_18_a_long_stop_grace_is_for_jobs_and_not_for_a_hung_shutdown(site
     def with_long_grace(name, app):
         model = site.worker(name, app, environment={"WATCHDOG_STOP_GRACE": "150s"})
         config = {**model.handle.attrs["Config"], "StopTimeout": 150, "Hostname": ""}
-        config["HostConfig"] = model.handle.attrs["HostConfig"]
+        config["HostConfig"] = model.handle.attrs["HostConfig"] | {"NetworkMode": site.project}
         model.handle.remove(force=True)
         made = site.engine.client.api.create_container_from_config(config, model.name)
         return site.adopt(site.engine.client.containers.get(made["Id"]))
@@ -134,7 +134,7 @@ def test_drill_18_a_long_stop_grace_is_for_jobs_and_not_for_a_hung_shutdown(site
     watchdog.logs(f"heal of {busy.name}: restarting it, with 150s to stop in")
     started_at = busy.started_at
     throughout(11, lambda: busy.started_at == started_at, every_s=1)  # Past any client timeout.
-    busy.exec("touch", "/tmp/go")
+    busy.touch("/tmp/go")
     watchdog.logs(f"heal of {busy.name}: restart cured")
     assert '"event": "end"' in busy.log
     assert (

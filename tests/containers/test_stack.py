@@ -32,7 +32,9 @@ def test_drills_01_and_05_with_no_socket(compose):
     parked.park()
     watchdog.logs("RESOLVED replica_stalled")
     assert story(watchdog) == ONE_STALL
-    assert f"FIRING replica_stalled: {parked.name} of worker is stalled" in watchdog.log
+    # Podman's DNS does not tell a container's name from its service's.
+    name = parked.name if compose.engine.program == "docker" else parked.id[:12]
+    assert f"FIRING replica_stalled: {name} of worker is stalled" in watchdog.log
     assert "exiting on the watchdog's grant" in parked.log
     after = starts([parked, sibling])
     assert after[0] != before[0]
@@ -61,7 +63,7 @@ def test_drills_01_and_07_with_the_socket(compose):
     before = starts([first, second])
     first.park()
     watchdog.logs("RESOLVED replica_stalled")
-    assert f"heal of {first.name}: restart cured" in watchdog.log
+    watchdog.logs(f"heal of {first.name}: restart cured")
     assert first.started_at != before[0]
     assert second.started_at == before[1]
 

@@ -4,6 +4,7 @@ import json
 import re
 import secrets
 import shlex
+import tarfile
 from contextlib import ExitStack, suppress
 from functools import cached_property
 
@@ -62,6 +63,11 @@ class Container:
             return self.state["Paused"]
 
         eventually(paused)
+
+    def touch(self, path):
+        """Also while it is being stopped, when Podman runs no command in it."""
+        folder, _, name = path.rpartition("/")
+        assert self.handle.put_archive(folder, tarfile.TarInfo(name).tobuf() + bytes(1024))
 
     def sicken(self):
         self.exec("touch", "/tmp/sick")

@@ -187,6 +187,24 @@ def test_a_container_between_two_lives_has_not_been_stopped(watch, policy, ignor
     assert (replica.exited, replica.ignored) == (True, ignored)
 
 
+def test_the_end_of_a_process_is_seen_while_podman_is_busy_with_its_restart(watch):
+    podman, busy = watch(), threading.Event()
+    podman.engine.restart = lambda *_: busy.wait(60)
+
+    async def restart():
+        call = asyncio.create_task(podman.runtime.restart(podman.runtime.replicas["app"], 2, ()))
+        await asyncio.sleep(0)
+        podman.tell("die", exitCode="137")
+        meanwhile = podman.runtime.replicas["app"]
+        busy.set()
+        await call
+        return meanwhile
+
+    meanwhile = podman.run(restart())
+    assert (meanwhile.exited, meanwhile.ignored) == (True, None)
+    assert not podman.look().exited
+
+
 def test_a_container_in_the_healed_ones_network_is_named(watch):
     podman = watch()
     podman.engine.add("guest", NetworkMode="container:app")

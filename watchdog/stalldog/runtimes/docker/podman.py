@@ -2,8 +2,8 @@
 
 from .engine import Json
 
-_BETWEEN_LIVES = ("stopped", "initialized")
-"""A container that stays down goes on to `exited`."""
+_BETWEEN_LIVES = ("stopped", "initialized", "running")
+"""One that stays down goes on to `exited`. Another may run again by the time of the second call."""
 
 
 def as_docker(details: Json, native_state: Json) -> Json:

@@ -52,7 +52,8 @@ class Docker(Runtime):
         self._loop = asyncio.get_running_loop()
         self.snapshot = EngineSnapshot()
         self._stops = Stops()
-        self._restarting: set[str] = set()
+        self._restarting: dict[str, Replica] = {}
+        """Each as it was when our call began, but marked once its process has ended."""
         self._stale: set[str] = set()
         self._listed_at = self._read_at = -math.inf
         self._following = False
@@ -88,7 +89,7 @@ class Docker(Runtime):
         def still_may(key: str) -> bool:  # An operator may stop it while the first one drains.
             return key in may_follow and not self.replicas.get(key, replica).told_to_stop
 
-        self._restarting.add(replica.key)
+        self._restarting[replica.key] = replica
         try:
             call = partial(
                 restart_container, self.engine, replica, stop_s, self.snapshot, still_may
@@ -96,7 +97,7 @@ class Docker(Runtime):
             return await in_thread(call)
         finally:
             await self._read({replica.key})
-            self._restarting.discard(replica.key)
+            self._restarting.pop(replica.key, None)
             self._publish()
             if self._options.after_restart:
                 self._options.after_restart(replica, stop_s)
@@ -122,7 +123,7 @@ class Docker(Runtime):
             ) as error:  # Silence would mean all is well.
                 self.problem = f"the engine's answer is not understood: {describe(error)}"
             if self.snapshot.podman and before.podman:
-                ours |= self._restarting
+                ours.update(self._restarting)
                 others = [replica for key, replica in self.replicas.items() if key not in ours]
                 self._stops.note_states(others, before, self.snapshot, self._clock())
             self._stops.keep_only(self.snapshot.listed)
@@ -181,8 +182,11 @@ class Docker(Runtime):
                 continue
             replica = read_container(key, snapshot, self._stops.signalled.get(key), now)
             replica = replace(replica, exit_code=self._stops.exit_codes.get(key, replica.exit_code))
-            if key in self._restarting and replica.ignored == "stopped":
-                replica = replace(replica, ignored=None)  # By us, and for a moment.
+            if old := self._restarting.get(key):
+                if replica.ignored == "stopped":  # By us, and for a moment.
+                    replica = replace(replica, ignored=None)
+                if old.exited and old.incarnation == replica.incarnation:
+                    replica = replace(replica, exited=True)
             if problem := self.problem:
                 # Its restart policy is the engine's too, so an exit is no safer than a restart.
                 replica = replace(replica, cannot_restart=problem, cannot_exit=problem)
@@ -221,7 +225,11 @@ class Docker(Runtime):
         key = (event.get("Actor") or {}).get("ID", "")
         if event.get("HealthStatus") and not self._is_other_health(key, event["HealthStatus"]):
             return  # Podman tells of every check, and Docker only of a change.
-        if key not in self._restarting and self._stops.note_signal(key, event, self._clock()):
+        if key not in self._restarting:
+            if self._stops.note_signal(key, event, self._clock()):
+                self._publish()
+        elif event.get("Action") == "die":  # Podman answers nothing more until it has started it.
+            self._restarting[key] = replace(self._restarting[key], exited=True)
             self._publish()
         if replica := self.replicas.get(key):
             self._stops.note_event(replica, event)
