@@ -73,12 +73,12 @@ def test_on_kubernetes_the_watchdog_governs_and_the_kubelet_is_the_backstop(name
     assert_governs(config.load({}, pod_of(own["StatefulSet", "watchdog"])[2]), worker, "worker")
 
 
-def test_on_swarm_the_watchdog_governs_and_the_health_check_is_the_backstop():
-    services, attached = services_in("stack.yaml"), services_in("attached.yaml")["worker"]
+@pytest.mark.parametrize("name", ["stack.yaml", "attached.yaml"])
+def test_on_swarm_the_watchdog_governs_and_the_health_check_is_the_backstop(name):
+    services = services_in(name)
     check = services["worker"]["healthcheck"]
-    for each in (check, check | attached["healthcheck"]):
-        assert "/health/live" in each["test"][-1]
-        assert is_slow(as_duration(each["interval"]), each["retries"])
+    assert "/health/live" in check["test"][-1]
+    assert is_slow(as_duration(check["interval"]), check["retries"])
 
     worker = Settings.from_environment(services["worker"]["environment"])
     assert worker.stop_grace_s == as_duration(services["worker"]["stop_grace_period"])

@@ -105,6 +105,7 @@ def drill_10(it):
 
 
 def drill_11(it):
+    it.watchdog.exec("watchdog", "policy", "reset")  # The other drills have spent of the budget.
     sick, sibling = it.workers()
     lives = set()
 
@@ -112,10 +113,11 @@ def drill_11(it):
         for worker in it.workers():
             if worker.name == sick.name:
                 lives.add(worker)
-                worker.signal("USR1")  # Again and again, since a process that starts ignores it.
+                # Again and again, since a process that starts ignores it. It may have just ended.
+                worker.signal("USR1", check=False)
         return "firing gave_up" in it.story()
 
-    eventually(park_until_given_up, 900, every_s=1)
+    eventually(park_until_given_up, 900, every_s=2)
     left = it.workers()
     # Longer than the engine's own check would take to fail, if it went by the stall.
     throughout(150, lambda: it.workers() == left, every_s=5)

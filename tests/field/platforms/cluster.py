@@ -47,8 +47,8 @@ class Process(NamedTuple):
     pid: int
     address: str
 
-    def signal(self, name):
-        self.node.run("sh", "-c", f"kill -{name} {self.pid}")
+    def signal(self, name, **options):
+        self.node.run("sh", "-c", f"kill -{name} {self.pid}", **options)
 
 
 def save_images(engine, image, archive, *more):

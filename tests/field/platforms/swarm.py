@@ -35,12 +35,9 @@ class Swarm(ExitStack):
         self.title = f"Swarm on Docker {version}, two nodes"
 
     def deploy(self, *, attached):
-        files = [f"--compose-file={_DEPLOY / 'stack.yaml'}"]
-        files += [f"--compose-file={_DEPLOY / 'attached.yaml'}"] if attached else []
+        file = f"--compose-file={_DEPLOY / ('attached.yaml' if attached else 'stack.yaml')}"
         variables = {"WORKER_IMAGE": STOCK_IMAGE, "WATCHDOG_TOKEN": "a-token"}
-        self._docker("stack", "deploy", "--resolve-image=never", *files, "stalldog", env=variables)
-        if attached:
-            self.scale("producer", 0)
+        self._docker("stack", "deploy", "--resolve-image=never", file, "stalldog", env=variables)
 
     def remove(self):
         self._docker("stack", "rm", "stalldog")
