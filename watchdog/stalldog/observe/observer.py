@@ -23,6 +23,12 @@ def answer_limit_s(timings: Timings) -> float:
     return min(5.0, max(1.0, 0.9 * timings.interval_s))
 
 
+def _held(health: Health) -> tuple[str, Cut]:
+    in_flight = sum(consumer.in_flight for consumer in health.local.consumers)
+    jobs = health.local.jobs or HeldJobs(unlisted=in_flight)
+    return health.replica.boot_id, Cut(jobs, certain=False)
+
+
 class Observer:
     def __init__(
         self,
@@ -33,8 +39,8 @@ class Observer:
     ) -> None:
         timings = limits.default.timings
         self.last_health: dict[str, Health] = {}
-        self._former: deque[Health] = deque(maxlen=100)
-        """The last answers of processes that have ended."""
+        self._former: deque[tuple[str, Cut]] = deque(maxlen=100)
+        """What the processes that have ended held, by their last answers."""
         self._runtimes = runtimes
         self._dependencies = dependencies
         self._clock = clock
@@ -71,7 +77,8 @@ class Observer:
         replicas = self._replicas()
         keys = {replica.key for replica in replicas}
         self._samples = {key: sample for key, sample in self._samples.items() if key in keys}
-        self._former.extend(map(self.last_health.pop, self.last_health.keys() - keys))
+        gone = map(self.last_health.pop, self.last_health.keys() - keys)
+        self._former.extend(map(_held, gone))
         now, runtimes = self._clock(), self._runtimes
         by_engine = {
             name: replace(reading, at=now)
@@ -99,11 +106,8 @@ class Observer:
 
     def last_held(self, boot_id: str) -> Cut | None:
         """By the process's last answer, which may only count its jobs."""
-        for health in (*self.last_health.values(), *self._former):
-            if health.replica.boot_id == boot_id:
-                in_flight = sum(consumer.in_flight for consumer in health.local.consumers)
-                return Cut(health.local.jobs or HeldJobs(unlisted=in_flight), certain=False)
-        return None
+        known = (*map(_held, self.last_health.values()), *self._former)
+        return next((cut for holder, cut in known if holder == boot_id), None)
 
     def runtime_of(self, key: str) -> Runtime | None:
         return next((runtime for runtime in self._runtimes if key in runtime.replicas), None)
@@ -153,7 +157,7 @@ class Observer:
         if isinstance(answer, Health):
             before = self.last_health.get(replica.key)
             if before and before.replica.boot_id != answer.replica.boot_id:
-                self._former.append(before)
+                self._former.append(_held(before))
             self.last_health[replica.key] = answer
             sample = Sample(at, answer, incarnation=replica.incarnation)
         else:

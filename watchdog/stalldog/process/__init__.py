@@ -29,7 +29,7 @@ from ..store.database import Database, StoreError
 from ..store.lease import Lease, LeaseLost
 from ..supervisor import Supervisor
 from ..web.server import OwnServer
-from .memory import pace_collector, put_off_unused_imports
+from .memory import Heap, put_off_unused_imports
 
 _STANDBY_POLL_S = 0.2
 _STORE_PATIENCE_S = 0.25
@@ -41,6 +41,7 @@ def run(config: Config) -> None:
     """Raises `ConfigError` before anything has started, or returns after SIGTERM or SIGINT."""
     set_up_logging(config.log_format)
     put_off_unused_imports()
+    heap = Heap()
     if not (makers := runtime_makers(config)):
         raise ConfigError(
             "nothing to watch; give --target SERVICE=URL, --docker or --spawn COMMAND"
@@ -56,7 +57,7 @@ def run(config: Config) -> None:
     for name in unknown_variables(os.environ):
         log.warning("the variable %s is not a setting of the watchdog's", clean(name))
     gc.freeze()  # So that no collection walks all that has been imported.
-    uvloop.run(_until_signalled(partial(_serve, config, makers, server)))
+    uvloop.run(_until_signalled(partial(_serve, config, makers, server, heap)))
 
 
 async def _until_signalled(serve: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -76,13 +77,13 @@ async def _until_signalled(serve: Callable[[], Coroutine[Any, Any, None]]) -> No
         await serving
 
 
-async def _serve(config: Config, makers: list[RuntimeMaker], server: OwnServer) -> None:
+async def _serve(config: Config, makers: list[RuntimeMaker], server: OwnServer, heap: Heap) -> None:
     database = Database(config.state, patience_s=_STORE_PATIENCE_S, cache_kib=_STORE_CACHE_KIB)
     lease = Lease(database)
 
     def on_round(status: Status) -> None:
         server.on_round(status)
-        pace_collector(len(status.replicas))
+        heap.after_round(len(status.replicas))
 
     while True:
         await _stand_by(lease, server)

@@ -1,15 +1,20 @@
 """Keeps a process that runs for months small. Most of its memory is imported code."""
 
+import ctypes
 import gc
 import sys
 import threading
+import time
 from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from types import ModuleType
 
+_C_LIBRARY = ctypes.CDLL(None)
+_M_ARENA_MAX = -8
 _OBJECTS_A_ROUND = 1000
 _OBJECTS_A_REPLICA = 20
+_TIDY_EVERY_S = 60.0
 
 
 def put_off_unused_imports() -> None:
@@ -47,6 +52,26 @@ def _put_off(name: str) -> ModuleType | None:
     return package
 
 
-def pace_collector(replicas: int) -> None:
-    """A round's short-lived objects should start no collection, and garbage should not pile up."""
-    gc.set_threshold(_OBJECTS_A_ROUND + _OBJECTS_A_REPLICA * replicas)
+class Heap:
+    """Make it before a thread starts."""
+
+    def __init__(self) -> None:
+        self._tidied_at = time.monotonic()
+        # glibc gives threads heaps of their own, each of which keeps the most that it has held.
+        _call_glibc("mallopt", _M_ARENA_MAX, 1)
+
+    def after_round(self, replicas: int) -> None:
+        # A round's short-lived objects should start no collection, nor should garbage pile up.
+        gc.set_threshold(_OBJECTS_A_ROUND + _OBJECTS_A_REPLICA * replicas)
+        # Python makes a full collection only once the old objects have grown by a quarter.
+        # With no partial one since the last, as when all is well, there is next to nothing to find.
+        if time.monotonic() - self._tidied_at > _TIDY_EVERY_S and any(gc.get_count()[1:]):
+            self._tidied_at = time.monotonic()
+            gc.collect()
+            _call_glibc("malloc_trim", 0)
+
+
+def _call_glibc(name: str, *arguments: int) -> None:
+    """Other C libraries may lack it, and give memory back without being asked."""
+    if function := getattr(_C_LIBRARY, name, None):
+        function(*arguments)
