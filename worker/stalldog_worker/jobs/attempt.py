@@ -33,7 +33,8 @@ class Attempt:
         self.job = job
         self.timeout_s = timeout_s
         self.started_at = time.monotonic()
-        self.slot = asyncio.current_task()
+        self.loop = asyncio.get_running_loop()
+        self.slot = asyncio.current_task(self.loop)
         """The task that waits for the handler."""
         self.stopped: Stop | None = None
         self.result: Any = None
@@ -54,7 +55,7 @@ class Attempt:
         `on_runner` is told the thread or the task that the handler runs on.
         """
         self._on_runner = on_runner
-        loop, timeout_s = asyncio.get_running_loop(), self.timeout_s
+        loop, timeout_s = self.loop, self.timeout_s
         timer = None if timeout_s is None else loop.call_later(timeout_s, self.stop, Stop.TIMEOUT)
         try:
             if self.task.is_async:
@@ -87,7 +88,7 @@ class Attempt:
             except BaseException as error:
                 self.error = error
 
-        self._handler = asyncio.create_task(guarded())
+        self._handler = self.loop.create_task(guarded())
         self._on_runner(self._handler)
         try:
             await self._handler

@@ -40,7 +40,7 @@ class PendingChildren(Exception):
     """BullMQ refuses a job's result for now. As in its own worker, that is a failed attempt."""
 
 
-class Taken(NamedTuple):
+class Taken(msgspec.Struct, frozen=True):
     claim: Claim
     job: Stored
 
@@ -70,7 +70,8 @@ class BullQueue:
         self._scripts = scripts
         self._redis = redis
         self.claims = claims
-        self._completions = Batcher(partial(self._finish, redis))
+        self._completions = Batcher(partial(self._finish, redis), self._half_the_slots)
+        """Redis ends the jobs of one half of the slots while this process runs the other's."""
         self._releases = Batcher(self._release_all)
         self._problems = problems or Problems()
         self._master = asyncio.Lock()
@@ -164,6 +165,10 @@ class BullQueue:
             every_ms=round(STALLED_CHECK_S * 1000),
         )
         return ids
+
+    def _half_the_slots(self) -> int:
+        """Rounded up: a third batch would wait behind the handlers that the first one brings."""
+        return (self._app.ceiling(self.name, self.limit) + 1) // 2
 
     def _run(self, redis: Redis, script: str, **input: Any) -> Awaitable[Any]:
         return self._scripts.run_async(redis, script, queue=self.name, **input)

@@ -257,11 +257,11 @@ class Consumer:
         return (self._gate.workers, self._gate.fetches) != (1, 0) and not has_long
 
     async def _attempt(self, taken: Taken, task: Task) -> Taken | Empty | None:
-        job, loop = taken.job, asyncio.get_running_loop()
+        job = taken.job
         seen = Job(job.id, job.name, self.queue.name, job.data, job.attempts_made + 1)
         attempt = Attempt(task, seen, job.timeout_s(task.options.timeout_s))
         self._claims.hold(
-            taken.claim, on_lost=lambda: loop.call_soon_threadsafe(attempt.stop, Stop.LOST)
+            taken.claim, on_lost=lambda: attempt.loop.call_soon_threadsafe(attempt.stop, Stop.LOST)
         )
         running = self.meter.job_taken(job.id, job.name, attempt.timeout_s, None, attempt.slot)
         self.attempts.add(attempt)
