@@ -34,7 +34,6 @@ def test_the_container_tests_pass(row, alone, name):
         version = engine.client.version()
         cells["Version"] = version["Version"].partition("+")[0]
         cells["API"] = f"{version['MinAPIVersion']} to {version['ApiVersion']}"
-        cells["Compose"] = engine.run(*engine.compose, "version", "--short").stdout.strip()
         chosen = " and ".join(f"not {words}" for words in NOT_ABOUT_THIS_ENGINE + left_out)
         # A run of its own, whose `engine` fixture finds this one running.
         done = run(

@@ -74,8 +74,11 @@ class Watch:
         self.engine, self.now, self.run = Podman(), 0.0, runner.run
         self.engine.add("app", {"watchdog.enable": "1", "watchdog.signal": signal}, **host_config)
 
+        self.woken = threading.Event()
+        context = RuntimeContext(lambda: self.now, self.woken.set)
+
         async def start():
-            return Docker(self.engine, load({"docker": True}, {}), RuntimeContext(lambda: self.now))
+            return Docker(self.engine, load({"docker": True}, {}), context)
 
         self.runtime = self.run(start())
         self.look()
@@ -224,6 +227,19 @@ def test_a_check_that_begins_again_is_no_mistake_but_one_that_never_runs_is(watc
     assert "has never run its health check" in podman.inspect().misconfigured
     state["StartedAt"] = stamp(1000)
     assert podman.inspect().misconfigured is None
+
+
+@pytest.mark.parametrize("takes_s", [0, 2])
+def test_only_a_slow_last_check_brings_a_round_forward(watch, takes_s):
+    podman = watch()
+
+    def slowly(key):
+        podman.now += takes_s
+        return podman.engine.native[key]
+
+    podman.engine.podman_state = slowly
+    podman.inspect()
+    assert podman.woken.is_set() == bool(takes_s)
 
 
 def test_an_answer_that_is_not_understood_is_reported(watch):

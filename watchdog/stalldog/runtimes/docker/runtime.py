@@ -37,6 +37,8 @@ from .stops import Stops
 _FULL_LIST_EVERY_S = 30.0
 _PODMAN_LIST_EVERY_S = 3.0
 """No event says that a `podman stop` has begun. Its list locks each container, so is not cheap."""
+_SLOW_ANSWER_S = 0.4
+"""The round that asked may have gone on by then, and its heal must not wait for the next."""
 _RECONNECT_S = 1.0
 
 
@@ -75,7 +77,10 @@ class Docker(Runtime):
             self._publish()
 
     async def inspect(self, key: str) -> None:
+        asked_at = self._clock()
         await self._read({key})
+        if self._clock() - asked_at > _SLOW_ANSWER_S:
+            self._wake()
 
     async def logs(self, key: str) -> str:
         try:
@@ -116,11 +121,8 @@ class Docker(Runtime):
                 self._listed_at = at if changed is None else self._listed_at
             except EngineError as error:
                 self.problem = str(error)
-            except (
-                AttributeError,
-                KeyError,
-                TypeError,
-            ) as error:  # Silence would mean all is well.
+            except (AttributeError, KeyError, TypeError) as error:
+                # The log alone would leave it silent, as if all were well.
                 self.problem = f"the engine's answer is not understood: {describe(error)}"
             if self.snapshot.podman and before.podman:
                 ours.update(self._restarting)
