@@ -144,7 +144,8 @@ def test_a_slow_server_has_one_probe_at_a_time_and_is_given_longer(stack):
 
     async def story():
         async with rounds_of(http_probe(server.url)) as rounds:
-            await rounds.until(lambda: server.requests)
+            await rounds.one()
+            await asyncio.to_thread(eventually, lambda: server.requests)
             await asyncio.sleep(TIMEOUT_S)
             server.answer(0, 200)
             await rounds.probes[0]

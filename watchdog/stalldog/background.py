@@ -5,14 +5,19 @@ import contextlib
 import threading
 from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Future
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from . import log
 
 T = TypeVar("T")
+_Calls = SimpleQueue[Callable[[], None]]
+
+_MOST_IDLE = 4
+_idle: list[_Calls] = []
 
 
-async def in_thread(call: Callable[[], T]) -> T:
+async def in_thread(call: Callable[[], T], *, new_thread: bool = False) -> T:
     """Like `asyncio.to_thread`, but a call that hangs fills no pool and does not block the exit."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
@@ -23,8 +28,21 @@ async def in_thread(call: Callable[[], T]) -> T:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    if _idle and not new_thread:
+        calls = _idle.pop()
+    else:
+        calls = SimpleQueue()
+        threading.Thread(target=_serve, args=[calls], daemon=True).start()
+    calls.put(run)
     return await asyncio.wrap_future(future)
+
+
+def _serve(calls: _Calls) -> None:
+    """A few threads stay. To start one for each probe is a tenth of an idle watchdog's CPU time."""
+    calls.get()()
+    while len(_idle) < _MOST_IDLE:
+        _idle.append(calls)
+        calls.get()()
 
 
 async def wait_for(event: asyncio.Event, timeout_s: float | None) -> None:

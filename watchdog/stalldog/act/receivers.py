@@ -191,7 +191,8 @@ class Apprise(Receiver):
             message = decode(body, type=_AppriseMessage)
         except DecodeError:
             raise Undelivered("the stored alert is damaged", final=True) from None
-        await in_thread(partial(self._notify, message))
+        # If no thread can start, fail here: Apprise would fail too, and yet send it later.
+        await in_thread(partial(self._notify, message), new_thread=True)
 
     def _notify(self, message: _AppriseMessage) -> None:
         _taken_by.set([])

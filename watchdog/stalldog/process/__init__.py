@@ -9,6 +9,7 @@ import resource
 import signal
 from collections.abc import Callable, Coroutine
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import uvloop
@@ -56,6 +57,9 @@ def run(config: Config) -> None:
     server = OwnServer(config)
     for name in unknown_variables(os.environ):
         log.warning("the variable %s is not a setting of the watchdog's", clean(name))
+    if config.servers("postgres"):
+        with contextlib.suppress(ImportError):  # Its probe says so.
+            import_module("psycopg")
     gc.freeze()  # So that no collection walks all that has been imported.
     uvloop.run(_until_signalled(partial(_serve, config, makers, server, heap)))
 
