@@ -11,7 +11,7 @@ from pathlib import Path
 from .config import Config, usual_state
 from .decide.facts import Contact
 from .decide.verdicts.identity import CONTAINER_ID
-from .runtimes.engine_dns import in_a_container, in_a_pod, kubectl
+from .runtimes.engine_dns import engine_program, in_a_container, in_a_pod, kubectl
 
 
 def contact_of(config: Config) -> Contact:
@@ -36,4 +36,5 @@ def way_in(config: Config) -> str:
         return " ".join(config.exec_prefix.split())  # Also the no-break spaces of a web page.
     if in_a_pod():
         return shlex.join([*kubectl("exec"), host, "--"])
-    return f"docker exec {host}" if in_a_container() and CONTAINER_ID.fullmatch(host) else ""
+    known = in_a_container() and CONTAINER_ID.fullmatch(host)
+    return f"{engine_program()} exec {host}" if known else ""

@@ -60,19 +60,11 @@ def podman5():
         try:
             eventually(lambda: engine.up, every_s=0.5)
             threading.Thread(target=_time_health_checks, args=[engine, ended], daemon=True).start()
-            _add_base_images(engine)
+            engine.add_base_images()
             yield engine
         finally:
             ended.set()
             print(box.log("podman")[-3000:])
-
-
-def _add_base_images(engine):
-    """Podman's import takes two variables on one line for one."""
-    engine.add_base_images()
-    for image in engine.client.images.list():
-        dockerfile = f"FROM {image.id}\nENV PATH=/usr/local/bin:/usr/bin LANG=C.UTF-8\n"
-        engine.run("docker", "build", "--tag", image.tags[0], "-", input=dockerfile)
 
 
 def _time_health_checks(engine, ended):

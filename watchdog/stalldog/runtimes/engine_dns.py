@@ -19,6 +19,11 @@ def in_a_container() -> bool:
     return any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv")))
 
 
+def engine_program() -> str:
+    """Of the engine that runs this container."""
+    return "podman" if os.path.exists("/run/.containerenv") else "docker"
+
+
 def kubectl(verb: str, host: str = "") -> tuple[str, ...]:
     """For the pods behind that host name, or else for the watchdog's own namespace."""
     namespace = None

@@ -16,6 +16,7 @@ from . import Runtime, RuntimeContext
 from .engine_dns import (
     addresses_of,
     container_at,
+    engine_program,
     in_a_container,
     in_a_pod,
     kubectl,
@@ -114,7 +115,7 @@ def _replicas(target: Target, addresses: Sequence[str]) -> list[Replica]:
             name=f"{address}:{port}",
             endpoint=Endpoint(target.url, address, port),
             cannot_restart="the watchdog has no Docker socket through which to restart it",
-            restart_by_id=("docker", "restart"),
+            restart_by_id=(engine_program(), "restart"),
             runs=by_engine and not ip_address(address).is_loopback,
         )
         for address in addresses
