@@ -19,6 +19,7 @@ from . import (
     fleet,
     health,
     idle,
+    naming,
     overhead,
     pickup,
     reaction,
@@ -32,6 +33,7 @@ from .plan import Plan
 
 SECTIONS: dict[str, Callable[[Plan], list[Row]]] = {
     "drills": drills.measure,
+    "naming": naming.measure,
     "reaction": reaction.measure,
     "idle": idle.measure,
     "fleet": fleet.measure,

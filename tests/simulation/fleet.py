@@ -206,4 +206,4 @@ class Process:
         )
 
 
-_UP, _DOWN = contract.Dependency(ok=True), contract.Dependency(ok=False)
+_UP, _DOWN = contract.Dependency(ok=True, latency_ms=1), contract.Dependency(ok=False)

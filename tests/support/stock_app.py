@@ -28,7 +28,7 @@ def task(code):
 def run(code):
     exec(code)
 """
-_FETCH = re.compile(rb"BRPOP|BLMOVE|BLPOP")
+_FETCH = re.compile(rb"BRPOP|BLMOVE|BLPOP|BZPOPMIN")
 
 
 class StockApp:
@@ -96,6 +96,10 @@ class DeadFetchProxy(Proxy):
 
     def park_one(self):
         self._to_park.append(True)
+
+    @property
+    def has_parked(self):
+        return any(connection.dead for connection in self._requests)
 
     def park_all(self):
         """Every connection that is open now, as when a firewall forgets them."""

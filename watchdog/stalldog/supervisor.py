@@ -1,7 +1,6 @@
 """The loop: observe, decide, record, act. It runs while this process is the watchdog that acts."""
 
 import asyncio
-import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -99,8 +98,7 @@ class Supervisor:
             seen = await self._observer.observe(scheduled=scheduled, inspect=self._healer.rechecked)
             decision = self._round(self._evidence.add_to(self._healer.add_news(seen)))
             if scheduled:
-                crossings = (diagnosis.crosses_at for diagnosis in decision.diagnoses.values())
-                left_s = min(crossings, default=math.inf) - self._clock() + _CROSSING_MARGIN_S
+                left_s = decision.look_again_at - self._clock() + _CROSSING_MARGIN_S
                 now = time.monotonic()
                 due_at = now + next_round_in_s(due_at - now, left_s, interval_s)
             await wait_for(self._woken, due_at - time.monotonic())

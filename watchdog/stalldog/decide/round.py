@@ -1,11 +1,12 @@
 """One round of the decision core: memory and an observation in, memory and actions out."""
 
+import math
 from collections.abc import Mapping
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from .alerts import backlogs, jobs, orders, replicas, services, shared
+from .alerts import backlogs, healing, jobs, orders, replicas, services, shared
 from .alerts.incidents import Alert, Concern, Incident, Situation, reconcile
 from .facts import Observation, ServiceLimits
 from .healing.admission import Admission
@@ -14,6 +15,7 @@ from .healing.heals import Heal, Outcome, Stage, offers_grant
 from .healing.open_faults import follow_open_faults
 from .healing.wave import Wave, follow_wave
 from .policy import Policy
+from .verdicts import early
 from .verdicts.crashes import Crash, Life, follow_crashes, follow_lives
 from .verdicts.hearing import Unheard, follow_hearing
 from .verdicts.identity import identify
@@ -38,9 +40,11 @@ _TOPICS = (
     orders.unheard_orders,
     replicas.waves,
     replicas.replica_faults,
-    replicas.heal_problems,
-    replicas.services_given_up,
-    replicas.services_blocked,
+    replicas.early_stalls,
+    healing.broken_promises,
+    healing.heal_problems,
+    healing.services_given_up,
+    healing.services_blocked,
     replicas.unobservable_replicas,
     jobs.stuck_jobs,
     jobs.failing_jobs,
@@ -90,6 +94,8 @@ class Decision(Admission, frozen=True, kw_only=True):
     wants_stacks: frozenset[str]
     """The keys of replicas that an alert may soon be about."""
     wants_logs: frozenset[str]
+    look_again_at: float
+    """When the next silence will pass a limit, if it goes on."""
 
 
 def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLimits) -> Decision:
@@ -152,6 +158,8 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
     incidents, pending, alerts = reconcile(situation, concerns, memory.pending)
     soon = [it for it in concerns if isinstance(it, Concern) and it.incident.key in pending]
     near = {key for key, it in diagnoses.items() if it.near_a_fault and not tracks[key].ailment}
+    near |= {key for key, it in diagnoses.items() if early.is_late(it)}
+    due = (at for it in diagnoses.values() for at in (it.crosses_at, early.due_at(it)))
     unchanged = {replace(heal, key="") for heal in memory.heals}  # A new key alone is no news.
     changed = tuple(heal for heal in heals if replace(heal, key="") not in unchanged)
     begun = (heal for heal in changed if heal.outcome is None and heal.stage_at == now)
@@ -184,6 +192,7 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
         alerts=tuple(alerts),
         wants_stacks=frozenset({*near, *(it.stacks_of for it in soon if it.stacks_of)}),
         wants_logs=frozenset(it.logs_of for it in soon if it.logs_of),
+        look_again_at=min(due, default=math.inf),
     )
 
 

@@ -54,7 +54,7 @@ def local_fault(
         if consumer.overdue and clock_s > stall_after_s:
             return Fault("job_overdue", _describe_overdue(consumer))
         if excess_silence_s(consumer, clock_s) > stall_after_s:
-            return Fault("fetch_parked", _describe_silence(consumer))
+            return Fault("fetch_parked", describe_silence(consumer))
         if min(consumer.loop_silence_s or 0, clock_s) > stall_after_s:
             text = f"the loop that serves {consumer.queue} has not turned"
             return Fault("loop_hung", f"{text} for {consumer.loop_silence_s:.1f}s")
@@ -84,7 +84,7 @@ def excess_silence_s(consumer: Consumer, clock_s: float = math.inf) -> float:
     return max(0.0, min(consumer.fetch_silence_s, clock_s) - consumer.fetch_every_s)
 
 
-def _describe_silence(consumer: Consumer) -> str:
+def describe_silence(consumer: Consumer) -> str:
     age_s = consumer.last_job_taken_age_s
     last_job = "no job taken yet" if age_s is None else f"last job taken {age_s:.1f}s ago"
     return (

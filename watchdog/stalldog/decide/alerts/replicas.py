@@ -1,28 +1,28 @@
-"""The alerts about replicas: their faults, their heals, and giving up on them."""
+"""The alerts about replicas: their faults, alone or together, and that one cannot be judged."""
 
-import shlex
 from collections.abc import Iterator
 
 import msgspec
 from msgspec.structs import replace
 
+from stalldog_agent.local_fault import excess_silence_s
 from stalldog_agent.text import clean
 from stalldog_agent.values import Mode
 
 from ...text import listed
 from ..facts import Replica
 from ..healing.govern import Refusal, choose_method
-from ..healing.heals import Method, Outcome
-from ..healing.news import cut_evidence, cut_text
+from ..healing.heals import Method
+from ..verdicts.early import find_parked
 from ..verdicts.hearing import own_mode
 from ..verdicts.rules import Diagnosis
-from ..verdicts.tracks import Verdict
-from .incidents import Concern, Incident, Situation
+from ..verdicts.tracks import Finding, Verdict
+from .incidents import Incident, Situation
 from .lines import Line, line_of_fault
 
-_NAMES_LISTED = 20
+NAMES_LISTED = 20
 _BRIEF_REFUSALS = ("waiting_turn", "backing_off")
-_LASTING_REFUSALS = ("cannot_exit", "cannot_restart", "failing_once", "isolated_once")
+_TO_BE_HEALED = "It will be healed unless it recovers first."
 
 
 def replica_faults(situation: Situation) -> Iterator[Incident]:
@@ -39,35 +39,60 @@ def replica_faults(situation: Situation) -> Iterator[Incident]:
             continue
         if diagnosis is None or (key in grouped and not old):
             continue
-        fault = diagnosis.finding if old else fault
-        refusal, health = situation.refusals.get(key), diagnosis.case.health
-        command = _restart_command(diagnosis) if refusal else None
-        line = line_of_fault(situation.seen, diagnosis) if diagnosis.faulty else Line()
-        well = (
-            "no longer fails its jobs" if fault.verdict is Verdict.FAILING else "is fetching again"
-        )
-        yield Incident(
-            key=f"fault:{key}",
-            kind=f"replica_{fault.verdict}",
-            severity="critical" if refusal and refusal.reason not in _BRIEF_REFUSALS else "warning",
-            service=track.service,
-            replica=track.name,
-            reason=fault.reason,
-            text=f"{track.name} of {track.service} is {fault.verdict}: {fault.text}."
-            + f"{line.sentence} "
-            + _response(situation, key)
-            + (f" To restart it: {command}" if command else ""),
-            command=command,
-            evidence={
-                "mode": situation.mode(key).value,
-                "not_healed": refusal.reason if refusal else None,
-                "would": _would(diagnosis) if diagnosis.faulty else {},
-                "boot_id": track.boot_id,
-                "health": msgspec.to_builtins(health),
-                **line.evidence,
-            },
-            all_clear=f"{track.name} of {track.service} {well}",
-        )
+        fault, refusal = diagnosis.finding if old else fault, situation.refusals.get(key)
+        yield _fault(situation, diagnosis, fault, refusal, _response(situation, key))
+
+
+def early_stalls(situation: Situation) -> Iterator[Incident]:
+    """The same alert as `replica_faults` gives, which takes it over once the stall is confirmed."""
+    ailing = {track.service for track in situation.tracks.values() if track.ailment}
+    for diagnosis, fault in find_parked(situation.diagnoses.values()):
+        if diagnosis.replica.service not in ailing:  # Or its heal might be refused.
+            parked, replica = replace(diagnosis, finding=fault), diagnosis.replica
+            choice = choose_method(parked, situation.mode(replica.key))
+            refusal = choice if isinstance(choice, Refusal) else None
+            response = _left_alone(replica, refusal) if refusal else _TO_BE_HEALED
+            yield _fault(situation, parked, fault, refusal, response)
+    for key, diagnosis in situation.diagnoses.items():
+        if f"fault:{key}" not in situation.open or situation.tracks[key].ailment:
+            continue
+        silent = any(map(excess_silence_s, diagnosis.case.consumers))
+        if (silent or not diagnosis.track.well) and not diagnosis.replica.ignored:
+            yield from situation.keep(f"fault:{key}")
+
+
+def _fault(
+    situation: Situation,
+    diagnosis: Diagnosis,
+    fault: Finding,
+    refusal: Refusal | None,
+    response: str,
+) -> Incident:
+    key, track = diagnosis.replica.key, diagnosis.track
+    command = restart_command(diagnosis) if refusal else None
+    line = line_of_fault(situation.seen, diagnosis) if diagnosis.faulty else Line()
+    well = "no longer fails its jobs" if fault.verdict is Verdict.FAILING else "is fetching again"
+    return Incident(
+        key=f"fault:{key}",
+        kind=f"replica_{fault.verdict}",
+        severity="critical" if refusal and refusal.reason not in _BRIEF_REFUSALS else "warning",
+        service=track.service,
+        replica=track.name,
+        reason=fault.reason,
+        text=f"{track.name} of {track.service} is {fault.verdict}: {fault.text}."
+        + f"{line.sentence} {response}"
+        + (f" To restart it: {command}" if command else ""),
+        command=command,
+        evidence={
+            "mode": situation.mode(key).value,
+            "not_healed": refusal.reason if refusal else None,
+            "would": _would(diagnosis) if diagnosis.faulty else {},
+            "boot_id": track.boot_id,
+            "health": msgspec.to_builtins(diagnosis.case.health),
+            **line.evidence,
+        },
+        all_clear=f"{track.name} of {track.service} {well}",
+    )
 
 
 def _would(diagnosis: Diagnosis) -> dict[str, str]:
@@ -79,7 +104,7 @@ def _would(diagnosis: Diagnosis) -> dict[str, str]:
     }
 
 
-def _restart_command(diagnosis: Diagnosis | None) -> str | None:
+def restart_command(diagnosis: Diagnosis | None) -> str | None:
     command = diagnosis.replica.restart_command if diagnosis else None
     return command and clean(command)
 
@@ -106,39 +131,6 @@ def _left_alone(replica: Replica, refusal: Refusal) -> str:
     return f"It is left alone: {refusal.text}."
 
 
-def heal_problems(situation: Situation) -> Iterator[Incident]:
-    troubled = {heal.key: heal for heal in situation.heals if heal.problem}
-    for heal in situation.heals:
-        # The replica's own alert said that it would be healed, so that one is only a warning.
-        refusal = situation.refusals.get(heal.key)
-        if heal.outcome is Outcome.FAILED and refusal and refusal.reason in _LASTING_REFUSALS:
-            problem = f"it did not help, and the replica is now left alone: {refusal.text}."
-            troubled.setdefault(heal.key, replace(heal, problem=problem))
-    for key, heal in troubled.items():
-        track = situation.tracks.get(key)
-        if track is None or track.ailing_since is None or heal.started_at < track.ailing_since:
-            continue
-        command = _restart_command(situation.diagnoses.get(key))
-        yield Incident(
-            key=f"heal:{key}",
-            kind="heal_failed",
-            severity="critical",
-            service=heal.service,
-            replica=heal.name,
-            reason=heal.outcome or "needs_attention",
-            text=f"The {heal.method} of {heal.name} needs attention: {heal.problem}"
-            + cut_text([heal]),
-            evidence=cut_evidence([heal]),
-            command=command if heal.outcome else None,
-            all_clear=f"{heal.name} of {heal.service} is fetching again",
-        )
-    for key, track in situation.tracks.items():
-        if track.ailment and key not in troubled:  # Its heals have aged out of the budget's window.
-            for old in situation.keep(f"heal:{key}"):
-                command = old.command and _restart_command(situation.diagnoses.get(key))
-                yield replace(old, command=command)
-
-
 def unobservable_replicas(situation: Situation) -> Iterator[Incident]:
     for key, diagnosis in situation.diagnoses.items():
         case, streak, finding = diagnosis.case, diagnosis.track.unobservable, diagnosis.finding
@@ -162,64 +154,12 @@ def unobservable_replicas(situation: Situation) -> Iterator[Incident]:
         )
 
 
-def services_given_up(situation: Situation) -> Iterator[Incident]:
-    for service in situation.given_up:
-        ailing = {
-            key: track.name
-            for key, track in situation.tracks.items()
-            if track.service == service and track.ailment
-        }
-        why = next((refusal.text for refusal in map(situation.refusals.get, ailing) if refusal), "")
-        command = reset_command(situation, service)
-        heals = [heal for heal in situation.heals if heal.service == service]
-        yield Incident(
-            key=f"gave_up:{service}",
-            kind="gave_up",
-            severity="critical",
-            service=service,
-            reason="budget_spent",
-            text=f"The watchdog gave up on {service}: {why}, and still not well: "
-            f"{listed(list(ailing.values()), _NAMES_LISTED)}.{cut_text(heals)} "
-            f"To let it try again: {command}",
-            evidence=cut_evidence(heals),
-            command=command,
-            all_clear=f"The watchdog is armed again for {service}",
-        )
-
-
-def services_blocked(situation: Situation) -> Iterator[Concern]:
-    """A trial that is neither cured nor being tried again keeps its siblings waiting for good."""
-    refusals = [(situation.tracks[key].service, why) for key, why in situation.refusals.items()]
-    moving = {heal.service for heal in situation.heals if heal.outcome is None}
-    moving |= {service for service, why in refusals if why.reason == "backing_off"}
-    waiting = {service: why for service, why in refusals if why.reason == "trial_uncured"}
-    for service in sorted(waiting.keys() - moving):
-        command = reset_command(situation, service)
-        incident = Incident(
-            key=f"blocked:{service}",
-            kind="heals_blocked",
-            severity="critical",
-            service=service,
-            reason="trial_uncured",
-            text=f"Stalled replicas of {service} are left alone: {waiting[service].text}, and "
-            f"cannot be tried again. To go on regardless: {command}",
-            command=command,
-            all_clear=f"No replica of {service} waits on a trial any more",
-        )
-        yield Concern(incident, wait_s=situation.limits.of(service).timings.start_grace_s)
-
-
-def reset_command(situation: Situation, service: str) -> str:
-    words = shlex.join(["policy", "reset", f"--service={service}"])
-    return clean(f"{situation.seen.contact.cli} {words}")
-
-
 def waves(situation: Situation) -> Iterator[Incident]:
     if situation.wave is None or situation.wave.wide_at is None:
         return
     members = [situation.tracks[key] for key in situation.wave.members if key in situation.tracks]
     services = sorted({track.service for track in members})
-    names = listed(services, _NAMES_LISTED)
+    names = listed(services, NAMES_LISTED)
     faulty = (situation.diagnoses.get(key) for key in situation.wave.members)
     lines = ((it, line_of_fault(situation.seen, it)) for it in faulty if it and it.faulty)
     example, line = next(((it, line) for it, line in lines if line.sentence), (None, Line()))

@@ -12,8 +12,8 @@ from ..verdicts.crashes import IN_A_LOOP, Crash, in_a_row, place_of
 from ..verdicts.outages import still_holding
 from ..verdicts.presence import Presence, by_service, on_their_way
 from ..verdicts.rules import Diagnosis
+from .healing import reset_command
 from .incidents import Concern, Incident, Situation
-from .replicas import reset_command
 
 _QUIET_GRACES = 2
 """At the default that is longer than Docker's longest wait between two starts."""
