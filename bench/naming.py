@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -53,13 +54,12 @@ def alerts_for_a_lost_connection() -> float:
 
 
 def measure(plan: Plan) -> list[Row]:
-    found = plan.in_turn(
-        {
-            "waiting": partial(time_to_name, jobs_wait=True),
-            "empty": partial(time_to_name, jobs_wait=False),
-            "lost": alerts_for_a_lost_connection,
-        }
-    )
+    cases: dict[str, Callable[[], float]] = {
+        "waiting": partial(time_to_name, jobs_wait=True),
+        "empty": partial(time_to_name, jobs_wait=False),
+        "lost": alerts_for_a_lost_connection,
+    }
+    found = plan.in_turn(cases)
     return [
         Row(
             what="A parked Celery worker named by an alert, while a job waits",
