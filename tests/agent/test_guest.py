@@ -9,7 +9,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from support.adapters import DOCS, ORDERED_LOOP, give_job, on_one_python, park
+from support.adapters import DOCS, ORDERED_LOOP, give_job, park
+from support.marks import on_one_python
 from support.net import get, reserve_port
 from support.processes import helper_of
 from support.stack import APPS

@@ -11,7 +11,8 @@ import pytest
 
 from stalldog_agent.frames.listing import encode, listed, marked
 from stalldog_agent.stacks import Frame, JobName, Stack
-from support.adapters import ORDERED_LOOP, give_job, on_one_python
+from support.adapters import ORDERED_LOOP, give_job
+from support.marks import on_one_python
 from support.net import get
 from support.stack import APPS
 from support.waiting import eventually

@@ -8,7 +8,8 @@ import socket
 import pytest
 from celery import Celery
 
-from support.adapters import ORDERED_LOOP, UNREAD_OUTPUT, give_job, on_one_python, park
+from support.adapters import ORDERED_LOOP, UNREAD_OUTPUT, give_job, park
+from support.marks import on_one_python
 from support.net import HttpStub, get
 from support.processes import helper_of, is_running
 from support.waiting import eventually, throughout

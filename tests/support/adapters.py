@@ -6,8 +6,6 @@ import sys
 import textwrap
 from types import SimpleNamespace
 
-import pytest
-
 from support.docs import DOCS, section
 from support.net import Proxy
 from support.processes import BIN, is_running
@@ -100,7 +98,3 @@ RENAMES_A_HOOK = """
     runpy.run_path(sys.argv[0], run_name="__main__")
 """
 """A program that takes a package, one of its names, and the script to run without that name."""
-
-
-on_one_python = pytest.mark.parametrize("programs", PYTHONS[:1], indirect=True)
-"""For a test of the agent in which the interpreter plays no part."""

@@ -194,3 +194,9 @@ def test_the_host_is_not_taken_for_a_socket_proxy_or_the_watchdogs_container(own
     details["HostConfig"] = {"NetworkMode": "host"}
     found = read(details, host_address=host_address(own, listed, dialled))
     assert found.endpoint.address == address
+
+
+def test_a_swarm_task_is_to_be_stopped_and_not_restarted():
+    task = replica(Labels={"com.docker.swarm.task.id": "t"})
+    assert (task.manager, task.restart_command) == ("Swarm", "docker stop app")
+    assert (replica().manager, replica().restart_command) == (None, "docker restart app")

@@ -105,8 +105,17 @@ def hints(container: Json, snapshot: EngineSnapshot) -> Iterator[str]:
 def off_limits(container_id: str, labels: Mapping[str, str], own_id: str | None) -> str | None:
     if container_id == own_id:
         return "it is the watchdog's own container"
-    manager = next((name for label, name in _MANAGERS.items() if label in labels), None)
+    manager = _manager(labels)
     return manager and f"{manager} manages it, and replaces it by its own health check"
+
+
+def _manager(labels: Mapping[str, str]) -> str | None:
+    return next((name for label, name in _MANAGERS.items() if label in labels), None)
+
+
+def _restart_command(program: str, name: str, labels: Mapping[str, str]) -> str:
+    """A restart behind a manager's back leaves a second container beside the manager's own."""
+    return shlex.join([program, "stop" if _manager(labels) else "restart", name])
 
 
 def network_guests(container_id: str, listed: Mapping[str, Json]) -> list[Json]:
@@ -177,7 +186,8 @@ def read_container(
         else _cannot_exit(details, signalled, snapshot),
         cannot_restart=cannot_restart,
         stop_grace_s=_stated_grace_s(details, settings),
-        restart_command=shlex.join([snapshot.program, "restart", name]),
+        restart_command=_restart_command(snapshot.program, name, labels),
+        manager=_manager(labels),
         check=check,
         depends_on=(
             *(declared.name for declared in settings.depends_on),
@@ -248,7 +258,7 @@ def _ignored(details: Json) -> str | None:
 def _cannot_exit(
     details: Json, signalled: Signalled | None, snapshot: EngineSnapshot
 ) -> str | None:
-    if not _MANAGERS.keys().isdisjoint(labels_of(details)):
+    if _manager(labels_of(details)):
         return None  # Its manager is its restart policy.
     policy = details["HostConfig"].get("RestartPolicy") or {}
     retries = policy.get("MaximumRetryCount") or 0
