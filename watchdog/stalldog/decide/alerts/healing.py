@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from stalldog_agent.text import clean
 
 from ...text import listed
-from ..healing.heals import Outcome
+from ..healing.heals import Heal, Outcome
 from ..healing.news import cut_evidence, cut_text
+from ..verdicts.tracks import Track
 from .incidents import Concern, Incident, Situation
 from .replicas import NAMES_LISTED, restart_command
 
@@ -30,19 +31,10 @@ def heal_problems(situation: Situation) -> Iterator[Incident]:
         if track is None or track.ailing_since is None or heal.started_at < track.ailing_since:
             continue
         command = restart_command(situation.diagnoses.get(key))
-        yield Incident(
-            key=f"heal:{key}",
-            kind="heal_failed",
-            severity="critical",
-            service=heal.service,
-            replica=heal.name,
-            reason=heal.outcome or "needs_attention",
-            text=f"The {heal.method} of {heal.name} needs attention: {heal.problem}"
-            + cut_text([heal]),
-            evidence=cut_evidence([heal]),
-            command=command if heal.outcome else None,
-            all_clear=f"{heal.name} of {heal.service} is fetching again",
-        )
+        text = f"The {heal.method} of {heal.name} needs attention: {heal.problem}{cut_text([heal])}"
+        incident = _heal_failed(key, heal, heal.outcome or "needs_attention", text)
+        command = command if heal.outcome else None
+        yield replace(incident, evidence=cut_evidence([heal]), command=command)
     for key, track in situation.tracks.items():
         if track.ailment and key not in troubled:  # Its heals have aged out of the budget's window.
             for old in situation.keep(f"heal:{key}"):
@@ -58,17 +50,22 @@ def broken_promises(situation: Situation) -> Iterator[Incident]:
             continue
         made = (it for it in situation.heals if it.outcome is not Outcome.CANCELLED)
         if not any(it.key == key and it.started_at >= (track.ailing_since or 0) for it in made):
-            yield Incident(
-                key=f"heal:{key}",
-                kind="heal_failed",
-                severity="critical",
-                service=track.service,
-                replica=track.name,
-                reason="refused",
-                text=f"{track.name} of {track.service} cannot be healed after all: {refusal.text}.",
-                command=restart_command(situation.diagnoses[key]),
-                all_clear=f"{track.name} of {track.service} is fetching again",
-            )
+            text = f"{track.name} of {track.service} cannot be healed after all: {refusal.text}."
+            command = restart_command(situation.diagnoses[key])
+            yield replace(_heal_failed(key, track, "refused", text), command=command)
+
+
+def _heal_failed(key: str, of: Heal | Track, reason: str, text: str) -> Incident:
+    return Incident(
+        key=f"heal:{key}",
+        kind="heal_failed",
+        severity="critical",
+        service=of.service,
+        replica=of.name,
+        reason=reason,
+        text=text,
+        all_clear=f"{of.name} of {of.service} is fetching again",
+    )
 
 
 def services_given_up(situation: Situation) -> Iterator[Incident]:
