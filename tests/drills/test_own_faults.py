@@ -1,12 +1,10 @@
 """Drills 21, 22 and 25: the watchdog's own crashes, its standby and its webhook."""
 
-import os
 import random
 import signal
 import sys
 import time
 
-import certifi
 import pytest
 
 from support.net import Inbox, get
@@ -147,8 +145,19 @@ def test_a_corrupt_state_file_is_left_as_it_is_and_alerting_goes_on(stack):
     assert path.read_bytes() == b"not a database" * 100
 
 
+BAD_PROXY = {"http_proxy": "pigeon://loft", "no_proxy": None, "NO_PROXY": None}
+SLOW_HTTPX = """
+import os, sys, time
+while not os.path.exists("loaded"):
+    time.sleep(0.05)
+sys.path.remove(os.path.dirname(__file__))
+del sys.modules["httpx"]
+import httpx
+"""
+
+
 def test_neither_a_deleted_state_file_nor_a_broken_http_client_costs_a_replica(stack):
-    watchdog = stack.fleet("alert-only", replicas=1, postgres=False, SSL_CERT_FILE="/missing")
+    watchdog = stack.fleet("alert-only", replicas=1, postgres=False, **BAD_PROXY)
     before = watchdog.boots
     watchdog.park("worker-1")
     eventually(lambda: "has not taken an alert" in watchdog.log)
@@ -160,19 +169,17 @@ def test_neither_a_deleted_state_file_nor_a_broken_http_client_costs_a_replica(s
 
 
 def test_rounds_go_on_while_the_first_alert_loads_its_http_client(stack):
-    slow_disk = stack.folder / "certificates.pem"
-    os.mkfifo(slow_disk)
+    (slow_disk := stack.folder / "slow").mkdir()
+    (slow_disk / "httpx.py").write_text(SLOW_HTTPX)
     replica = stack.closing(StubReplica("worker-1"))
     replica.stall()
-    watchdog = stack.watchdog(watching=[replica], WATCHDOG_REDIS=None, SSL_CERT_FILE=slow_disk)
+    watchdog = stack.watchdog(watching=[replica], WATCHDOG_REDIS=None, PYTHONPATH=slow_disk)
     eventually(lambda: "FIRING replica_stalled" in watchdog.log)
     replica.recover()
 
     eventually(lambda: "RESOLVED replica_stalled" in watchdog.log)
     assert stack.inbox.alerts == []
-    with slow_disk.open("wb"):  # That read ends with nothing, and the next finds a real file.
-        slow_disk.unlink()
-        slow_disk.symlink_to(certifi.where())
+    (stack.folder / "loaded").touch()
     eventually(lambda: stack.inbox.story() == ONE_STALL)
 
 

@@ -225,7 +225,7 @@ def test_a_check_that_begins_again_is_no_mistake_but_one_that_never_runs_is(watc
     assert (replica.check.status, replica.misconfigured) == ("starting", None)
     state["Health"] = {"Status": status, "Log": None}
     assert "has never run its health check" in podman.inspect().misconfigured
-    state["StartedAt"] = stamp(1000)
+    state["StartedAt"] = datetime.now(UTC).isoformat()
     assert podman.inspect().misconfigured is None
 
 

@@ -158,7 +158,7 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
     incidents, pending, alerts = reconcile(situation, concerns, memory.pending)
     soon = [it for it in concerns if isinstance(it, Concern) and it.incident.key in pending]
     near = {key for key, it in diagnoses.items() if it.near_a_fault and not tracks[key].ailment}
-    near |= {key for key, it in diagnoses.items() if early.is_late(it)}
+    near |= {key for key, it in diagnoses.items() if early.may_be_named(it)}
     due = (at for it in diagnoses.values() for at in (it.crosses_at, early.due_at(it)))
     unchanged = {replace(heal, key="") for heal in memory.heals}  # A new key alone is no news.
     changed = tuple(heal for heal in heals if replace(heal, key="") not in unchanged)

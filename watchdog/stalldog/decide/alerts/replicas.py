@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from stalldog_agent.local_fault import excess_silence_s
 from stalldog_agent.text import clean
 from stalldog_agent.values import Mode
 
@@ -13,7 +12,7 @@ from ...text import listed
 from ..facts import Replica
 from ..healing.govern import Refusal, choose_method
 from ..healing.heals import Method
-from ..verdicts.early import find_parked
+from ..verdicts.early import find_parked, is_late
 from ..verdicts.hearing import own_mode
 from ..verdicts.rules import Diagnosis
 from ..verdicts.tracks import Finding, Verdict
@@ -54,11 +53,11 @@ def early_stalls(situation: Situation) -> Iterator[Incident]:
             response = _left_alone(replica, refusal) if refusal else _TO_BE_HEALED
             yield _fault(situation, parked, fault, refusal, response)
     for key, diagnosis in situation.diagnoses.items():
-        if f"fault:{key}" not in situation.open or situation.tracks[key].ailment:
+        old = situation.open.get(f"fault:{key}")
+        if not old or old.lost or situation.tracks[key].ailment or diagnosis.replica.ignored:
             continue
-        silent = any(map(excess_silence_s, diagnosis.case.consumers))
-        if (silent or not diagnosis.track.well) and not diagnosis.replica.ignored:
-            yield from situation.keep(f"fault:{key}")
+        if is_late(diagnosis) or not diagnosis.track.well:
+            yield old
 
 
 def _fault(

@@ -32,6 +32,10 @@ def _idle_loops(diagnosis: Diagnosis) -> Iterator[tuple[Consumer, float]]:
 
 
 def is_late(diagnosis: Diagnosis) -> bool:
+    return any(excess_silence_s(consumer) > _LATE_S for consumer in diagnosis.case.consumers)
+
+
+def may_be_named(diagnosis: Diagnosis) -> bool:
     return any(late_s > _LATE_S for _, late_s in _idle_loops(diagnosis))
 
 
@@ -44,12 +48,7 @@ def due_at(diagnosis: Diagnosis) -> float:
 
 def find_parked(diagnoses: Collection[Diagnosis]) -> Iterator[tuple[Diagnosis, Finding]]:
     """At most one. Where others are late too, the cause may be shared, and gets one alert later."""
-    late = [
-        diagnosis
-        for diagnosis in diagnoses
-        if not diagnosis.track.ailment
-        and any(excess_silence_s(it) > _LATE_S for it in diagnosis.case.consumers)
-    ]
+    late = [each for each in diagnoses if is_late(each) and not each.track.ailment]
     if len(late) == 1 and (finding := _parked(late[0])):
         yield late[0], finding
 
