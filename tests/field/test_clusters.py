@@ -16,6 +16,7 @@ pytest_plugins = ["field.apps.alone"]
 OUTAGE_S = 45
 """Longer than a stall takes to be healed."""
 HEALED = ["firing replica_stalled", "resolved replica_stalled"]
+UNSEEN = ["firing replica_unobservable", "resolved replica_unobservable"]
 OUTAGE = ["firing dependency_down", "resolved dependency_down"]
 
 
@@ -123,12 +124,15 @@ def drill_11(it):
     throughout(150, lambda: it.workers() == left, every_s=5)
     assert sibling in left
     assert len(lives) == 6
-    assert it.story() == ["firing replica_stalled", "firing gave_up"]
+    # The kubelet's own back-off keeps the last process down for longer than `start_grace`.
+    kept_down = UNSEEN if isinstance(it.cluster, Kubernetes) else []
+    assert it.story() == ["firing replica_stalled", *kept_down, "firing gave_up"]
 
     it.paste(it.alert("gave_up"))
     it.successor(next(worker for worker in left if worker != sibling), 400)
     it.settle()
-    return "5 heals, then `gave_up`; the engine left it too"
+    warning = "; one warning during the kubelet's back-off" if kept_down else ""
+    return f"5 heals, then `gave_up`; the engine left it too{warning}"
 
 
 def policy(it):
