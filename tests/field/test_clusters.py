@@ -124,14 +124,16 @@ def drill_11(it):
     throughout(150, lambda: it.workers() == left, every_s=5)
     assert sibling in left
     assert len(lives) == 6
-    # The kubelet's own back-off keeps the last process down for longer than `start_grace`.
-    kept_down = UNSEEN if isinstance(it.cluster, Kubernetes) else []
-    assert it.story() == ["firing replica_stalled", *kept_down, "firing gave_up"]
+    # The kubelet's own back-off keeps the last processes down for longer than `start_grace`. How
+    # many depends on how often that pod has restarted in the other drills.
+    story = it.story()
+    kept_down = story.count(UNSEEN[0]) if isinstance(it.cluster, Kubernetes) else 0
+    assert story == ["firing replica_stalled", *UNSEEN * kept_down, "firing gave_up"]
 
     it.paste(it.alert("gave_up"))
     it.successor(next(worker for worker in left if worker != sibling), 400)
     it.settle()
-    warning = "; one warning during the kubelet's back-off" if kept_down else ""
+    warning = f"; {kept_down} warning(s) during the kubelet's back-off" if kept_down else ""
     return f"5 heals, then `gave_up`; the engine left it too{warning}"
 
 
