@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import os
 import socket
+import sys
 import time
 from pathlib import Path
 
@@ -14,6 +15,16 @@ PEER = "127.0.0.1", int(os.environ.get("PEER_PORT", "0"))
 
 time.sleep(float(os.environ.get("IMPORT_S", "0")))
 app = App(concurrency=2)
+
+
+class SlowToFree:
+    """As a large app is. Python frees it last of all, when its other threads have ended."""
+
+    def __del__(self, sleep=time.sleep, for_s=float(os.environ.get("TEARDOWN_S", "0"))):  # noqa: B008
+        sleep(for_s)
+
+
+sys.slow_to_free = SlowToFree()
 
 
 def hangs(job):

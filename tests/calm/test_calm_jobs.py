@@ -6,7 +6,7 @@ from support.waiting import eventually, throughout
 
 
 def test_a_hard_day_raises_no_heal_and_no_critical_alert(stack):
-    workers = [start(stack, f"shop-{n}") for n in (1, 2)]
+    workers = [start(stack, "shop-1", TEARDOWN_S=3), start(stack, "shop-2")]
     flags = ("--stuck-after", "1s", "--backlog-after", "3s", "--job-timeout", "crunch=1s")
     watchdog = watch(stack, workers, *flags)
     eventually(lambda: watchdog.sees_well(2))
@@ -43,7 +43,8 @@ def test_a_hard_day_raises_no_heal_and_no_critical_alert(stack):
     stack.with_queue(lambda it: it.resume(), "shop")
     all_end(held)
 
-    # A rolling deploy of a release that is slow to start, while jobs keep coming.
+    # A rolling deploy, while jobs keep coming. One old process is slow to end, and the new ones are
+    # slow to start.
     for at, old in enumerate(workers):
         assert old.stop() == 0
         slow = {"HEALTH_PORT": old.port, "IMPORT_S": LONGER_THAN_A_STALL_S}

@@ -62,6 +62,8 @@ class Reports:
                 if self._parent.is_excused():
                     jobs = self._parent.memory.jobs()
                     return _busy(json.loads(line), time.monotonic() - at, jobs)
+                if self._parent.memory.signed_off_at:  # A silence would pass for a frozen process.
+                    break
         return None
 
 

@@ -10,11 +10,8 @@ from typing import NamedTuple
 
 PULSE_S = 0.25
 
-_PULSE_AT, _STARVED_AT, _BEAT_AT, _EXIT_AFTER_S, _EXIT_SIGNAL, _STARTING_UNTIL, _FIRST_SLOT = range(
-    7
-)
-_NUMBERS = 1024
-"""Those above, and then the time at which each timed job's limit ends."""
+_NUMBERS, _FIRST_SLOT = 1024, 7
+"""The fields of `SharedMemory`, and then the time at which each timed job's limit ends."""
 _FACTS = struct.Struct("256sQdd?")
 _FACTS_AT, _FACTS_SIZE, _put_facts = _NUMBERS * 8, _FACTS.size, _FACTS.pack_into
 _THREAD, _THREAD_AT = struct.Struct("Q"), 256
@@ -58,17 +55,19 @@ class _Number:
 class SharedMemory:
     """Only the app's process writes. Times are on the monotonic clock, which both have."""
 
-    pulse_at = _Number(_PULSE_AT)
+    pulse_at = _Number(0)
     """When a thread of the monitor's last ran."""
-    starved_at = _Number(_STARVED_AT)
+    starved_at = _Number(1)
     """When it last ran late."""
-    beat_at = _Number(_BEAT_AT)
+    beat_at = _Number(2)
     """When the process last wrote its own heartbeat."""
-    exit_after_s = _Number(_EXIT_AFTER_S)
+    exit_after_s = _Number(3)
     """How long the pulse may stop with no excuse. Zero while the process may not exit."""
-    exit_signal = _Number(_EXIT_SIGNAL)
-    starting_until = _Number(_STARTING_UNTIL)
+    exit_signal = _Number(4)
+    starting_until = _Number(5)
     """The end of its start grace. Zero once it has started."""
+    signed_off_at = _Number(6)
+    """Zero until the process is about to exit. Python then ends the monitor's threads first."""
 
     def __init__(self) -> None:
         """It is private to this process until `share`."""

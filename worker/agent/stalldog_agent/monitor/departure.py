@@ -61,6 +61,7 @@ class Departure:
         self.instead_of_exit: Callable[[], object] = lambda: None
         """Of a self-exit. It need not return."""
         self.log_stacks: Callable[[], object] = lambda: None
+        self.on_sign_off: Callable[[], object] = lambda: None
         self.put_back: Callable[[], object] = lambda: None
         """Returns the jobs that a library has fetched ahead to their queues."""
 
@@ -137,6 +138,7 @@ class Departure:
         if heartbeat.has_ended:
             return
         heartbeat.has_ended = True
+        self.on_sign_off()
         cut = self._jobs_left()
         if cut.listed:
             log.warning("this exit cuts or strands: %s", cut.names(_JOBS_IN_FAREWELL))

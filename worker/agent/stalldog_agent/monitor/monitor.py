@@ -66,6 +66,7 @@ class Monitor:
         self.departure = Departure(
             self.heartbeat, outside.scripts, self.meters, lambda: self.orders.timings.stall_after_s
         )
+        self.departure.on_sign_off = self._note_sign_off
         self._started = False
         self.is_in_doubt = False
         """It has a fault, or a reply from a queue is late."""
@@ -169,6 +170,9 @@ class Monitor:
 
     def stacks(self) -> tuple[Stack, ...]:
         return read_stacks(self.meters.copy())
+
+    def _note_sign_off(self) -> None:
+        self.memory.signed_off_at = time.monotonic()
 
     def _log_stacks(self) -> None:
         with self.problems.of("reading the stacks"):
