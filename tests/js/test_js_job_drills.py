@@ -3,15 +3,18 @@
 import os
 import signal
 
-from support.javascript import CHILD, LOOP_APP, PLAIN_APP, Watched, place, tasks
+from support.javascript import CHILD, LOOP_APP, PLAIN_APP, Watched, own_place, place, stacks, tasks
 from support.waiting import eventually, throughout
 
 CRASHES_IN_A_LOOP = 4
 
 
+def job_places(app):
+    return [own_place(it) for it in stacks(app) if it.role == "job"]
+
+
 def test_drill_37_a_hung_job_is_named_with_its_line_and_healed_only_by_a_stated_limit(stack):
     world = Watched(stack, {"bullmq": 1, "bull": 2, "inbox": 1})
-    watchdog = world.watch("--stuck-after", "1s")
     apps = {
         "bullmq": world.attached("bullmq", "bullmq5"),
         "bull": world.in_code("bull", "bull4"),
@@ -27,6 +30,10 @@ def test_drill_37_a_hung_job_is_named_with_its_line_and_healed_only_by_a_stated_
 
     line = f"{place(PLAIN_APP, 'async function processor')} in processor"
     lines = {"bullmq": line, "bull": line, "inbox": f"{place(LOOP_APP, 'const job = ')} in job"}
+    # A process's first search for a handler may take too long for one answer, on a busy machine.
+    for queue, app in {**apps, "inbox": loop}.items():
+        eventually(lambda queue=queue, app=app: lines[queue].split()[0] in job_places(app))
+    watchdog = world.watch("--stuck-after", "1s")
     for queue, app in apps.items():
         assert line in world.alert("job_stuck", queue, severity="warning")
         app.order("addMany", queue, name="until", data={"file": "never"}, count=2)
