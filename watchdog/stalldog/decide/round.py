@@ -1,7 +1,7 @@
 """One round of the decision core: memory and an observation in, memory and actions out."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -98,6 +98,13 @@ class Decision(Admission, frozen=True, kw_only=True):
     """When the next silence will pass a limit, if it goes on."""
 
 
+def _changed(before: Collection[Heal], heals: Collection[Heal]) -> tuple[Heal, ...]:
+    """A new key alone is no news."""
+    old, new = set(before), set(heals)
+    gone = {replace(heal, key="") for heal in old - new}
+    return tuple(heal for heal in heals if heal not in old and replace(heal, key="") not in gone)
+
+
 def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLimits) -> Decision:
     now, timings = seen.now, limits.default.timings
     seen, names = identify(seen, memory.names, limits)
@@ -160,8 +167,7 @@ def decide(memory: Memory, seen: Observation, policy: Policy, limits: ServiceLim
     near = {key for key, it in diagnoses.items() if it.near_a_fault and not tracks[key].ailment}
     near |= {key for key, it in diagnoses.items() if early.may_be_named(it)}
     due = (at for it in diagnoses.values() for at in (it.crosses_at, early.due_at(it)))
-    unchanged = {replace(heal, key="") for heal in memory.heals}  # A new key alone is no news.
-    changed = tuple(heal for heal in heals if replace(heal, key="") not in unchanged)
+    changed = _changed(memory.heals, heals)
     begun = (heal for heal in changed if heal.outcome is None and heal.stage_at == now)
     return Decision(
         **asdict(admission),

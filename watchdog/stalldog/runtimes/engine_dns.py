@@ -4,6 +4,7 @@ import os
 import re
 import socket
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 _SWARM_TASK = re.compile(r"(.+)\.(\d+|[a-z0-9]{25})\.[a-z0-9]{25}")
@@ -24,15 +25,19 @@ def engine_program() -> str:
     return "podman" if os.path.exists("/run/.containerenv") else "docker"
 
 
+@cache
+def _own_namespace() -> str | None:
+    """With no token mounted, only a pod's first search domain names its namespace."""
+    with suppress(OSError):
+        own = re.search(r"(?m)^search +([^. ]+)\.svc\.", Path("/etc/resolv.conf").read_text())
+        return own[1] if own else None
+    return None
+
+
 def kubectl(verb: str, host: str = "") -> tuple[str, ...]:
     """For the pods behind that host name, or else for the watchdog's own namespace."""
-    namespace = None
-    if named := _SERVICE_IN_NAMESPACE.fullmatch(host):
-        namespace = named[1] or named[4]
-    else:  # With no token mounted, only a pod's first search domain names its namespace.
-        with suppress(OSError):
-            own = re.search(r"(?m)^search +([^. ]+)\.svc\.", Path("/etc/resolv.conf").read_text())
-            namespace = own and own[1]
+    named = _SERVICE_IN_NAMESPACE.fullmatch(host)
+    namespace = (named[1] or named[4]) if named else _own_namespace()
     return ("kubectl", *(("-n", namespace) if namespace else ()), *verb.split())
 
 

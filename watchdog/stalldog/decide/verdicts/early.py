@@ -8,6 +8,7 @@ from stalldog_agent.local_fault import Timings, describe_silence, excess_silence
 
 from .rules import Diagnosis
 from .tracks import Finding, Verdict
+from .wait_lists import serves
 
 _OF_A_STALL = 0.35
 _LEAST_EXCESS_S = 3.5
@@ -60,9 +61,9 @@ def _parked(diagnosis: Diagnosis) -> Finding | None:
     quick = (it.ok and it.latency_ms is not None and it.latency_ms < _AT_ONCE_MS for it in probes)
     if not (probes and all(quick)) or diagnosis.track.lock_wait:
         return None
-    waiting = {it.queue: it.waiting for it in health.shared.wait_lists if not it.paused}
+    wait_lists = [it for it in health.shared.wait_lists if not it.paused]
     for consumer, late_s in _idle_loops(diagnosis):
-        jobs = sum(waiting.get(queue, 0) for queue in {consumer.queue, *consumer.queue.split(",")})
+        jobs = sum(it.waiting for it in wait_lists if serves(consumer, it.queue))
         if jobs and late_s > _limit_s(case.timings) and case.probed_since(case.now - late_s):
             text = f"{describe_silence(consumer)}, while {jobs} job(s) wait"
             return Finding(Verdict.STALLED, "fetch_parked", text)
