@@ -178,6 +178,43 @@ def test_an_older_answer_never_replaces_a_newer_one(stack):
     asyncio.run(story())
 
 
+@pytest.mark.parametrize("still_out", [False, True])
+def test_when_an_old_probe_sees_the_outage_end_only_a_new_one_can_undo_that(stack, still_out):
+    """Each look-up is repeated 5 s after it began, so the oldest probe is often the first back."""
+    server = stack.closing(HeldServer())
+
+    async def story():
+        skipped_s, probes = 0, []
+        prober = Prober(
+            http_probe(server.url), FOR_GOOD_S, lambda: time.monotonic() + skipped_s, lambda: None
+        )
+
+        async def start():
+            nonlocal skipped_s
+            skipped_s += FOR_GOOD_S
+            probes.append(prober.start())
+            assert probes[-1]
+            await asyncio.to_thread(eventually, lambda: len(server.requests) == len(probes))
+
+        async def error_after(number, status):
+            server.answer(number, status)
+            await probes[number]
+            return prober.take_reading().error
+
+        await start()
+        assert await error_after(0, 503) == "HTTP 503"
+        for _ in range(3):
+            await start()
+        assert await error_after(1, 200) is None
+        assert await error_after(2, 503) is None
+        await start()  # Although the outage's last probe still hangs.
+        status, error = (503, "HTTP 503") if still_out else (200, None)
+        assert await error_after(4, status) == error
+        assert await error_after(3, 503) == error
+
+    asyncio.run(story())
+
+
 def test_a_new_connection_that_fails_is_seen_though_a_later_probe_has_passed(stack):
     """Or the last look before a heal would miss a server that answers only on old connections."""
     server = stack.closing(HeldServer())

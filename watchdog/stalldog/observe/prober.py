@@ -61,13 +61,13 @@ class Prober:
         self._latest = Reading(0.0, scope=scope, host=urlsplit(self._kept.url).hostname)
         self._untaken_failure: Reading | None = None
         self._back_at = -math.inf
-        """When the probe began that saw the last outage end."""
+        """When the last outage was seen to end. A probe that began earlier may have met it."""
         self._slow_at = clock()  # The first probe also connects, and imports its client.
 
     def start(self) -> asyncio.Task[None] | None:
         """Returns the new probe, or None if those that are running will do."""
         now, newest_at = self._clock(), max(self._running.values(), default=-math.inf)
-        overtaken = newest_at < self._latest.at
+        overtaken = newest_at < max(self._latest.at, self._back_at)
         due = overtaken or (self._is_down and now - newest_at > self._timeout_s / 2)
         if not due or len(self._running) >= MOST_AT_ONCE:
             return None
@@ -130,11 +130,12 @@ class Prober:
             return _ask(probe)
 
     def _note(self, at: float, error: str | None, *, misconfigured: bool = False) -> None:
+        if error and at < self._back_at:
+            return
         reading = replace(self._latest, at=at, error=error, misconfigured=misconfigured)
         was_down = self._is_down
-        # Even after a newer answer, which may have come on an old connection. Only a failure from
-        # before the end of an outage is no news.
-        if error and not was_down and at > self._back_at:
+        # Even after a newer answer, which may have come on an old connection.
+        if error and not was_down:
             self._untaken_failure = reading
         if at < self._latest.at:
             return
@@ -144,7 +145,7 @@ class Prober:
         if misconfigured:
             self.heartbeats = frozenset()
         if was_down != self._is_down:
-            self._back_at = at if was_down else self._back_at
+            self._back_at = self._clock() if was_down else self._back_at
             self._wake()
 
 
