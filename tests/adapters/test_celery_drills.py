@@ -35,8 +35,10 @@ def test_drill_37_hung_slots_are_named_and_healed_only_with_a_limit(stack):
     waiting = [worker.send() for _ in range(12)]  # More than it prefetches.
     eventually(lambda: len(alerts()) == 2)
     assert [it["severity"] for it in alerts()] == ["warning", "critical"]
-    for alert in alerts():
-        assert where in alert["text"]
+    # An alert waits only so long for the stacks, so a starved worker may miss one of the two.
+    with_line = [it["text"] for it in alerts() if "It stands at" in it["text"]]
+    assert with_line
+    assert all(where in text for text in with_line)
     backlog = eventually(lambda: stack.inbox.find("firing", "backlog"))
     assert "jobs wait in jobs" in backlog[0]["text"]
     throughout(LONGER_THAN_A_STALL_S, lambda: len(worker.running) == 2, every_s=1)

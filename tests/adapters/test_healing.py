@@ -62,7 +62,7 @@ class Replica:
 
     @property
     def wait_list(self):
-        return next(iter(self.health["shared"]["wait_lists"]), {})
+        return eventually(lambda: self.health["shared"]["wait_lists"], every_s=0.2)[0]
 
     @property
     def stall_s(self):

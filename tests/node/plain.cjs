@@ -114,6 +114,8 @@ function serve(library) {
   if (flags.has("reraises")) process.once("SIGTERM", () => process.kill(process.pid, "SIGTERM"));
   if (!env.APP_PORT) return;
   createServer(async (request, response) => {
+    // A watchdog also looks on the ports after the health port, if the app is slow to start.
+    if (request.url === "/health") return response.writeHead(404).end();
     const { order, ...details } = JSON.parse(decodeURIComponent(request.url.slice(1)));
     const result = await Promise.resolve(details).then(orders[order]).catch((error) => ({ error: error.stack }));
     response.end(JSON.stringify({ result }));

@@ -94,7 +94,7 @@ class CeleryWorker(Tasks):
 
     @property
     def wait_list(self):
-        return next(iter(self.health["shared"]["wait_lists"]), {})
+        return eventually(lambda: self.health["shared"]["wait_lists"], every_s=0.2)[0]
 
     def target(self):
         return "--target", f"{self.queue}={self.process.url}"

@@ -104,8 +104,12 @@ class Scripted:
 
     @property
     def wait_list(self):
-        lists = self.health["shared"]["wait_lists"]
-        return next((it for it in lists if it["queue"] == self.queue), {})
+        """There is none before the first probe of the broker, or after one that timed out."""
+
+        def own():
+            return [it for it in self.health["shared"]["wait_lists"] if it["queue"] == self.queue]
+
+        return eventually(own, every_s=0.2)[0]
 
     @property
     def jobs(self):
