@@ -51,7 +51,7 @@ class Podman:
         ]
 
     def inspect(self, key):
-        return dict(self.details[key])
+        return dict(self.details[key]) if key in self.details else None
 
     def podman_state(self, key):
         return self.native[key]
@@ -180,6 +180,30 @@ def test_a_container_that_has_gone_at_once_was_stopped_unless_it_removes_itself(
     del podman.engine.details["app"]
     assert podman.look() is None
     assert bool(podman.runtime.stops) != removes_itself
+
+
+def test_a_container_that_is_removed_between_two_calls_was_stopped(watch):
+    podman = watch()
+    podman.engine.become("app", "exited", by_user=True)
+
+    def too_late(key):
+        del podman.engine.details[key]
+        return {}
+
+    podman.engine.podman_state = too_late
+    podman.look()
+    podman.tell("die", exitCode="0")
+    assert podman.look() is None
+    assert podman.runtime.stops == {"app": Stop.WITH_ITS_PROJECT}
+
+
+def test_a_crash_behind_a_proxy_that_denies_the_second_call_is_still_a_crash(watch):
+    podman = watch()
+    podman.engine.become("app", "exited")
+    podman.engine.podman_state = lambda _key: {}
+    podman.tell("die", exitCode="1")
+    assert podman.look().exited
+    assert podman.runtime.stops == {}
 
 
 @pytest.mark.parametrize(("policy", "ignored"), [("always", None), ("no", "stopped")])

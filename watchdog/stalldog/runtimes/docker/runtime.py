@@ -157,17 +157,22 @@ class Docker(Runtime):
             same = listed[key].get("State") == self.snapshot.listed.get(key, {}).get("State")
             if changed is not None and before and same and key not in {*changed, *needed}:
                 snapshot.inspected[key] = before
-            elif found := self.engine.inspect(key):
-                if snapshot.podman:
-                    matters = key in snapshot.watched or not found["State"].get("Running")
-                    found = podman.as_docker(
-                        found, self.engine.podman_state(key) if matters else {}
-                    )
+            elif found := self._inspect(key, snapshot):
                 snapshot.inspected[key] = found, at
             else:
                 del listed[key]
                 snapshot.watched.pop(key, None)
         return snapshot
+
+    def _inspect(self, key: str, snapshot: EngineSnapshot) -> Json | None:
+        found = self.engine.inspect(key)
+        if not (found and snapshot.podman):
+            return found
+        ended = not found["State"].get("Running")
+        native_state = self.engine.podman_state(key) if ended or key in snapshot.watched else {}
+        if ended and not native_state and not self.engine.inspect(key):
+            return None  # Removed between the calls. Without that state it would seem to have died.
+        return podman.as_docker(found, native_state)
 
     def _add_network_modes(self, listed: dict[str, Json]) -> None:
         """Podman's list lacks them. A container keeps its own for life, so it is asked once."""
