@@ -1,6 +1,6 @@
 """The stack in compose/, on a real engine: drills 1, 5 and 7, and drill 9 as PID 1."""
 
-from support.stack import LONGER_THAN_A_STALL_S
+from support.stack import FAST, LONGER_THAN_A_STALL_S
 from support.waiting import eventually, throughout
 
 ONE_STALL = ["firing replica_stalled", "resolved replica_stalled"]
@@ -16,7 +16,8 @@ def story(watchdog):
 
 
 def test_drills_01_and_05_with_no_socket(compose):
-    compose.up(socket=False)
+    # A worker whose look-up of Redis hangs sees it return up to 5 s after the watchdog does.
+    compose.up(socket=False, timings=FAST | {"WATCHDOG_SETTLE": "7s"})
     watchdog, (parked, sibling) = compose.watchdog, compose.service("worker")
     watchdog.logs(" is well", times=2)
     mounts = [mount for it in compose.containers for mount in it.handle.attrs["Mounts"]]

@@ -371,6 +371,17 @@ def test_a_replica_is_isolated_by_the_probe_of_its_own_server():
     assert watch.run(20) == [("held", "dependency_down"), ("isolated", "isolated")]
 
 
+def test_a_replica_that_is_late_to_see_an_outage_end_is_not_isolated(replica):
+    watch = Watch(replica, mode=Mode.RESTART, limits=own_servers("postgres"))
+    watch.down, replica.isolated = set(watch.limits.of("worker").servers.values()), True
+    watch.run(60)
+    watch.down = set()
+    watch.run(24)
+    assert watch.memory.heals == ()
+    assert {it.kind for it in watch.fired} == {"dependency_down"}
+    assert watch.run(8) == [("isolated", "isolated")]
+
+
 def test_a_lock_holds_only_the_services_of_its_postgres():
     fleet = services(2)
     watch = Watch(*fleet, limits=own_servers("postgres"))
