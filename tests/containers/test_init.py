@@ -130,6 +130,8 @@ def test_two_commands_attach_the_workers_and_drill_42_they_work_without_us(site,
     both_work_after("unwritten", "py-worker", "js-worker")
     assert "the agent is missing" in compose.one("js-worker").log
 
+    if site.engine.program == "podman":  # It fills a volume at the start, and not on creation.
+        compose("up", "-d", "watchdog")
     both_work_after("first", "--force-recreate", "py-worker", "js-worker", "watchdog")
     watchdog = both_are_watched()
     assert {mount["Type"] for mount in watchdog.handle.attrs["Mounts"]} == {"volume"}
